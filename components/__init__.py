@@ -1,0 +1,1 @@
+"""Kubeflow components, each a few lines around a library call."""

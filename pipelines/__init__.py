@@ -1,0 +1,1 @@
+"""Kubeflow pipelines, and running them on this machine."""

@@ -1,0 +1,31 @@
+"""SoyOps: from labelled crop photos to a gated, registered and served detector."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from soyops.inference.detector import Detector
+
+__all__ = ["Detector"]
+
+# Libraries read these when they are imported, and child processes inherit them.
+for _name, _value in {
+    "BENTOML_DO_NOT_TRACK": "True",
+    "DVC_NO_ANALYTICS": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "NNCF_CI": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Detector":
+        from soyops.inference.detector import Detector
+
+        return Detector
+    raise AttributeError(f"module 'soyops' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Scoring detections, and the gate that judges the scores."""

@@ -1,0 +1,97 @@
+"""The one image decoder, and the one way to resize a photo for a network."""
+
+import io
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from soyops.errors import InputError
+
+Pixels = NDArray[np.uint8]  # height × width × RGB
+ImageSource = str | os.PathLike[str] | bytes | Pixels
+
+PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+MAX_PIXELS = 150_000_000
+PAD_VALUE = 114
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_ORIENTATION_TAG = 0x0112
+
+
+@dataclass(frozen=True)
+class DecodedImage:
+    pixels: Pixels
+    size_wh: tuple[int, int]  # of the full-size photo as it is shown; `pixels` may be smaller
+
+
+def find_photos(folder: Path) -> list[Path]:
+    """Photos at any depth, in name order, without hidden files and folders."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in PHOTO_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    )
+
+
+def decode_image(source: ImageSource, long_side: int | None = None) -> DecodedImage:
+    """Upright 8-bit RGB. With `long_side`, a JPEG is decoded at the smallest scale that is still that large."""
+    if isinstance(source, np.ndarray):
+        if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3 or not source.size:
+            raise InputError(f"The array is {source.dtype} {source.shape}. Pass uint8 RGB of height × width × 3.")
+        return DecodedImage(np.ascontiguousarray(source), (source.shape[1], source.shape[0]))
+    name = "The photo" if isinstance(source, bytes) else os.fspath(source)
+    try:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
+            return _decode(image, long_side)
+    except FileNotFoundError:
+        raise InputError(f"{name} does not exist. Check the path.") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{name} is empty or not an image. Save it as one of {', '.join(_FORMATS)}.") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{name} has over {MAX_PIXELS:,} pixels. Scale it down or cut it up.") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"{name} cannot be decoded ({error}). Copy it again from its origin.") from None
+
+
+def _decode(image: Image.Image, long_side: int | None) -> DecodedImage:
+    width, height = image.size
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if long_side:
+        scale = long_side / max(width, height)
+        image.draft("RGB", (math.ceil(width * scale), math.ceil(height * scale)))
+    # Pillow reports a TIFF's size already upright.
+    if image.format != "TIFF" and image.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8):
+        width, height = height, width
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return DecodedImage(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), (width, height))
+
+
+def fit_long_side(image: DecodedImage, long_side: int) -> Pixels:
+    """The photo scaled, up or down, so that its longer side is `long_side`."""
+    scale = long_side / max(image.size_wh)
+    width, height = (max(1, round(side * scale)) for side in image.size_wh)
+    pixels = image.pixels
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    # Bilinear sampling aliases beyond a factor of two, and area averaging is slow below it.
+    method = cv2.INTER_AREA if pixels.shape[1] >= 2 * width else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(pixels, (width, height), interpolation=method), np.uint8)
+
+
+def letterbox(pixels: Pixels, multiple: int) -> Pixels:
+    """Pads the right and bottom edges up to a multiple of the network's stride, so coordinates do not move."""
+    below, right = (-side % multiple for side in pixels.shape[:2])
+    if not below and not right:
+        return pixels
+    padded = cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_CONSTANT, value=(PAD_VALUE,) * 3)
+    return np.asarray(padded, np.uint8)

@@ -1,0 +1,1 @@
+"""Model versions in MLflow: registering, reviewing and loading them."""
