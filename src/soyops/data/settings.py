@@ -1,0 +1,67 @@
+"""The `data:` section of soyops.yaml."""
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from soyops.config import Frozen
+
+FormatName = Literal["coco", "yolo", "voc", "createml", "labelme", "cvat", "label-studio", "via", "csv"]
+
+
+class SplitSettings(Frozen):
+    train: float = Field(default=0.7, gt=0, lt=1)
+    validation: float = Field(default=0.15, gt=0, lt=1)
+    test: float = Field(default=0.15, gt=0, lt=1)
+    # Group names, or patterns with `*`. A side that is named holds exactly those groups.
+    validation_groups: tuple[str, ...] = ()
+    test_groups: tuple[str, ...] = ()
+    min_test_boxes: int = Field(default=10, ge=1)  # a class, to judge it
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _shares_add_up(self) -> Self:
+        total = self.train + self.validation + self.test
+        if abs(total - 1) > 0.011:
+            raise ValueError(f"train, validation and test add up to {total:g}, not to 1")
+        return self
+
+
+class ClassSettings(Frozen):
+    rename: dict[str, str] = Field(default_factory=dict)  # two labels with one new name merge
+    drop: tuple[str, ...] = ()
+
+    def class_of(self, label: str) -> str | None:
+        """The class that a label in a source stands for, or None where it is dropped."""
+        name = self.rename.get(label, self.rename.get(label.strip(), label))
+        return None if label.strip() in self.drop or name in self.drop else name
+
+
+class OwnExpectation(Frozen):
+    """Any expectation of Great Expectations, on the table of boxes or of photos."""
+
+    table: Literal["boxes", "photos"] = "boxes"
+    type: str
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
+class DataSettings(Frozen):
+    group_by: str | None = None
+    near_duplicates: bool = True  # whether photos that look the same are one group
+    split: SplitSettings = SplitSettings()
+    classes: ClassSettings = ClassSettings()
+    expectations: tuple[OwnExpectation, ...] = ()
+    format: FormatName | None = None  # read only this one, where a source holds several
+    unlabelled: Literal["skip", "background"] = "skip"
+    exif_frame: Literal["shown", "stored"] | None = None  # of labels on turned photos, where nothing else tells
+    skip_bad: bool = False
+
+    @field_validator("group_by")
+    @classmethod
+    def _is_a_regex(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"{pattern} is not a regular expression ({error})") from None
+        return pattern
