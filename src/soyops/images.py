@@ -3,11 +3,13 @@
 import io
 import math
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -16,17 +18,26 @@ from soyops.errors import InputError
 Pixels = NDArray[np.uint8]  # height × width × RGB
 ImageSource = str | os.PathLike[str] | bytes | Pixels
 
-PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+PHOTO_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
+)
 MAX_PIXELS = 150_000_000
+MAX_PHOTO_BYTES = 1 << 30
 PAD_VALUE = 114
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF")
 _ORIENTATION_TAG = 0x0112
+
+pillow_heif.register_heif_opener()
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would warn about a 108 MP phone photo
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `_decode` refuses these
 
 
 @dataclass(frozen=True)
 class DecodedImage:
     pixels: Pixels
     size_wh: tuple[int, int]  # of the full-size photo as it is shown; `pixels` may be smaller
+    orientation: int = 1  # EXIF's code for the turn from the stored frame to the shown one
+    format: str = ""  # Pillow's name for what the bytes are, whatever the extension says
 
 
 def find_photos(folder: Path) -> list[Path]:
@@ -67,13 +78,26 @@ def _decode(image: Image.Image, long_side: int | None) -> DecodedImage:
     if long_side:
         scale = long_side / max(width, height)
         image.draft("RGB", (math.ceil(width * scale), math.ceil(height * scale)))
+    orientation = image.getexif().get(_ORIENTATION_TAG)
     # Pillow reports a TIFF's size already upright.
-    if image.format != "TIFF" and image.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8):
+    if image.format != "TIFF" and orientation in (5, 6, 7, 8):
         width, height = height, width
+    orientation = image.info.get("original_orientation") or orientation  # libheif has turned a HEIC already
     ImageOps.exif_transpose(image, in_place=True)
+    return DecodedImage(
+        _to_rgb(image), (width, height), orientation if orientation in range(2, 9) else 1, image.format or ""
+    )
+
+
+def _to_rgb(image: Image.Image) -> Pixels:
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return DecodedImage(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), (width, height))
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        values = np.nan_to_num(np.asarray(image))
+        image = Image.fromarray(values * 255 if values.max() <= 1 else values)
+    elif image.mode == "P" and image.has_transparency_data:
+        image = image.convert("RGBA")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def fit_long_side(image: DecodedImage, long_side: int) -> Pixels:

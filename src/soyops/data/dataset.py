@@ -1,6 +1,7 @@
 """A data set in memory."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from soyops.boxes import Boxes
 
 Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,9 @@ class Photo:
     boxes: Boxes
     group: str
     split: Split | None = None  # None until it is split, and once it is retired
+    retired: bool = False  # was held out until its group merged with one that is learned from
+    group_by: str | None = None  # the pattern that it was added with
+    past_labels: tuple[str, ...] = ()  # digests of the labels that corrections replaced
 
 
 @dataclass(frozen=True)
@@ -33,3 +38,21 @@ class Dataset:
 
     def box_counts(self) -> NDArray[np.int64]:
         return Boxes.join([photo.boxes for photo in self.photos]).counts(len(self.classes))
+
+    def used_classes(self) -> list[str]:
+        """Names that any box or ignore region has."""
+        class_ids = Boxes.join([photo.boxes for photo in self.photos]).class_ids
+        return [self.classes[class_id] for class_id in np.unique(class_ids)]
+
+    def with_classes(self, classes: Sequence[str], renamed: Mapping[str, str | None] | None = None) -> "Dataset":
+        """The same photos under another class list, matched by name. Boxes of classes that it lacks are dropped."""
+        places: dict[str | None, int] = {name: place for place, name in enumerate(classes)}
+        new_ids = np.array([places.get((renamed or {}).get(name, name), -1) for name in self.classes], np.int64)
+        if np.array_equal(new_ids, np.arange(len(new_ids))):
+            return Dataset(tuple(classes), self.photos)
+        photos = []
+        for photo in self.photos:
+            class_ids = new_ids[photo.boxes.class_ids]
+            boxes = Boxes(photo.boxes.xyxy, class_ids, photo.boxes.scores, photo.boxes.ignore)
+            photos.append(replace(photo, boxes=boxes[class_ids >= 0]))
+        return Dataset(tuple(classes), tuple(photos))

@@ -1,0 +1,137 @@
+"""What every reader produces: one photo's labels as its file gives them."""
+
+import math
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from soyops.data.dataset import Split
+from soyops.data.listing import Listing
+from soyops.data.problems import Problem, Unusable
+
+Corners = tuple[float, float, float, float]
+MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
+
+
+@dataclass(slots=True)
+class Labels:
+    file: str
+    line: int | None = None
+    photo: str | None = None  # None where it was not found
+    recorded_wh: tuple[float, float] | None = None
+    normalised: bool = False  # corners are shares of the width and height
+    split: Split | None = None  # the source's own
+    spoiled: bool = False  # a row could not be read, and a partly labelled photo would teach the rest as background
+    names: list[str] = field(default_factory=list)
+    corners: list[float] = field(default_factory=list)  # four a box
+    ignore: list[bool] = field(default_factory=list)
+    places: list[int | str | None] = field(default_factory=list)  # a line, or words such as "annotation 7"
+
+    def add(self, name: object, corners: Sequence[float], place: int | str | None, ignore: bool = False) -> None:
+        if not isinstance(name, str | int | float) or not str(name).strip():
+            raise Unusable("box without class", "a box has no class. Give it one.")
+        self.names.append(unicodedata.normalize("NFC", str(name)))
+        self.corners += corners
+        self.ignore.append(ignore)
+        self.places.append(place)
+
+    def record_size(self, width: Any, height: Any) -> None:
+        """Tools write 0, or nothing, where they did not know."""
+        size = (number(width or 0), number(height or 0))
+        self.recorded_wh = size if min(size) > 0 else None
+
+    def problem(self, kind: str, message: str, place: int | str | None = None) -> Problem:
+        self.spoiled = True
+        if isinstance(place, str):
+            return Problem(kind, self.file, f"{place}: {message}", self.line)
+        return Problem(kind, self.file, message, place or self.line)
+
+
+@dataclass
+class Findings:
+    """What the readers have found in one source so far."""
+
+    listing: Listing
+    labels: list[Labels] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    declared_classes: list[str] = field(default_factory=list)  # in the source's order, used or not
+    splits: dict[str, Split] = field(default_factory=dict)  # by photo, from lists of names
+    unread_files: list[str] = field(default_factory=list)  # may hold the labels of photos that seem to have none
+
+    def start(self, file: str, line: int | None = None) -> Labels:
+        labels = Labels(file, line)
+        self.labels.append(labels)
+        return labels
+
+    @contextmanager
+    def reading(self, labels: Labels, place: int | str | None = None) -> Iterator[None]:
+        """Records a fault in one row, and goes on to the next."""
+        try:
+            yield
+        except (Unusable, *MALFORMED) as error:
+            self.record(labels, error, place)
+
+    def record(self, labels: Labels, error: Exception, place: int | str | None = None) -> None:
+        fault = as_unusable(error)
+        self.problems.append(labels.problem(fault.kind, str(fault), place))
+
+
+def as_unusable(error: Exception) -> Unusable:
+    if isinstance(error, Unusable):
+        return error
+    cause = f"{error} is missing" if isinstance(error, KeyError) else f"it is not laid out as expected ({error})"
+    return Unusable("malformed label", f"{cause}. Mend it, or export the labels again.")
+
+
+def number(value: Any) -> float:
+    try:
+        result = float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not math.isfinite(result):
+        shown = "an empty value" if value in (None, "") else repr(value)
+        raise Unusable("malformed label", f"{shown} stands where a number should. Mend it.")
+    return result
+
+
+def is_set(flag: Any) -> bool:
+    return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def from_corner(x: Any, y: Any, width: Any, height: Any) -> Corners:
+    left, top = number(x), number(y)
+    return left, top, left + number(width), top + number(height)
+
+
+def from_centre(x: Any, y: Any, width: Any, height: Any) -> Corners:
+    x, y, half_width, half_height = number(x), number(y), number(width) / 2, number(height) / 2
+    return x - half_width, y - half_height, x + half_width, y + half_height
+
+
+def around(xs: Sequence[Any], ys: Sequence[Any]) -> Corners:
+    xs, ys = [number(x) for x in xs], [number(y) for y in ys]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def turned(corners: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:
+    """The upright box around a rectangle turned clockwise about `pivot`, by default its centre."""
+    if not degrees:
+        return corners
+    left, top, right, bottom = corners
+    pivot_x, pivot_y = pivot or ((left + right) / 2, (top + bottom) / 2)
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = [(x - pivot_x, y - pivot_y) for x in (left, right) for y in (top, bottom)]
+    return around([pivot_x + x * cos - y * sin for x, y in offsets], [pivot_y + x * sin + y * cos for x, y in offsets])
+
+
+def around_ellipse(x: Any, y: Any, radius_x: Any, radius_y: Any, degrees: float = 0) -> Corners:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    first, second = number(radius_x), number(radius_y)
+    return from_centre(x, y, 2 * math.hypot(first * cos, second * sin), 2 * math.hypot(first * sin, second * cos))
+
+
+def not_a_region(shape: str) -> Unusable:
+    return Unusable("shape without area", f"a shape of type '{shape}' gives no box. Redraw it as a box, or remove it.")

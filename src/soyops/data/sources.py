@@ -1,0 +1,268 @@
+"""Reads a folder, a zip or a label file in any supported layout."""
+
+import atexit
+import posixpath
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+from soyops.boxes import Boxes
+from soyops.data.archives import unpack
+from soyops.data.classes import find_misspellings, map_labels, same_boxes
+from soyops.data.dataset import Dataset, Photo
+from soyops.data.formats.discovery import YOLO_SUFFIXES, read_labels
+from soyops.data.formats.labels import Findings, Labels
+from soyops.data.grouping import BARE_FRAME, assign_groups, require_pattern_matches
+from soyops.data.inspection import Inspector, PhotoFacts
+from soyops.data.listing import Listing, is_litter, split_named_in, stem_of, suffix_of
+from soyops.data.placement import Frame, evident_frame, place_boxes
+from soyops.data.problems import Problem, counted, list_problems, some
+from soyops.data.settings import DataSettings
+from soyops.data.store import INDEX_FILE, StoredData, load_dataset
+from soyops.errors import InputError
+from soyops.images import PHOTO_SUFFIXES
+
+DEFAULTS = DataSettings()
+
+
+@dataclass
+class Reading:
+    """A source as it was read. Photos with problems are not in `labelled`; `split` is the source's own."""
+
+    source: Path
+    labelled: Dataset  # classes as the source spells them, in its order; not yet grouped
+    formats: list[str]
+    files: frozenset[str]
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)
+    clipped: int = 0
+
+    def require_usable(self, settings: DataSettings) -> None:
+        if self.problems and not (settings.skip_bad and self.labelled.photos):
+            remedy = "Mend them, or pass --skip-bad to go on without those photos." if self.labelled.photos else ""
+            listed = list_problems(self.problems)
+            raise InputError(f"{self.source} has {counted(len(self.problems), 'problem')}:\n{listed}\n{remedy}".strip())
+        if not self.labelled.photos:
+            raise InputError(f"{self.source} holds no labelled photos. Check the path, or export the labels again.")
+
+    def dataset(self, settings: DataSettings) -> Dataset:
+        """With the settings' classes."""
+        return StoredData(self.labelled, map_labels(self.labelled, settings.classes)).dataset()
+
+
+def read_dataset(source: Path, settings: DataSettings = DEFAULTS) -> Dataset:
+    """A source's photos, grouped and not split, with no workspace. A zip stays unpacked until the process ends."""
+    stack, inspector = ExitStack(), Inspector()
+    atexit.register(stack.close)
+    reading = stack.enter_context(open_source(source, settings, inspector))
+    report_conflicting_copies(reading)
+    reading.require_usable(settings)
+    dataset = reading.dataset(settings)
+    require_pattern_matches(settings.group_by, dataset.photos)
+    photos = assign_groups(distinct(dataset.photos), inspector.facts, settings)
+    return Dataset(dataset.classes, tuple(replace(photo, split=None) for photo in photos))
+
+
+def distinct(photos: Sequence[Photo]) -> list[Photo]:
+    """The first of each set of identical files."""
+    first: dict[str, Photo] = {}
+    for photo in photos:
+        first.setdefault(photo.sha256, photo)
+    return list(first.values())
+
+
+def report_conflicting_copies(reading: Reading) -> None:
+    """A photo is its content, so identical files with different boxes cannot both be kept."""
+    first: dict[str, Photo] = {}
+    conflicting = set()
+    for photo in reading.labelled.photos:
+        original = first.setdefault(photo.sha256, photo)
+        if original is not photo and not same_boxes(original.boxes, photo.boxes, tolerance=1):
+            message = f"is the same file as {original.name}, with different boxes. Remove one of the two."
+            reading.problems.append(Problem("conflicting labels", photo.name, message))
+            conflicting.add(photo.sha256)
+    photos = tuple(photo for photo in reading.labelled.photos if photo.sha256 not in conflicting)
+    reading.labelled = replace(reading.labelled, photos=photos)
+
+
+@contextmanager
+def open_source(
+    source: Path, settings: DataSettings, inspector: Inspector, known_labels: Sequence[str] = ()
+) -> Iterator[Reading]:
+    """Reads a source and lists all its problems. The photos' paths hold until the block ends."""
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Check the path.")
+    if (source / INDEX_FILE).is_file():
+        yield _read_stored(source, inspector)
+    elif source.suffix.lower() == ".zip" and source.is_file():
+        with tempfile.TemporaryDirectory(prefix="soyops-") as folder:
+            unpack(source, Path(folder))
+            yield _read(source, Listing(_inside_wrappers(Path(folder))), None, settings, inspector, known_labels)
+    elif source.is_dir():
+        yield _read(source, Listing(_inside_wrappers(source.resolve())), None, settings, inspector, known_labels)
+    else:
+        yield _read(source, *_around_label_file(source), settings, inspector, known_labels)
+
+
+def _inside_wrappers(folder: Path) -> Path:
+    """Names do not depend on how many folders a data set was wrapped in."""
+    for _ in range(8):
+        entries = list(islice((entry for entry in folder.iterdir() if not is_litter(entry.name)), 2))
+        if len(entries) != 1 or not entries[0].is_dir():
+            break
+        folder = entries[0]
+    return folder
+
+
+def _around_label_file(source: Path) -> tuple[Listing, list[str]]:
+    if source.suffix.lower() not in (".json", ".xml", ".csv", ".tsv", ".yaml", ".yml"):
+        what = "a single photo" if source.suffix.lower() in PHOTO_SUFFIXES else "not a folder, a zip or a label file"
+        raise InputError(f"{source} is {what}. Give the folder that holds the photos and their labels.")
+    file = source.absolute()
+    listing = Listing(file.parent)
+    if not listing.photos and file.parent.name.lower().startswith(("annotation", "label")):
+        listing = Listing(file.parent.parent)
+    chosen = file.relative_to(listing.root).as_posix()
+    if suffix_of(chosen) in YOLO_SUFFIXES:
+        return listing, [chosen, *(other for other in listing.others if suffix_of(other) == ".txt")]
+    return listing, [chosen]
+
+
+def _read_stored(source: Path, inspector: Inspector) -> Reading:
+    dataset = load_dataset(source.resolve())
+    reading = Reading(source, dataset, ["soyops"], frozenset())
+    sound = []
+    for photo, facts in zip(dataset.photos, inspector.inspect([str(p.path) for p in dataset.photos]), strict=True):
+        if isinstance(facts, PhotoFacts) and facts.sha256 == photo.sha256:
+            sound.append(replace(photo, retired=False))
+        else:
+            message = f"{photo.path.name} is damaged. Restore it with `soyops data checkout --force`."
+            reading.problems.append(Problem("unreadable photo", photo.name, message))
+    reading.labelled = replace(dataset, photos=tuple(sound))
+    return reading
+
+
+def _read(
+    source: Path,
+    listing: Listing,
+    label_files: list[str] | None,
+    settings: DataSettings,
+    inspector: Inspector,
+    known_labels: Sequence[str],
+) -> Reading:
+    findings = Findings(listing)
+    formats = read_labels(label_files or listing.others, findings, settings.format)
+    if not listing.photos:
+        raise InputError(f"{source} holds no photos. Give the folder that holds both the photos and their labels.")
+    if not formats and not findings.problems and settings.unlabelled == "skip":
+        raise InputError(
+            f"{source} holds {counted(len(listing.photos), 'photo')} but no labels in "
+            f"{settings.format or 'COCO, YOLO, VOC, CreateML, LabelMe, CVAT, Label Studio, VIA or CSV'} format. "
+            "Give the folder that holds both."
+        )
+    findings.problems += find_misspellings(findings.labels, known_labels, settings.classes)
+    unlabelled = _take_unlabelled(findings, settings)
+    names = sorted({labels.photo for labels in findings.labels if labels.photo})
+    inspected = inspector.inspect([f"{listing.root}/{name}" for name in names], source.suffix.lower() != ".zip")
+    facts = {}
+    for name, result in zip(names, inspected, strict=True):
+        if isinstance(result, PhotoFacts):
+            facts[name] = result
+        else:
+            findings.problems.append(Problem("unreadable photo", name, result))
+    labelled, clipped = _assemble(source, findings, facts, settings)
+    if clipped:
+        findings.warnings.append(f"Clipped {counted(clipped, 'box')} that reached slightly outside the photo.")
+    problems = sorted(set(findings.problems), key=lambda problem: (problem.file, problem.line or 0, problem.message))
+    files = frozenset(listing.photos + listing.others)
+    return Reading(source, labelled, list(formats), files, problems, findings.warnings, unlabelled, clipped)
+
+
+def _take_unlabelled(findings: Findings, settings: DataSettings) -> list[str]:
+    """Photos that no label mentions. They are left out, unless the settings call them background."""
+    labelled = {labels.photo for labels in findings.labels}
+    unlabelled = [photo for photo in findings.listing.photos if photo not in labelled]
+    if settings.unlabelled == "background":
+        # A photo whose label exists but could not be read or matched is not a photo of nothing.
+        lost = findings.unread_files + [labels.file for labels in findings.labels if not labels.photo]
+        own_files = {stem_of(file) for file in lost if findings.listing.has_photo_named(stem_of(file))}
+        shared_file_lost = any(stem_of(file) not in own_files for file in findings.unread_files)
+        in_doubt = [photo for photo in unlabelled if shared_file_lost or stem_of(photo) in own_files]
+        background = sorted(set(unlabelled) - set(in_doubt))
+        findings.labels += [Labels(photo, photo=photo) for photo in background]
+        if background:
+            findings.warnings.append(f"Took {counted(len(background), 'photo')} with no labels as background.")
+        unlabelled = in_doubt
+    if unlabelled:
+        hint = " If they show no objects, pass --unlabelled background." if settings.unlabelled == "skip" else ""
+        findings.warnings.append(f"Left out {counted(len(unlabelled), 'unlabelled photo')}: {some(unlabelled)}.{hint}")
+    return unlabelled
+
+
+def _assemble(
+    source: Path, findings: Findings, facts: dict[str, PhotoFacts], settings: DataSettings
+) -> tuple[Dataset, int]:
+    used = {name.strip() for labels in findings.labels for name in labels.names}
+    declared = [name for name in map(str.strip, findings.declared_classes) if name in used]
+    class_ids = {name: place for place, name in enumerate(dict.fromkeys([*declared, *sorted(used)]))}
+    usable = [(labels, labels.photo) for labels in findings.labels if labels.photo and labels.photo in facts]
+    frames = _choose_frames([(labels, facts[name]) for labels, name in usable], settings, findings.warnings)
+    photos: dict[str, Photo] = {}
+    label_files, clipped, spoiled = {}, {}, set()
+    for (labels, name), frame in zip(usable, frames, strict=True):
+        about = facts[name]
+        xyxy, clipped[name] = place_boxes(labels, about, frame, findings.problems)
+        boxes = Boxes(xyxy, [class_ids[label.strip()] for label in labels.names], ignore=labels.ignore)
+        folder = posixpath.dirname(name)
+        split = findings.splits.get(name) or labels.split or split_named_in(folder)
+        path, size_wh = findings.listing.root / name, (about.width, about.height)
+        photo = Photo(about.sha256, _known_as(name, source), path, size_wh, boxes, group="", split=split)
+        if name not in photos:
+            photos[name], label_files[name] = photo, labels.file
+        elif labels.spoiled or name in spoiled:
+            pass
+        elif not same_boxes(_as_objects(photos[name].boxes), _as_objects(boxes), tolerance=1.5):
+            message = (
+                f"it labels {name} differently from {label_files[name]}. Remove one, give the right label file as "
+                "the source, or choose with --format."
+            )
+            findings.problems.append(labels.problem("conflicting labels", message))
+        elif boxes.ignore.any():  # of two formats that agree, the one that can mark ignore regions
+            photos[name] = photo
+        if labels.spoiled:
+            spoiled.add(name)
+    kept = sorted(photos.keys() - spoiled)
+    return Dataset(tuple(class_ids), tuple(photos[name] for name in kept)), sum(clipped[name] for name in kept)
+
+
+def _as_objects(boxes: Boxes) -> Boxes:
+    return Boxes(boxes.xyxy, boxes.class_ids)
+
+
+def _known_as(name: str, source: Path) -> str:
+    """Every video's export has a `frame_000001`. Only the source's name tells them apart."""
+    return f"{source.resolve().stem}/{name}" if BARE_FRAME.match(stem_of(name)) else name
+
+
+def _choose_frames(pairs: list[tuple[Labels, PhotoFacts]], settings: DataSettings, warnings: list[str]) -> list[Frame]:
+    """Where a turned photo's own labels do not tell their frame, the setting does, or else the source's others."""
+    evident = [evident_frame(labels, facts) for labels, facts in pairs]
+    votes = Counter(frame for frame in evident if frame)
+    usual = settings.exif_frame or (next(iter(votes)) if len(votes) == 1 else None)
+    unsure = [
+        labels.photo or ""
+        for (labels, facts), frame in zip(pairs, evident, strict=True)
+        if facts.orientation > 1 and labels.names and not frame
+    ]
+    if unsure and not settings.exif_frame:
+        warnings.append(
+            f"EXIF rotation turns {counted(len(unsure), 'photo')} ({some(unsure)}), and no recorded size tells which "
+            f"frame their labels are in. They were read in the {usual or 'shown'} frame. Look at them in the report of "
+            "`soyops data check`, and settle it with --exif-frame shown or stored."
+        )
+    return [frame or usual or "shown" for frame in evident]

@@ -1,0 +1,184 @@
+"""The split into train, validation and test: by group, and stable from one data version to the next."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from soyops.data.balancing import FREE, TEST, TRAIN, VALIDATION, Counts, Sides, choose_sides
+from soyops.data.dataset import SPLITS, Dataset, Photo, Split
+from soyops.data.grouping import series_of
+from soyops.data.problems import counted, some
+from soyops.data.settings import DataSettings
+from soyops.errors import InputError
+
+_NEW_SPLIT = "start a new split with `soyops data split --new`"
+
+
+def require_sound_split(dataset: Dataset) -> None:
+    if fault := split_fault(dataset):
+        raise InputError(fault)
+
+
+def split_fault(dataset: Dataset) -> str | None:
+    """Why a model trained and scored on this split could not be trusted, with the remedy."""
+    if not dataset.box_counts().any():
+        return "The data set has no boxes. Add labelled photos with `soyops data add SRC`."
+    if leaks := sorted(leaking_groups(dataset.photos)):
+        return f"The split leaks: {some(leaks)} on more than one side. To mend it, {_NEW_SPLIT}."
+    counts = {split: dataset.subset(split).box_counts() for split in SPLITS}
+    if empty := [split for split in SPLITS if not counts[split].any()]:
+        groups = sorted({photo.group for photo in dataset.photos if len(photo.boxes)})
+        has_ledger = any(photo.retired for photo in dataset.photos)
+        cause = f"no labelled photos are left for {' or '.join(empty)}. " if len(empty) < 3 else ""
+        return (
+            f"The data cannot be split soundly: {cause}{counted(len(dataset.photos), 'photo')} form "
+            f"{counted(len(groups), 'labelled group')} ({some(groups)}). A group stays on one side and each class's "
+            "richest group trains, so validation and test each need another. Add photos of other videos, plots or "
+            f"plants, {_NEW_SPLIT + ', ' if has_ledger else ''}or give a --group-by that tells independent photos apart."
+        )
+    if unlearned := [name for name, count in zip(dataset.classes, counts["train"], strict=True) if not count]:
+        return (
+            f"No training photo shows {some(unlearned)}. Label more photos of it, drop it with data.classes.drop in "
+            f"soyops.yaml, or {_NEW_SPLIT}."
+        )
+    return None
+
+
+def leaking_groups(photos: Sequence[Photo]) -> set[str]:
+    first: dict[str, Split] = {}
+    return {
+        photo.group for photo in photos if photo.split and first.setdefault(photo.group, photo.split) != photo.split
+    }
+
+
+def extend_split(
+    dataset: Dataset, settings: DataSettings, suggested: Mapping[str, Split] | None = None
+) -> tuple[Dataset, list[str]]:
+    """Gives a side to each photo that has none, and says what it did. No photo ever changes sides.
+
+    `suggested` is a source's own split by hash, known not to leak. It is followed where it serves as well as ours.
+    """
+    photos, messages = _retire_merged(dataset.photos)
+    members = defaultdict(list)
+    for photo in photos:
+        members[photo.group].append(photo)
+    # Ordered by content, so that neither file names nor the order of adding choose the split.
+    groups = sorted(members, key=lambda group: _lot(members[group], settings.split.seed))
+    counts = np.array([_count(members[group], len(dataset.classes)) for group in groups])
+    fixed = np.array([_recorded_side(members[group]) for group in groups])
+    open_sides = _apply_named_sides(photos, groups, fixed, settings)
+    sides = choose_sides(counts, fixed, open_sides, settings.split) if dataset.classes else fixed
+    if suggested and len(open_sides) == 3:
+        theirs = np.array([_suggested_side(members[group], suggested) for group in groups])
+        theirs = choose_sides(counts, np.where(fixed == FREE, theirs, fixed), open_sides, settings.split)
+        if _serves_as_well(counts, theirs, sides, settings.split.min_test_boxes):
+            sides = theirs
+            messages.append("Kept the source's own split: no group is on two of its sides.")
+        else:
+            messages.append("The source's own split leaves a side short of boxes, so the photos were split afresh.")
+    side_of = dict(zip(groups, sides.tolist(), strict=True))
+    placed = tuple(
+        photo
+        if photo.split or photo.retired or side_of[photo.group] == FREE
+        else replace(photo, split=SPLITS[side_of[photo.group]])
+        for photo in photos
+    )
+    result = Dataset(dataset.classes, placed)
+    if not any(photo.split or photo.retired for photo in photos) and split_fault(result):
+        return Dataset(dataset.classes, tuple(photos)), []  # a poor first split would bind every later one
+    return result, messages
+
+
+def describe_split(dataset: Dataset, min_test_boxes: int) -> list[str]:
+    parts = []
+    for split in SPLITS:
+        photos = dataset.subset(split).photos
+        parts.append(f"{split} {counted(len(photos), 'photo')} in {counted(len({p.group for p in photos}), 'group')}")
+    return [f"Split: {'; '.join(parts)}."] + [
+        f"The test split has {counted(count, 'box')} of {name}, and judging a class takes {min_test_boxes}. Label at "
+        f"least {min_test_boxes - count} more, in new groups."
+        for name, count in zip(dataset.classes, dataset.subset("test").box_counts().tolist(), strict=True)
+        if count < min_test_boxes
+    ]
+
+
+def _retire_merged(photos: Sequence[Photo]) -> tuple[list[Photo], list[str]]:
+    """In a group that now spans sides, the side that models have seen most of stays, and the others retire."""
+    leaks = leaking_groups(photos)
+    keeps: dict[str, int] = {}
+    for photo in photos:
+        if photo.split and photo.group in leaks:
+            keeps[photo.group] = min(keeps.get(photo.group, TEST), SPLITS.index(photo.split))
+    retiring = {p.sha256: p.name for p in photos if p.split and p.group in leaks and p.split != SPLITS[keeps[p.group]]}
+    if not retiring:
+        return list(photos), []
+    message = (
+        f"Retired {counted(len(retiring), 'held-out photo')} ({some(retiring.values())}): their groups merged with "
+        "photos that models have learned from, so they are no longer scored or trained on."
+    )
+    return [replace(p, split=None, retired=True) if p.sha256 in retiring else p for p in photos], [message]
+
+
+def _lot(photos: list[Photo], seed: int) -> bytes:
+    return hashlib.sha256(f"{seed} {min(photo.sha256 for photo in photos)}".encode()).digest()
+
+
+def _count(photos: list[Photo], class_count: int) -> Counts:
+    active = [photo for photo in photos if not photo.retired]
+    counts = np.zeros(class_count + 1)
+    counts[-1] = len(active)
+    for photo in active:
+        counts[:-1] += photo.boxes.counts(class_count)
+    return counts
+
+
+def _recorded_side(photos: list[Photo]) -> int:
+    unplaced = TRAIN if any(photo.retired for photo in photos) else FREE
+    return next((SPLITS.index(photo.split) for photo in photos if photo.split), unplaced)
+
+
+def _suggested_side(photos: list[Photo], suggested: Mapping[str, Split]) -> int:
+    return next((SPLITS.index(suggested[photo.sha256]) for photo in photos if photo.sha256 in suggested), FREE)
+
+
+def _serves_as_well(counts: Counts, theirs: Sides, ours: Sides, min_test_boxes: int) -> bool:
+    def met(sides: Sides, side: int, need: int) -> Counts:
+        return counts[sides == side, :-1].sum(axis=0) >= need
+
+    needs = [(TRAIN, 1), (VALIDATION, 1), (TEST, 1), (TEST, min_test_boxes)]
+    return all((met(theirs, *need) >= met(ours, *need)).all() for need in needs)
+
+
+def _apply_named_sides(photos: list[Photo], groups: list[str], fixed: Sides, settings: DataSettings) -> list[int]:
+    """Fixes the groups that the settings name, and returns the sides that the others may take."""
+    named = {VALIDATION: settings.split.validation_groups, TEST: settings.split.test_groups}
+    if not any(named.values()):
+        return [TRAIN, VALIDATION, TEST]
+    # A group that has merged still answers to each of its names.
+    titles = {(photo.group, photo.group) for photo in photos}
+    titles |= {(title, photo.group) for photo, (title, _) in zip(photos, series_of(photos, settings), strict=True)}
+    wanted: dict[str, int] = {}
+    for side, patterns in named.items():
+        for pattern in patterns:
+            matches = sorted(group for title, group in titles if title == pattern or fnmatchcase(title, pattern))
+            if not matches:
+                raise InputError(
+                    f"data.split.{SPLITS[side]}_groups names {pattern}, but the groups are {some(sorted(groups), 12)}. "
+                    "Mend the name in soyops.yaml, or add those photos first."
+                )
+            for group in matches:
+                if wanted.setdefault(group, side) != side:
+                    raise InputError(f"Group {group} is named for both validation and test. Choose one in soyops.yaml.")
+    for place, group in enumerate(groups):
+        recorded = int(fixed[place])
+        if recorded != FREE and wanted.get(group, FREE if named.get(recorded) else recorded) != recorded:
+            raise InputError(
+                f"Group {group} is already in {SPLITS[recorded]}, against the groups named under data.split in "
+                f"soyops.yaml. A photo never changes sides by itself: change the names, or {_NEW_SPLIT}."
+            )
+        fixed[place] = wanted.get(group, recorded)
+    return [TRAIN, *(side for side, patterns in named.items() if not patterns)]

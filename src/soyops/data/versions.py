@@ -1,0 +1,231 @@
+"""Data versions. `data.dvc` and DVC's cache are the truth, and `data/` is a copy of the pinned version."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+from filelock import FileLock
+
+from soyops.data import objects
+from soyops.data.store import INDEX_FILE
+from soyops.errors import InputError
+from soyops.files import write_atomically
+
+if TYPE_CHECKING:
+    from dvc.repo import Repo
+
+DATA_FOLDER = "data"
+PIN_FILE = "data.dvc"
+HISTORY_FILE = "data.history.jsonl"
+
+
+def scratch_folder(root: Path) -> Path:
+    return root / ".dvc" / "tmp" / "soyops"
+
+
+def init_versioning(root: Path) -> None:
+    """Makes a workspace a DVC repository, inside or outside git. Does nothing to one that already is."""
+    from dvc.exceptions import InitError
+    from dvc.repo import Repo
+
+    if not (root / ".dvc" / "config").exists():
+        objects.silence_dvc()
+        root.mkdir(parents=True, exist_ok=True)
+        try:
+            repo = Repo.init(str(root), subdir=not (root / ".git").exists())
+        except InitError:  # no git here, or git ignores this folder
+            repo = Repo.init(str(root), no_scm=True)
+        with repo, repo.config.edit() as config:
+            config["core"].update(analytics=False, check_update=False)
+    _ignore_in_git(root / ".dvc", ["/config.local", "/tmp", "/cache"])  # also for a `git init` that comes later
+    _ignore_in_git(root, [f"/{DATA_FOLDER}"])
+    with locked(root):
+        pass
+
+
+def _ignore_in_git(folder: Path, patterns: list[str]) -> None:
+    file = folder / ".gitignore"
+    lines = file.read_bytes().splitlines() if file.exists() else []
+    if missing := [p.encode() for p in patterns if not {p.encode(), p.encode() + b"/"} & set(lines)]:
+        write_atomically(file, b"\n".join([*lines, *missing, b""]))
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """One change at a time. Whoever takes the lock first clears up after a process that was killed."""
+    if not (root / ".dvc").is_dir():
+        raise InputError(f"{root} has no .dvc folder. Run `soyops init` there.")
+    scratch = scratch_folder(root)
+    scratch.mkdir(parents=True, exist_ok=True)
+    with FileLock(scratch / "lock"):
+        shutil.rmtree(scratch / "staging", ignore_errors=True)
+        if (scratch / "switching").exists():
+            _match_pin(root)
+        yield
+
+
+@contextmanager
+def switching(root: Path) -> Iterator[None]:
+    """While the marker exists, data/ may be between two versions, and data.dvc says which one holds."""
+    marker = scratch_folder(root) / "switching"
+    marker.touch()
+    try:
+        yield
+    except BaseException:
+        _match_pin(root)
+        raise
+    marker.unlink()
+
+
+def _match_pin(root: Path) -> None:
+    if (root / PIN_FILE).exists():
+        with objects.open_repo(root) as repo:
+            repo.checkout([str((root / PIN_FILE).resolve())], force=True)
+    else:
+        shutil.rmtree(root / DATA_FOLDER, ignore_errors=True)
+    (scratch_folder(root) / "switching").unlink()
+
+
+def read_pin(root: Path) -> str | None:
+    file = root / PIN_FILE
+    return file.read_text(encoding="utf-8-sig", errors="replace") if file.exists() else None
+
+
+def _pinned_output(pin: str) -> dict[str, Any]:
+    try:
+        output = yaml.safe_load(pin)["outs"][0]
+        if re.fullmatch(r"[0-9a-f]{32}\.dir", output["md5"]):
+            return dict(output)
+    except (yaml.YAMLError, LookupError, TypeError):
+        pass
+    raise InputError(
+        f"{PIN_FILE} does not pin a data set. Restore it from git, or with `soyops data checkout VERSION`."
+    )
+
+
+def pin_hash(pin: str) -> str:
+    """DVC's hash of the version, as data.dvc spells it."""
+    return str(_pinned_output(pin)["md5"])
+
+
+def current_pin(root: Path) -> str:
+    """The text of data.dvc, once it is certain that data/ is that version."""
+    with locked(root):
+        pin = read_pin(root)
+        if pin is None:
+            raise InputError(f"{root} has no data yet. Add some with `soyops data add SRC`.")
+        with objects.open_repo(root) as repo:
+            require_unchanged(root, repo)
+        return pin
+
+
+def require_unchanged(root: Path, repo: "Repo") -> None:
+    require_present(root)
+    if is_changed(root, repo):
+        raise InputError(
+            f"{root / DATA_FOLDER} no longer matches {PIN_FILE}: one of them was changed by hand or by git. Restore the "
+            "pinned version with `soyops data checkout --force`, and make changes with `soyops data add SRC`."
+        )
+
+
+def require_present(root: Path) -> None:
+    if not (root / DATA_FOLDER).exists():
+        raise InputError(f"{root / DATA_FOLDER} is missing. Get it with `soyops data checkout` or `soyops data pull`.")
+
+
+def is_changed(root: Path, repo: "Repo") -> bool:
+    from dvc_data.hashfile.build import build
+
+    cache = repo.cache.local
+    _, _, tree = build(cache, str((root / DATA_FOLDER).resolve()), cache.fs, "md5", dry_run=True)
+    # Finder and Explorer drop these wherever they look.
+    found = {"/".join(key): info.value for key, _, info in tree if key[-1] not in (".DS_Store", "Thumbs.db")}
+    version = pin_hash(read_pin(root) or "")
+    return tree.oid != version and found != objects.list_files(repo, version)
+
+
+def commit_version(root: Path, index: bytes, new_photos: Mapping[str, Path], summary: Mapping[str, Any]) -> str:
+    """Adds photos, keyed by their place in data/, and a new index. Call it under the lock. Returns the pin.
+
+    Everything slow happens beside data/, which then changes by renames alone.
+    """
+    data, staging, old_pin = root / DATA_FOLDER, scratch_folder(root) / "staging", read_pin(root)
+    with objects.open_repo(root) as repo:
+        files: objects.Files = {}
+        if old_pin:
+            require_unchanged(root, repo)
+            files = objects.list_files(repo, pin_hash(old_pin))
+        staging.mkdir()
+        try:
+            # A cache that was emptied, or never filled, is filled again from data/.
+            uncached = {file: data / file for file, md5 in files.items() if not objects.object_path(repo, md5).exists()}
+            for_cache = {}
+            for file, source in {**uncached, **new_photos, INDEX_FILE: None}.items():
+                content = _read_photo(source, file) if source else index
+                files[file] = md5 = objects.new_md5(content).hexdigest()
+                for_cache[md5] = staging / md5
+                for copy in (md5, f"{md5}.data"):  # apart, so that an edit in data/ cannot reach the cache
+                    (staging / copy).write_bytes(content)
+            objects.store_objects(repo, for_cache)
+            size = sum(objects.object_path(repo, md5).stat().st_size for md5 in files.values())
+            pin = _render_pin(old_pin, objects.store_listing(repo, files), size, len(files))
+            with switching(root):
+                for file in [*new_photos, INDEX_FILE]:
+                    (data / file).parent.mkdir(parents=True, exist_ok=True)
+                    (staging / f"{files[file]}.data").replace(data / file)
+                write_atomically(root / PIN_FILE, pin)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    _ignore_in_git(root, [f"/{DATA_FOLDER}"])
+    history = root / HISTORY_FILE
+    entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **summary, "pin": pin}
+    write_atomically(history, (history.read_bytes() if history.exists() else b"") + f"{json.dumps(entry)}\n".encode())
+    return pin
+
+
+def _read_photo(source: Path, file: str) -> bytes:
+    content = source.read_bytes()
+    if hashlib.sha256(content).hexdigest() != Path(file).stem:
+        raise InputError(f"{source} changed while it was being added. Run the command again.")
+    return content
+
+
+def _render_pin(old_pin: str | None, version: str, size: int, file_count: int) -> str:
+    """What `dvc add data` would write. A description or a remote that users gave the output is kept."""
+    output = {"md5": version, "size": size, "nfiles": file_count, "hash": "md5", "path": DATA_FOLDER}
+    document = yaml.safe_load(old_pin) if old_pin else {"outs": [{}]}
+    document["outs"][0].update(output)
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+
+
+def restore_version(pin: str, destination: Path, *, root: Path | None = None, remote: str | None = None) -> None:
+    """Lays a version out in an empty folder, from a workspace or from a remote alone. Every file is verified.
+
+    Photos are read-only hard links into DVC's cache, where the file system allows.
+    """
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise InputError(f"{destination} is not an empty folder. Choose another.")
+    if root is None and remote is None:
+        raise InputError("Restoring a data version needs a workspace or a DVC remote. Give one.")
+    with objects.open_repo(root, remote) as repo:
+        files = objects.list_files(repo, pin_hash(pin))
+        objects.require_objects(repo, files)
+        # The index comes last, so a folder that has it is complete.
+        for file in sorted(files, key=lambda file: file == INDEX_FILE):
+            source, target = objects.object_path(repo, files[file]), destination / file
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if file == INDEX_FILE:
+                write_atomically(target, source.read_bytes())
+                continue
+            try:
+                os.link(source, target)
+            except OSError:  # another file system, or one without links
+                shutil.copyfile(source, target)
