@@ -8,10 +8,12 @@ if TYPE_CHECKING:
 
 __all__ = ["Detector"]
 
-# Libraries read these when they are imported, and child processes inherit them.
+# No telemetry. Libraries read these when they are imported, and child processes inherit them.
 for _name, _value in {
     "BENTOML_DO_NOT_TRACK": "True",
     "DVC_NO_ANALYTICS": "1",
+    # With the default of 300,000, one other busy program slows training a hundredfold.
+    "GOMP_SPINCOUNT": "2000",
     "GX_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -1,0 +1,165 @@
+"""The gate's rules. Whatever was not measured is "not shown", and that is never a pass."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from soyops.data.dataset import Dataset
+from soyops.errors import InputError
+from soyops.evaluation.assessment import Assessment
+from soyops.evaluation.metrics import Metrics, mean_shown, share
+from soyops.evaluation.verdict import GateSettings, Outcome, Rule, Verdict
+
+_IMPROVE = "Train longer, or label more photos like the report's worst ones."
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The candidate and the champion, scored on the same photos."""
+
+    champion_version: int
+    champion: Metrics
+    candidate: Metrics
+
+
+def judge(assessment: Assessment, contest: Contest | None, data_hash: str, settings: GateSettings) -> Verdict:
+    """Each floor is held against the worst of the bundle's precisions."""
+    runs = [evaluation.metrics for evaluation in assessment.evaluations.values() if evaluation]
+    require_known_classes(list(runs[0].classes), settings)
+    judged = _judged_classes(runs[0], settings)
+    rules = [
+        _rule("mAP50", _worst([_map50(run, judged) for run in runs], min), "at least", settings.min_map50, _IMPROVE),
+        *(_class_rule(name, runs, settings) for name in runs[0].classes),
+        _rule(
+            "Count error",
+            _worst([_count_error(run, judged) for run in runs], max),
+            "at most",
+            settings.max_count_error,
+            _IMPROVE,
+        ),
+    ]
+    for precision, evaluation in assessment.evaluations.items():
+        if evaluation is None:
+            remedy = f"This CPU lacks {precision}. Gate on one that has it, or set export.fast to false and run again."
+            rules.append(
+                Rule(
+                    name=f"Run as {precision}",
+                    value=None,
+                    bound="at least",
+                    limit=None,
+                    outcome="not shown",
+                    note=remedy,
+                )
+            )
+    if settings.max_megabytes:
+        rules.append(
+            _rule("Size in MB", assessment.megabytes, "at most", settings.max_megabytes, "Choose a smaller network.")
+        )
+    if settings.max_latency_ms:
+        remedy = "Choose a smaller network or --image-size."
+        rules.append(_rule("Latency in ms", assessment.latency_ms, "at most", settings.max_latency_ms, remedy))
+    if contest:
+        rules.append(_champion_rule(contest, settings))
+    return Verdict(
+        passed=not any(rule.blocks for rule in rules),
+        bundle_hash=assessment.bundle_hash,
+        data_hash=data_hash,
+        champion=contest.champion_version if contest else None,
+        rules=rules,
+    )
+
+
+def foresee(dataset: Dataset, settings: GateSettings) -> list[str]:
+    """What the gate will be unable to judge, however well training goes."""
+    require_known_classes(dataset.classes, settings)
+    counts = zip(dataset.classes, dataset.subset("test").box_counts(), dataset.box_counts(), strict=True)
+    test_share = len(dataset.subset("test").photos) / len(dataset.photos)
+    return [
+        f"The gate cannot pass: {name} {_too_few_boxes(in_test, settings)} "
+        f"That is about {math.ceil((settings.min_test_boxes - in_test) / test_share)} more in all, beside its {total}."
+        for name, in_test, total in counts
+        if in_test < settings.min_test_boxes and name not in settings.waive
+    ]
+
+
+def require_known_classes(classes: Sequence[str], settings: GateSettings) -> None:
+    for key, names in (("waive", settings.waive), ("class_ap50", settings.class_ap50)):
+        if unknown := [name for name in names if name not in classes]:
+            raise InputError(
+                f"soyops.yaml: gate.{key} names {', '.join(unknown)}, which the data lacks. "
+                f"Its classes are {', '.join(classes)}."
+            )
+
+
+def _rule(
+    name: str, value: float | None, bound: Literal["at least", "at most"], limit: float | None, remedy: str
+) -> Rule:
+    outcome: Outcome
+    if value is None or limit is None:
+        outcome, remedy = "not shown", "No class has enough test boxes to judge. Label more groups of photos."
+    else:
+        outcome = "passed" if (value >= limit if bound == "at least" else value <= limit) else "failed"
+    return Rule(
+        name=name, value=value, bound=bound, limit=limit, outcome=outcome, note="" if outcome == "passed" else remedy
+    )
+
+
+def _class_rule(name: str, runs: list[Metrics], settings: GateSettings) -> Rule:
+    rule = _rule(
+        f"AP50 of {name}",
+        _worst([run.classes[name].ap50 for run in runs], min),
+        "at least",
+        settings.class_ap50.get(name, settings.min_class_ap50),
+        "Label more of it, train longer, or name it under gate.waive in soyops.yaml.",
+    )
+    if name in settings.waive:
+        return rule.model_copy(update={"outcome": "waived", "note": f"Waived: {settings.waive[name]}"})
+    if (boxes := runs[0].classes[name].boxes) < settings.min_test_boxes:
+        return rule.model_copy(update={"outcome": "not shown", "note": f"It {_too_few_boxes(boxes, settings)}"})
+    return rule
+
+
+def _too_few_boxes(boxes: int, settings: GateSettings) -> str:
+    return (
+        f"has {boxes} test boxes, and {settings.min_test_boxes} are needed. Name it under gate.waive in soyops.yaml, "
+        f"or label {settings.min_test_boxes - boxes} more in test photos."
+    )
+
+
+def _champion_rule(contest: Contest, settings: GateSettings) -> Rule:
+    judged = _judged_classes(contest.candidate, settings)
+    to_beat = _map50(contest.champion, judged)
+    rule = _rule(
+        f"mAP50 against the champion, version {contest.champion_version}",
+        _map50(contest.candidate, judged),
+        "at least",
+        None if to_beat is None else to_beat - settings.champion_margin,
+        "Keep the champion, or train longer.",
+    )
+    if rule.outcome == "not shown":
+        remedy = "Too few test photos are new to both models. Add new groups of photos, or approve with --override."
+        return rule.model_copy(update={"note": remedy})
+    return rule
+
+
+def _judged_classes(metrics: Metrics, settings: GateSettings) -> list[str]:
+    return [
+        name
+        for name, figures in metrics.classes.items()
+        if figures.boxes >= settings.min_test_boxes and name not in settings.waive
+    ]
+
+
+def _map50(metrics: Metrics, classes: list[str]) -> float | None:
+    return mean_shown([metrics.classes[name].ap50 for name in classes])
+
+
+def _count_error(metrics: Metrics, classes: list[str]) -> float | None:
+    figures = [metrics.classes[name] for name in classes]
+    return share(sum(one.miscounted for one in figures), sum(one.boxes for one in figures))
+
+
+def _worst(values: list[float | None], pick: Callable[[list[float]], float]) -> float | None:
+    shown = [value for value in values if value is not None]
+    return pick(shown) if len(shown) == len(values) else None

@@ -1,0 +1,122 @@
+"""The one evaluator: every figure that training, the gate, the report and `soyops score` give."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soyops.boxes import Boxes
+from soyops.config import Frozen
+from soyops.evaluation.matching import IGNORED, UNMATCHED, Matcher
+from soyops.evaluation.precision import precision_curves
+from soyops.inference.processing import above_thresholds
+
+
+class ClassMetrics(Frozen):
+    """A figure is None where the photos cannot show it."""
+
+    boxes: int
+    ap50: float | None
+    ap50_95: float | None
+    true_positives: int
+    false_positives: int
+    false_negatives: int
+    precision: float | None
+    recall: float | None
+    miscounted: int  # the sum over photos of |detected − labelled|
+    count_error: float | None  # `miscounted` as a share of `boxes`
+
+
+class Metrics(Frozen):
+    photos: int
+    map50: float | None
+    map50_95: float | None
+    precision: float | None
+    recall: float | None
+    count_error: float | None
+    classes: dict[str, ClassMetrics]
+    confusion: list[list[int]]  # a row for each labelled class, a column for each detected one; the last is background
+
+
+class Evaluation(Frozen):
+    metrics: Metrics
+    precision_at_recall: dict[str, list[float]]  # at IoU 0.5, for recall 0, 0.01 … 1
+    mistakes_by_photo: list[int]
+
+
+def evaluate(
+    classes: Sequence[str], truths: Sequence[Boxes], detections: Sequence[Boxes], thresholds: Sequence[float]
+) -> Evaluation:
+    """AP takes in all the detections. Everything else counts those at or above their class's threshold."""
+    class_count = len(classes)
+    curves = precision_curves(truths, detections, class_count)
+    matcher = Matcher(truths, [above_thresholds(boxes, np.asarray(thresholds)) for boxes in detections])
+    matches = matcher.match()
+
+    def tally(photos: NDArray[np.int64], boxes: Boxes, rows: NDArray[np.bool_]) -> NDArray[np.int64]:
+        slots = photos[rows] * class_count + boxes.class_ids[rows]
+        return np.bincount(slots, minlength=len(truths) * class_count).reshape(len(truths), class_count)
+
+    labelled = tally(matcher.truth_photos, matcher.truths, ~matcher.truths.ignore)
+    detected = tally(matcher.detection_photos, matcher.detections, matches != IGNORED)
+    hits = tally(matcher.detection_photos, matcher.detections, matches >= 0)
+    by_class = {
+        name: _class_metrics(curves[index], labelled[:, index], detected[:, index], int(hits[:, index].sum()))
+        for index, name in enumerate(classes)
+    }
+    metrics = Metrics(
+        photos=len(truths),
+        map50=mean_shown([figures.ap50 for figures in by_class.values()]),
+        map50_95=mean_shown([figures.ap50_95 for figures in by_class.values()]),
+        precision=share(hits.sum(), detected.sum()),
+        recall=share(hits.sum(), labelled.sum()),
+        count_error=share(np.abs(detected - labelled).sum(), labelled.sum()),
+        classes=by_class,
+        confusion=_confusion(matcher, class_count).tolist(),
+    )
+    return Evaluation(
+        metrics=metrics,
+        precision_at_recall={
+            name: curves[index, 0].tolist() for index, name in enumerate(classes) if by_class[name].boxes
+        },
+        mistakes_by_photo=(labelled + detected - 2 * hits).sum(axis=1).tolist(),
+    )
+
+
+def share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def mean_shown(figures: Sequence[float | None]) -> float | None:
+    shown = [figure for figure in figures if figure is not None]
+    return share(sum(shown), len(shown))
+
+
+def _class_metrics(
+    curves: NDArray[np.float64], labelled: NDArray[np.int64], detected: NDArray[np.int64], hits: int
+) -> ClassMetrics:
+    boxes, found, miscounted = int(labelled.sum()), int(detected.sum()), int(np.abs(detected - labelled).sum())
+    return ClassMetrics(
+        boxes=boxes,
+        ap50=float(curves[0].mean()) if boxes else None,
+        ap50_95=float(curves.mean()) if boxes else None,
+        true_positives=hits,
+        false_positives=found - hits,
+        false_negatives=boxes - hits,
+        precision=share(hits, found),
+        recall=share(hits, boxes),
+        miscounted=miscounted,
+        count_error=share(miscounted, boxes),
+    )
+
+
+def _confusion(matcher: Matcher, class_count: int) -> NDArray[np.int64]:
+    matches = matcher.match_across_classes()
+    labels, detected = matcher.truths.class_ids, matcher.detections.class_ids
+    missed = ~matcher.truths.ignore
+    missed[matches[matches >= 0]] = False
+    confusion = np.zeros((class_count + 1, class_count + 1), np.int64)
+    np.add.at(confusion, (labels[matches[matches >= 0]], detected[matches >= 0]), 1)
+    np.add.at(confusion, (class_count, detected[matches == UNMATCHED]), 1)
+    np.add.at(confusion, (labels[missed], class_count), 1)
+    return confusion

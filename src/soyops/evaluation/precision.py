@@ -1,0 +1,53 @@
+"""Average precision by the COCO method, with no cap on detections, and the score thresholds that follow from it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soyops.boxes import Boxes
+from soyops.evaluation.matching import IGNORED, Matcher
+
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+RECALL_POINTS = np.linspace(0, 1, 101)
+_MIN_BOXES_FOR_OWN_THRESHOLD = 20
+_CANDIDATE_THRESHOLDS = np.arange(5, 96) / 100
+
+
+def precision_curves(truths: Sequence[Boxes], detections: Sequence[Boxes], class_count: int) -> NDArray[np.float64]:
+    """Classes × IoU thresholds × recall points. A class with no labels is NaN."""
+    matcher = Matcher(truths, detections)
+    label_counts = matcher.truths.counts(class_count)
+    curves = np.full((class_count, len(IOU_THRESHOLDS), len(RECALL_POINTS)), np.nan)
+    rows_of = {
+        class_id: np.flatnonzero(matcher.detections.class_ids == class_id) for class_id in np.flatnonzero(label_counts)
+    }
+    for column, min_iou in enumerate(IOU_THRESHOLDS):
+        matches = matcher.match(min_iou)
+        for class_id, rows in rows_of.items():
+            own = matches[rows]
+            hits = np.cumsum(own[own != IGNORED] >= 0)
+            precision = np.append(hits / np.arange(1, len(hits) + 1), 0)
+            envelope = np.maximum.accumulate(precision[::-1])[::-1]
+            curves[class_id, column] = envelope[np.searchsorted(hits / label_counts[class_id], RECALL_POINTS)]
+    return curves
+
+
+def choose_thresholds(truths: Sequence[Boxes], detections: Sequence[Boxes], class_count: int) -> list[float]:
+    """The score with the best F1 for each class. A class with few labels gets the best score for all together."""
+    matcher = Matcher(truths, detections)
+    matches = matcher.match()
+    counted, hit = matcher.detections[matches != IGNORED], matches[matches != IGNORED] >= 0
+
+    def best(rows: NDArray[np.bool_], label_count: int) -> float:
+        kept = np.searchsorted(-counted.scores[rows], -_CANDIDATE_THRESHOLDS, side="right")
+        f1 = 2 * np.append(0, np.cumsum(hit[rows]))[kept] / np.maximum(kept + label_count, 1)
+        tied = _CANDIDATE_THRESHOLDS[f1 == f1.max()]
+        return float(tied[len(tied) // 2])
+
+    label_counts = matcher.truths.counts(class_count)
+    shared = best(np.ones(len(counted), bool), label_counts.sum())
+    return [
+        best(counted.class_ids == class_id, count) if count >= _MIN_BOXES_FOR_OWN_THRESHOLD else shared
+        for class_id, count in enumerate(label_counts)
+    ]

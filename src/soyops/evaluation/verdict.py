@@ -1,0 +1,59 @@
+"""The gate's settings, and its answer."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from soyops.config import Frozen
+
+Outcome = Literal["passed", "failed", "not shown", "waived"]
+
+
+class GateSettings(Frozen):
+    min_map50: float = Field(0.5, gt=0, le=1)
+    min_class_ap50: float = Field(0.3, gt=0, le=1)
+    class_ap50: dict[str, float] = {}  # floors for single classes, in place of min_class_ap50
+    max_count_error: float = Field(0.35, ge=0)
+    min_test_boxes: int = Field(10, ge=1)
+    champion_margin: float = Field(0.01, ge=0, lt=1)
+    max_megabytes: float | None = Field(None, gt=0)
+    max_latency_ms: float | None = Field(None, gt=0)
+    waive: dict[str, str] = {}  # class name: the reason
+
+
+class Rule(Frozen):
+    name: str
+    value: float | None
+    bound: Literal["at least", "at most"]
+    limit: float | None
+    outcome: Outcome
+    note: str = ""  # what to do next, or why it was waived
+
+    @property
+    def blocks(self) -> bool:
+        return self.outcome in ("failed", "not shown")
+
+    @property
+    def cells(self) -> list[str]:
+        """Under RULE_COLUMNS."""
+        needs = "" if self.limit is None else f"{self.bound} {figure(self.limit)}"
+        return [self.name, figure(self.value), needs, self.outcome]
+
+
+RULE_COLUMNS = ["Rule", "Measured", "Needs", "Outcome"]
+
+
+class Verdict(Frozen):
+    passed: bool
+    bundle_hash: str
+    data_hash: str  # of the data that it was judged on
+    champion: int | None  # the version that it met
+    rules: list[Rule]
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{rule.name}: {rule.note}" for rule in self.rules if rule.note]
+
+
+def figure(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"

@@ -1,0 +1,91 @@
+"""A bundle: the folder that is gated, registered and served."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from soyops.config import Frozen, describe_invalid
+from soyops.errors import InputError
+from soyops.files import file_sha256
+from soyops.inference.processing import Processing
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+ONNX_FILE = "model.onnx"
+WEIGHTS_FILE = "weights.safetensors"
+PROBE_FILE = "probe.safetensors"
+LEARNED_FILE = "learned.json"
+CONTENT_FILES = (ONNX_FILE, WEIGHTS_FILE, PROBE_FILE, LEARNED_FILE)
+
+Precision = Literal["fp32", "bf16"]
+
+
+class Lineage(Frozen):
+    data_hash: str
+    code_version: str
+    seed: int
+    steps: int
+    settings: dict[str, Any]  # in the shape of soyops.yaml; they rebuild the model
+    parent: str | None = None  # the hash of the bundle that training started from
+    teacher: str | None = None
+
+
+class Manifest(Frozen):
+    format_version: int = FORMAT_VERSION
+    arch: str
+    backbone: str
+    parameters: int
+    classes: tuple[str, ...]
+    processing: Processing
+    thresholds: dict[str, float]
+    precisions: tuple[Precision, ...]  # all are gated; the last is the fastest
+    lineage: Lineage
+    files: dict[str, str]  # SHA-256 of each
+
+
+class Learned(Frozen):
+    """The photos and groups that shaped a model, through training or validation. It is never scored on them."""
+
+    photos: tuple[str, ...]
+    groups: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    sha256: str  # of the manifest, which holds the other files' hashes
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Checks every file against its hash."""
+        path = folder / MANIFEST_FILE
+        try:
+            content = path.read_bytes()
+            version = json.loads(content)["format_version"]
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {version}, and this SoyOps reads up to {FORMAT_VERSION}. Upgrade it."
+                )
+            manifest = Manifest.model_validate_json(content)
+        except FileNotFoundError:
+            raise InputError(f"{folder} is not a bundle: it has no {MANIFEST_FILE}. Check the path.") from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            cause = describe_invalid(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{path} is damaged ({cause}). Copy the bundle again.") from None
+        for name in CONTENT_FILES:
+            if not (folder / name).is_file() or file_sha256(folder / name) != manifest.files.get(name):
+                raise InputError(f"{folder / name} is missing or does not match its hash. Copy the bundle again.")
+        return cls(folder, manifest, hashlib.sha256(content).hexdigest())
+
+    @property
+    def learned(self) -> Learned:
+        return Learned.model_validate_json((self.folder / LEARNED_FILE).read_bytes())
+
+    @property
+    def onnx_megabytes(self) -> float:
+        return (self.folder / ONNX_FILE).stat().st_size / 1e6

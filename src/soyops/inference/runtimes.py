@@ -1,0 +1,83 @@
+"""The engines that run a bundle's ONNX file: OpenVINO on CPUs, ONNX Runtime elsewhere."""
+
+import functools
+import importlib.metadata
+import threading
+from pathlib import Path
+from typing import Any, Literal
+
+from soyops.images import Pixels
+from soyops.inference.bundle import Precision
+from soyops.inference.processing import Candidates
+
+Engine = Literal["openvino", "onnxruntime"]
+_COMPILED_SHAPES = 8
+
+
+class OpenVinoRuntime:
+    """Safe to call from several threads. With `parallel`, each call keeps to one core, for the most photos a second."""
+
+    def __init__(self, onnx: Path, precision: Precision, parallel: bool) -> None:
+        self._core = _openvino_core()
+        self._model = self._core.read_model(onnx.read_bytes())
+        # Always named: left alone, OpenVINO picks a precision that may not have been gated.
+        self._config = {
+            "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+            "PERFORMANCE_HINT": "THROUGHPUT" if parallel else "LATENCY",
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._lock = threading.Lock()
+        self._compiled = functools.lru_cache(_COMPILED_SHAPES)(self._compile)
+
+    def _compile(self, shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
+        """A graph with a fixed shape runs faster, and a camera gives only one or two. The list holds idle requests."""
+        model = self._model.clone()
+        model.reshape([1, *shape])
+        return self._core.compile_model(model, "CPU", self._config), []
+
+    def __call__(self, pixels: Pixels) -> Candidates:
+        with self._lock:
+            compiled, idle = self._compiled(pixels.shape)
+            request = idle.pop() if idle else compiled.create_infer_request()
+        outputs = request.infer(pixels[None], share_inputs=True)
+        idle.append(request)
+        return outputs[0][0], outputs[1][0]
+
+
+class OnnxRuntime:
+    def __init__(self, onnx: Path) -> None:
+        import onnxruntime
+
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+            providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
+        self._session = onnxruntime.InferenceSession(onnx.read_bytes(), providers=providers)
+
+    def __call__(self, pixels: Pixels) -> Candidates:
+        xyxy, scores = self._session.run(None, {"pixels": pixels[None]})
+        return xyxy[0], scores[0]
+
+
+def default_engine() -> Engine:
+    return "openvino" if _installed("openvino") and not _installed("onnxruntime-gpu") else "onnxruntime"
+
+
+def supported_precisions(engine: Engine) -> tuple[Precision, ...]:
+    if engine == "openvino" and "BF16" in _openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        return "fp32", "bf16"
+    return ("fp32",)
+
+
+def open_runtime(onnx: Path, engine: Engine, precision: Precision, parallel: bool) -> OpenVinoRuntime | OnnxRuntime:
+    return OpenVinoRuntime(onnx, precision, parallel) if engine == "openvino" else OnnxRuntime(onnx)
+
+
+def _installed(distribution: str) -> bool:
+    return any(importlib.metadata.distributions(name=distribution))
+
+
+@functools.cache
+def _openvino_core() -> Any:
+    import openvino
+
+    return openvino.Core()

@@ -1,0 +1,97 @@
+import pytest
+
+from soyops.boxes import Boxes
+from soyops.errors import InputError
+from soyops.evaluation.assessment import Assessment
+from soyops.evaluation.gate import Contest, judge
+from soyops.evaluation.metrics import evaluate
+from soyops.evaluation.verdict import GateSettings
+
+
+def scored(**classes):
+    """Each class is (boxes labelled, boxes found), one box a photo."""
+    truths, detections = [], []
+    for class_id, (labelled, found) in enumerate(classes.values()):
+        box = Boxes([[0, 0, 10, 10]], [class_id])
+        truths += [box] * labelled
+        detections += [box] * found + [Boxes()] * (labelled - found)
+    return evaluate(list(classes), truths, detections, [0.5] * len(classes))
+
+
+def verdict_on(fp32, contest=None, others=None, **settings):
+    evaluations = {"fp32": fp32, **(others or {})}
+    assessment = Assessment(
+        bundle_hash="b", megabytes=5, latency_ms=20, evaluations=evaluations, served="fp32", worst_photos=[]
+    )
+    return judge(assessment, contest, "d", GateSettings(**settings))
+
+
+def objections(verdict):
+    assert verdict.passed == (not any(rule.blocks for rule in verdict.rules))
+    assert all(rule.note for rule in verdict.rules if rule.blocks)
+    return {rule.name: rule.outcome for rule in verdict.rules if rule.blocks}
+
+
+GOOD = scored(crop=(100, 95), weed=(20, 18))
+
+
+def test_no_test_photos_is_no_pass():
+    assert set(objections(verdict_on(scored(crop=(0, 0)))).values()) == {"not shown"}
+
+
+def test_a_good_model_passes():
+    assert objections(verdict_on(GOOD)) == {}
+
+
+def test_one_class_under_its_floor_fails_although_the_mean_is_good():
+    assert objections(verdict_on(scored(crop=(100, 100), weed=(20, 4)))) == {"AP50 of weed": "failed"}
+
+
+def test_a_class_can_have_its_own_floor():
+    assert objections(verdict_on(GOOD, class_ap50={"weed": 0.95})) == {"AP50 of weed": "failed"}
+
+
+@pytest.mark.parametrize(("boxes", "more"), [(0, 10), (9, 1)])
+def test_a_class_with_too_few_test_boxes_is_not_shown(boxes, more):
+    verdict = verdict_on(scored(crop=(100, 100), weed=(boxes, boxes)))
+    assert objections(verdict) == {"AP50 of weed": "not shown"}
+    assert f"label {more} more" in verdict.notes[0]
+
+
+def test_a_waiver_passes_and_is_on_the_record():
+    verdict = verdict_on(scored(crop=(100, 100), weed=(20, 0)), waive={"weed": "not sprayed"})
+    assert verdict.passed
+    assert verdict.notes == ["AP50 of weed: Waived: not sprayed"]
+
+
+def test_waiving_every_class_is_no_pass():
+    verdict = verdict_on(GOOD, waive={"crop": "a", "weed": "b"})
+    assert objections(verdict) == {"mAP50": "not shown", "Count error": "not shown"}
+
+
+def test_a_misspelt_class_is_refused():
+    with pytest.raises(InputError, match="wead"):
+        verdict_on(GOOD, class_ap50={"wead": 0.9})
+
+
+def test_the_fast_precision_is_gated_too():
+    assert "AP50 of weed" in objections(verdict_on(GOOD, others={"bf16": scored(crop=(100, 95), weed=(20, 1))}))
+    assert objections(verdict_on(GOOD, others={"bf16": None})) == {"Run as bf16": "not shown"}
+
+
+def test_count_error_size_and_latency():
+    verdict = verdict_on(GOOD, max_count_error=0.05, max_megabytes=4, max_latency_ms=10)
+    assert list(objections(verdict)) == ["Count error", "Size in MB", "Latency in ms"]
+
+
+@pytest.mark.parametrize(("found", "passes"), [(90, True), (96, True), (100, False)])
+def test_the_champion_must_be_met_within_the_margin(found, passes):
+    contest = Contest(3, scored(crop=(100, found), weed=(20, 18)).metrics, GOOD.metrics)
+    verdict = verdict_on(GOOD, contest)
+    assert objections(verdict) == ({} if passes else {"mAP50 against the champion, version 3": "failed"})
+    assert verdict.champion == 3
+
+
+def test_a_champion_that_saw_all_the_test_photos_is_not_shown():
+    nothing = scored(crop=(0, 0), weed=(0, 0)).metrics
+    assert list(objections(verdict_on(GOOD, Contest(1, nothing, nothing))).values()) == ["not shown"]
