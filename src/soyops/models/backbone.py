@@ -1,0 +1,74 @@
+"""A timm network as a source of feature maps."""
+
+import logging
+from pathlib import Path
+from typing import Self
+
+import timm
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from soyops.errors import InputError
+from soyops.models.network import STRIDES
+
+
+class Backbone(nn.Module):
+    mean: Tensor
+    inverse_std: Tensor
+
+    def __init__(self, name: str, weights: Path | None) -> None:
+        super().__init__()
+        self.features = _create(name, weights)
+        info = self.features.feature_info
+        if not set(STRIDES) <= set(info.reduction()):
+            raise InputError(f"The backbone {name} has no maps at strides {STRIDES}. Choose a convolutional one.")
+        self.levels = [info.reduction().index(stride) for stride in STRIDES]
+        self.channels: list[int] = [info.channels()[level] for level in self.levels]
+        if name.startswith("mobilenetv4"):
+            # Its last layer only widens the map for a classifier, at a tenth of the network's cost.
+            self.channels[-1] = self.features.blocks[-1][0].conv.in_channels
+            self.features.blocks[-1] = nn.Identity()
+        self.frozen = _stem(self.features) if weights else []
+        for module in self.frozen:
+            module.requires_grad_(False)
+        config = self.features.pretrained_cfg
+        self.register_buffer("mean", torch.tensor(config["mean"]).view(1, 3, 1, 1))
+        self.register_buffer("inverse_std", 1 / torch.tensor(config["std"]).view(1, 3, 1, 1))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.frozen:
+            module.eval()
+        return self
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.features((images - self.mean) * self.inverse_std)
+        return [maps[level] for level in self.levels]
+
+
+def _stem(features: nn.Module) -> list[nn.Module]:
+    """The layers up to stride 4. Their pretrained edges and colours need no tuning, and their maps cost the most."""
+    last = next((level["module"] for level in features.feature_info.info if level["reduction"] == 4), None)
+    stem = []
+    for name, module in features.named_modules():
+        if name == last:
+            return [*stem, module]
+        if not any(module.children()):
+            stem.append(module)
+    return []
+
+
+def _create(name: str, weights: Path | None) -> nn.Module:
+    if not timm.is_model(name):
+        raise InputError(f"timm has no model called {name}. Mend training.backbone in soyops.yaml.")
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier's weights go unused
+    try:
+        overlay = {"file": str(weights)} if weights else None
+        return timm.create_model(name, pretrained=bool(weights), pretrained_cfg_overlay=overlay, features_only=True)
+    except (RuntimeError, SafetensorError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"{name} cannot be built{f' from {weights}' if weights else ''} ({cause}). "
+            "Mend training.backbone or training.backbone_weights in soyops.yaml."
+        ) from None

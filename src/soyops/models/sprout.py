@@ -1,0 +1,81 @@
+"""sprout: a pretrained backbone, a light top-down neck and an anchor-free head, for few photos and cheap CPUs."""
+
+import math
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from soyops.models.assignment import assign_cells
+from soyops.models.backbone import Backbone
+from soyops.models.blocks import ConvNormAct
+from soyops.models.network import STRIDES, Head, Network, Targets, cell_centres, flatten_levels
+from soyops.models.overlap import complete_iou, corners
+
+# ReLU, because it fuses into the convolution on every CPU runtime and survives quantisation.
+ConvNormRelu = partial(ConvNormAct, activation=nn.ReLU)
+_TYPICAL_BOX_CELLS = 4.0
+_PRIOR_SCORE = 0.004
+
+
+class SproutBody(nn.Module):
+    def __init__(self, backbone: Backbone, width: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.laterals = nn.ModuleList(ConvNormRelu(channels, width) for channels in backbone.channels)
+        self.blends = nn.ModuleList(ConvNormRelu(width, width, 3) for _ in STRIDES)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        outputs: list[Tensor] = []
+        for features, lateral, blend in reversed(
+            list(zip(self.backbone(images), self.laterals, self.blends, strict=True))
+        ):
+            merged = lateral(features)
+            if outputs:
+                merged = merged + functional.interpolate(outputs[0], scale_factor=2.0)
+            outputs.insert(0, blend(merged))
+        return outputs
+
+
+class SproutHead(Head):
+    """Each cell gives a centre offset, a log size, and class scores that estimate how well the box fits."""
+
+    def __init__(self, width: int, class_count: int) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList(ConvNormRelu(width, width, 3) for _ in STRIDES)
+        # One output layer for all levels: a rare class seen at one size is then known at the others.
+        self.output = nn.Conv2d(width, 4 + class_count, 1)
+        nn.init.normal_(self.output.weight, std=0.01)
+        self.output.bias = nn.Parameter(torch.tensor([0.0] * 4 + [math.log(_PRIOR_SCORE)] * class_count))
+
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        return [self.output(tower(level)) for tower, level in zip(self.towers, features, strict=True)]
+
+    def decode(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
+        raw = flatten_levels(maps)
+        return _boxes(raw, *cell_centres(maps)), raw[..., 4:].sigmoid()
+
+    def losses(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
+        raw = flatten_levels(maps)
+        centres, strides = cell_centres(maps)
+        xyxy, logits = _boxes(raw, centres, strides), raw[..., 4:]
+        scores = logits.sigmoid()
+        assigned = assign_cells(xyxy, scores, centres, targets)
+        total_weight = assigned.weights.sum().clamp(min=1)
+        misfit = 1 - complete_iou(xyxy.flatten(0, 1)[assigned.cells], targets.xyxy[:, None])
+        entropy = functional.binary_cross_entropy_with_logits(logits, assigned.class_targets, reduction="none")
+        return {
+            "box": 3.0 * (misfit * assigned.weights).sum() / total_weight,
+            "class": (entropy * assigned.class_weights).sum() / total_weight,
+        }
+
+
+def _boxes(raw: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
+    size_wh = raw[..., 2:4].clamp(max=4.0).exp() * (strides * _TYPICAL_BOX_CELLS)
+    return corners(centres + raw[..., :2] * strides, size_wh)
+
+
+def sprout(class_count: int, backbone: str, weights: Path | None, width: int = 48) -> Network:
+    return Network(SproutBody(Backbone(backbone, weights), width), SproutHead(width, class_count))

@@ -1,0 +1,111 @@
+"""From a checkpoint to a bundle."""
+
+import shutil
+import warnings
+from pathlib import Path
+
+import torch
+
+from soyops.data.dataset import Dataset
+from soyops.errors import SoyOpsError
+from soyops.evaluation.precision import choose_thresholds
+from soyops.files import file_sha256, write_atomically
+from soyops.images import decode_image
+from soyops.inference import bundle as layout
+from soyops.inference.bundle import Bundle, Learned, Lineage, Manifest, Precision
+from soyops.inference.probe import Probe
+from soyops.inference.processing import EVALUATION_MIN_SCORE, Processing, Runtime, detect, network_input
+from soyops.inference.runtimes import default_engine, open_runtime, supported_precisions
+from soyops.inference.threads import map_in_threads
+from soyops.models.network import DecodingNetwork, Network
+from soyops.provenance import code_version
+from soyops.training.checkpoint import load_network
+from soyops.training.record import TrainingRecord
+from soyops.training.settings import ExportSettings
+from soyops.training.validation import TorchRuntime
+
+
+def export_onnx(network: Network, path: Path) -> None:
+    """For one uint8 photo of any height and width that the stride divides."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # The tracing exporter takes a second where the dynamo one takes many. The probe checks its result.
+        torch.onnx.export(
+            DecodingNetwork(network).eval(),
+            (torch.zeros(1, 160, 224, 3, dtype=torch.uint8),),
+            path,
+            input_names=["pixels"],
+            output_names=["xyxy", "scores"],
+            dynamic_axes={"pixels": {1: "height", 2: "width"}, "xyxy": {1: "cells"}, "scores": {1: "cells"}},
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: ExportSettings, folder: Path) -> Bundle:
+    record = TrainingRecord.load(checkpoint)
+    training = record.settings
+    network = load_network(checkpoint, training.arch, training.backbone, len(record.classes))
+    folder.mkdir(parents=True, exist_ok=True)
+    export_onnx(network, folder / layout.ONNX_FILE)
+    shutil.copyfile(checkpoint / layout.WEIGHTS_FILE, folder / layout.WEIGHTS_FILE)
+    write_atomically(folder / layout.LEARNED_FILE, _learned(dataset).model_dump_json())
+
+    busiest = max(dataset.subset("train").photos, key=lambda photo: len(photo.boxes))
+    pixels = network_input(decode_image(busiest.path, record.processing.image_size), record.processing)
+    probe = Probe(pixels, *TorchRuntime(network)(pixels))
+    probe.save(folder / layout.PROBE_FILE)
+    runtimes = _runtimes_that_agree(folder / layout.ONNX_FILE, probe, settings)
+
+    manifest = Manifest(
+        arch=training.arch,
+        backbone=training.backbone,
+        parameters=sum(parameter.numel() for parameter in network.parameters()),
+        classes=record.classes,
+        processing=record.processing,
+        thresholds=_thresholds(dataset, list(runtimes.values())[-1], record.processing),
+        precisions=tuple(runtimes),
+        lineage=Lineage(
+            data_hash=data_hash,
+            code_version=code_version(),
+            seed=training.seed,
+            steps=record.steps,
+            settings={**record.as_settings(), "export": settings.model_dump(mode="json")},
+        ),
+        files={name: file_sha256(folder / name) for name in layout.CONTENT_FILES},
+    )
+    write_atomically(folder / layout.MANIFEST_FILE, manifest.model_dump_json(indent=2))
+    return Bundle.open(folder)
+
+
+def _learned(dataset: Dataset) -> Learned:
+    photos = dataset.subset("train").photos + dataset.subset("validation").photos
+    return Learned(
+        photos=tuple(sorted(photo.sha256 for photo in photos)), groups=tuple(sorted({photo.group for photo in photos}))
+    )
+
+
+def _runtimes_that_agree(onnx: Path, probe: Probe, settings: ExportSettings) -> dict[Precision, Runtime]:
+    engine = default_engine()
+    agreeing: dict[Precision, Runtime] = {}
+    for precision in supported_precisions(engine)[: None if settings.fast else 1]:
+        runtime = open_runtime(onnx, engine, precision, parallel=True)
+        if probe.agrees(runtime, precision):
+            agreeing[precision] = runtime
+    if "fp32" not in agreeing:
+        raise SoyOpsError(
+            f"The exported network gives other answers on {engine} than in PyTorch. Try another backbone."
+        )
+    return agreeing
+
+
+def _thresholds(dataset: Dataset, runtime: Runtime, processing: Processing) -> dict[str, float]:
+    photos = dataset.subset("validation").photos
+    detections = map_in_threads(
+        lambda photo: detect(
+            decode_image(photo.path, processing.image_size), runtime, processing, EVALUATION_MIN_SCORE
+        ),
+        photos,
+    )
+    chosen = choose_thresholds([photo.boxes for photo in photos], list(detections), len(dataset.classes))
+    return dict(zip(dataset.classes, chosen, strict=True))

@@ -1,0 +1,56 @@
+"""Affine maps that move pixels and their boxes together. Coordinates count pixel edges, as boxes do."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from soyops.boxes import Boxes
+from soyops.images import PAD_VALUE, Pixels
+
+Matrix = NDArray[np.float64]  # 3 × 3
+
+# A box with less than this share left in view may have lost what tells its class, such as a pod's last seed.
+_MIN_VISIBLE_SHARE = 0.75
+
+
+class View(NamedTuple):
+    pixels: Pixels
+    boxes: Boxes
+
+    @property
+    def size_wh(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+
+def shift(x: float, y: float) -> Matrix:
+    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
+
+
+def scale(x: float, y: float) -> Matrix:
+    """A negative factor flips."""
+    return np.diag(np.array([x, y, 1], np.float64))
+
+
+def swap_axes() -> Matrix:
+    return np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]], np.float64)
+
+
+def move_boxes(boxes: Boxes, matrix: Matrix) -> Boxes:
+    corners = boxes.xyxy[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ matrix[:2, :2].T + matrix[:2, 2]
+    return boxes.moved_to(np.hstack([corners.min(axis=1), corners.max(axis=1)]))
+
+
+def warp(view: View, matrix: Matrix, size_wh: tuple[int, int]) -> View:
+    between_centres = shift(-0.5, -0.5) @ matrix @ shift(0.5, 0.5)
+    pixels = cv2.warpAffine(view.pixels, between_centres[:2], size_wh, borderValue=(PAD_VALUE,) * 3)
+    return View(np.asarray(pixels, np.uint8), cut_to_frame(move_boxes(view.boxes, matrix), size_wh))
+
+
+def cut_to_frame(boxes: Boxes, size_wh: tuple[int, int]) -> Boxes:
+    """Clips boxes. One that is mostly cut off becomes an ignore region, unless what is left spans half the frame."""
+    cut = boxes.clipped(size_wh)
+    large = ((cut.sizes_wh / size_wh).max(axis=1) >= 0.5) & (cut.areas >= 0.25 * boxes.areas)
+    doubtful = (cut.areas < _MIN_VISIBLE_SHARE * boxes.areas) & ~large
+    return Boxes(cut.xyxy, cut.class_ids, ignore=cut.ignore | doubtful)[cut.sizes_wh.min(axis=1) >= 1]

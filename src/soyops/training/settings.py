@@ -1,0 +1,64 @@
+"""Settings for training. They import no torch, so that every command can read them."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from soyops.config import Frozen
+
+MAX_IMAGE_SIZE = 4096
+
+
+class AugmentationSettings(Frozen):
+    image_size: int | None = Field(None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
+    crop_size: int | None = Field(None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
+    zoom: tuple[float, float] = (0.55, 1.8)
+    stretch: float = Field(1.15, ge=1)
+    flip_left_right: bool = True
+    flip_up_down: bool = True
+    quarter_turns: bool = True
+    hue: float = Field(0.02, ge=0, le=0.5)
+    saturation: float = Field(0.5, ge=0, le=1)
+    brightness: float = Field(0.4, ge=0, le=1)
+    balanced_share: float = Field(0.5, ge=0, le=1)
+    paste: int = Field(3, ge=0, le=16)
+
+    @model_validator(mode="after")
+    def _zoom_is_a_range(self) -> Self:
+        if not 0 < self.zoom[0] <= self.zoom[1]:
+            raise ValueError("zoom is the least and the greatest factor, both above 0")
+        return self
+
+
+class Budget(Frozen):
+    """One of epochs, minutes and steps. With none, the length follows from the data."""
+
+    epochs: float | None = Field(None, gt=0)
+    minutes: float | None = Field(None, gt=0)
+    steps: int | None = Field(None, ge=0)
+    stop_after: int | None = Field(None, ge=0)  # cuts the schedule short, to rebuild a run that the clock ended
+
+    @model_validator(mode="after")
+    def _one_at_most(self) -> Self:
+        if sum(value is not None for value in (self.epochs, self.minutes, self.steps)) > 1:
+            raise ValueError("give only one of epochs, minutes and steps")
+        return self
+
+
+class TrainingSettings(Frozen):
+    arch: str = "sprout"
+    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
+    backbone_weights: str = "pretrained"  # or "none", or a .safetensors file
+    budget: Budget = Budget()
+    seed: int = Field(0, ge=0, lt=2**32)
+    batch_size: int = Field(16, ge=2)
+    learning_rate: float = Field(0.004, gt=0)
+    backbone_rate_share: float = Field(0.25, gt=0)
+    weight_decay: float = Field(0.05, ge=0)
+    patience: int = Field(12, ge=1)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    mixed_precision: bool = True
+
+
+class ExportSettings(Frozen):
+    fast: bool = True  # also offer bf16, where this CPU has it
