@@ -1,0 +1,22 @@
+from kfp.dsl import Dataset, Input, Model, Output
+
+from soyops.components.definition import component
+
+
+@component
+def export_model(
+    data: Input[Dataset], checkpoint: Input[Model], data_pin: str, settings: str, bundle: Output[Model]
+) -> None:
+    """Writes the bundle, with thresholds chosen on validation."""
+    from pathlib import Path
+
+    from soyops.data.store import load_dataset
+    from soyops.data.versions import pin_hash
+    from soyops.events import step
+    from soyops.training.settings import ExportSettings
+
+    with step("export-model"):
+        from soyops.training.export import export_bundle
+
+        dataset, chosen = load_dataset(Path(data.path)), ExportSettings.model_validate_json(settings)
+        export_bundle(Path(checkpoint.path), dataset, pin_hash(data_pin), chosen, Path(bundle.path))

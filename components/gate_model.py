@@ -1,0 +1,38 @@
+from kfp.dsl import Artifact, Dataset, Input, Model, Output
+
+from soyops.components.definition import component
+
+
+@component
+def gate_model(
+    data: Input[Dataset],
+    bundle: Input[Model],
+    assessment: Input[Artifact],
+    name: str,
+    settings: str,
+    verdict: Output[Artifact],
+) -> None:
+    """Holds the scores against the floors and the present champion. A refusal is a result, not a failed task."""
+    from pathlib import Path
+
+    from soyops.data.store import load_dataset
+    from soyops.evaluation.assessment import Assessment
+    from soyops.evaluation.verdict import GateSettings
+    from soyops.events import step
+    from soyops.files import write_atomically
+    from soyops.inference.bundle import Bundle
+    from soyops.registry.gating import run_gate
+    from soyops.registry.store import Registry
+
+    with step("gate-model"):
+        opened = Bundle.open(Path(bundle.path))
+        judgement = run_gate(
+            Registry.open(),
+            name,
+            opened,
+            Assessment.model_validate_json(Path(assessment.path).read_bytes()),
+            load_dataset(Path(data.path)),
+            opened.manifest.lineage.data_hash,
+            GateSettings.model_validate_json(settings),
+        )
+        write_atomically(Path(verdict.path), judgement.model_dump_json())

@@ -1,0 +1,40 @@
+from kfp.dsl import HTML, Artifact, Dataset, Input, Model, Output
+
+from soyops.components.definition import component
+
+
+@component
+def register_model(
+    data: Input[Dataset],
+    checkpoint: Input[Model],
+    bundle: Input[Model],
+    assessment: Input[Artifact],
+    verdict: Input[Artifact],
+    name: str,
+    data_pin: str,
+    report: Output[HTML],
+) -> str:
+    """Registers the bundle unless it is there already, and publishes its verdict. Returns a summary in JSON."""
+    import json
+    from pathlib import Path
+
+    from soyops.data.store import load_dataset
+    from soyops.evaluation.assessment import Assessment
+    from soyops.evaluation.verdict import Verdict
+    from soyops.events import step
+    from soyops.files import write_atomically
+    from soyops.inference.bundle import Bundle
+    from soyops.registry.publishing import Judged, publish_verdict, register
+    from soyops.registry.store import Registry
+
+    with step("register-model"):
+        judged = Judged(
+            Bundle.open(Path(bundle.path)),
+            load_dataset(Path(data.path)),
+            Assessment.model_validate_json(Path(assessment.path).read_bytes()),
+            Verdict.model_validate_json(Path(verdict.path).read_bytes()),
+        )
+        registry = Registry.open()
+        version, new = register(registry, name, judged, Path(checkpoint.path), data_pin)
+        write_atomically(Path(report.path), publish_verdict(registry, version, judged))
+        return json.dumps({**registry.version(name, version.number).summary(), "new": new})

@@ -1,0 +1,3 @@
+from soyops.cli.main import main
+
+main()

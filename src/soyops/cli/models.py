@@ -1,0 +1,156 @@
+"""`soyops models`."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from soyops.cli.output import JsonOption, emit, progress, table
+from soyops.cli.verdicts import class_table, describe_version
+from soyops.errors import GateError, InputError
+
+if TYPE_CHECKING:
+    from soyops.registry.store import Registry
+    from soyops.registry.version import Version
+
+app = typer.Typer(help="Review the registered models.", no_args_is_help=True, rich_markup_mode=None)
+
+Reference = Annotated[str, typer.Argument(metavar="NAME[:VERSION]", help="A bare name means the champion.")]
+ExactReference = Annotated[str, typer.Argument(metavar="NAME:VERSION")]
+
+
+@app.command("list")
+def list_versions(name: Annotated[str | None, typer.Argument()] = None, as_json: JsonOption = False) -> None:
+    """List every version, with its verdict."""
+    from soyops.evaluation.verdict import figure
+
+    registry = _registry()
+    summaries = [
+        summary
+        for model in ([name] if name else registry.names())
+        for summary in _summaries(registry, model, registry.versions(model))
+    ]
+    rows = [
+        [
+            f"{summary['model']}:{summary['version']}",
+            f"{datetime.fromisoformat(summary['created']).astimezone():%Y-%m-%d %H:%M}",
+            figure(summary["metrics"].get("map50")),
+            "none" if not summary["gate"] else "passed" if summary["gate"]["passed"] else "failed",
+            ", ".join(summary["status"]),
+        ]
+        for summary in summaries
+    ]
+    text = table(["Version", "Registered", "mAP50", "Gate", "Status"], rows)
+    emit(summaries, text if rows else "There are no versions yet. `soyops run` trains one.", as_json)
+
+
+@app.command()
+def show(reference: Reference, as_json: JsonOption = False) -> None:
+    """Show a version's verdict, figures and lineage."""
+    from soyops.registry.version import REPORT_FILE
+
+    registry = _registry()
+    version = registry.resolve(reference)
+    bundle = registry.bundle(version)
+    lineage = bundle.manifest.lineage
+    summary = _summaries(registry, version.name, [version])[0] | {
+        "lineage": lineage.model_dump(),
+        "bundle": str(bundle.folder),
+        "report": str(registry.download(version, REPORT_FILE)),
+    }
+    facts = {
+        "Status": ", ".join(summary["status"]),
+        **{key.capitalize(): summary[key] for key in ("override", "rejected", "refused")},
+        "Training": f"{bundle.manifest.arch}, {lineage.steps} steps, seed {lineage.seed}, code {lineage.code_version}",
+        "Data": lineage.data_hash,
+        "Bundle": summary["bundle"],
+        "Report": summary["report"],
+    }
+    parts = [
+        describe_version(summary),
+        class_table(summary["metrics"]),
+        "\n".join(f"{key}: {value}" for key, value in facts.items() if value),
+    ]
+    emit(summary, "\n\n".join(parts), as_json)
+
+
+@app.command()
+def gate(reference: Reference, as_json: JsonOption = False) -> None:
+    """Judge a version again, on today's data, settings and champion. Exit 3 means that the gate said no."""
+    from soyops.registry.regating import regate
+    from soyops.workspace import Workspace
+
+    registry = _registry()
+    version = registry.resolve(reference)
+    report = regate(Workspace.find(), registry, version)
+    summary = registry.version(version.name, version.number).summary() | {"report": str(report)}
+    emit(summary, f"{describe_version(summary)}\n\nReport: {report}", as_json)
+    if not summary["gate"]["passed"]:
+        raise typer.Exit(GateError.exit_code)
+
+
+@app.command()
+def approve(
+    reference: ExactReference,
+    override: Annotated[str | None, typer.Option(metavar="REASON", help="Approve although the gate objects.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a version the champion, which is the one that is served."""
+    from soyops.registry import review
+
+    registry = _registry()
+    version = _exact(registry, reference)
+    overridden = review.approve(registry, version, override)
+    if overridden:
+        progress("The gate objected. The override and its reason are recorded with the version.")
+    emit(_named(version) | {"overridden": overridden}, f"{version} is the champion.", as_json)
+
+
+@app.command()
+def reject(
+    reference: ExactReference,
+    reason: Annotated[str, typer.Option(help="Kept with the version.")] = "no reason given",
+    as_json: JsonOption = False,
+) -> None:
+    """Mark a version as not wanted. It is kept, and stops being the candidate."""
+    from soyops.registry import review
+
+    registry = _registry()
+    version = _exact(registry, reference)
+    review.reject(registry, version, reason)
+    emit(_named(version), f"{version} is rejected.", as_json)
+
+
+@app.command()
+def rollback(
+    name: Annotated[str | None, typer.Argument(help="The workspace's model, if left out.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Bring back the champion before this one."""
+    from soyops.registry import review
+    from soyops.workspace import Workspace
+
+    version = review.rollback(_registry(), name or Workspace.find().settings.name)
+    emit(_named(version), f"{version} is the champion again.", as_json)
+
+
+def _registry() -> "Registry":
+    from soyops.registry.store import Registry
+
+    return Registry.open()
+
+
+def _exact(registry: "Registry", reference: str) -> "Version":
+    if ":" not in reference:
+        raise InputError(f"Say which version, as in {reference}:1. `soyops models list` shows them all.")
+    return registry.resolve(reference)
+
+
+def _named(version: "Version") -> dict[str, Any]:
+    return {"model": version.name, "version": version.number}
+
+
+def _summaries(registry: "Registry", name: str, versions: list["Version"]) -> list[dict[str, Any]]:
+    standing = registry.standing(name)
+    fresh = [registry.version(name, version.number) for version in versions]  # `standing` may have changed tags
+    return [version.summary() | {"status": standing.status(version)} for version in fresh]

@@ -1,0 +1,42 @@
+"""`soyops serve` and `soyops ui`."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from soyops.cli.output import progress
+
+Port = Annotated[int, typer.Option(min=1, max=65535)]
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")] = "127.0.0.1",
+    port: Port = 3000,
+) -> None:
+    """Serve every approved model over HTTP, with Prometheus metrics at /metrics."""
+    from soyops.serving.launch import serve_command
+
+    command, environment = serve_command(host, port)
+    progress(f"Try: curl --data-binary @photo.jpg http://{host}:{port}/v1/models/NAME/detect")
+    os.execve(command[0], command, environment)
+
+
+def ui(port: Port = 5000) -> None:
+    """Open MLflow's UI on the workspace's runs and models."""
+    from soyops.ports import require_free_port
+    from soyops.registry.connection import Connection
+
+    connection = Connection.open()
+    if connection.uri.startswith(("http://", "https://")):
+        progress("MLFLOW_TRACKING_URI names a server, and that address shows MLflow's UI.")
+        return
+    require_free_port("127.0.0.1", port)
+    progress(f"MLflow's UI is starting at http://127.0.0.1:{port}/#/models")
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    if connection.artifacts:
+        options += ["--default-artifact-root", connection.artifacts.as_uri()]
+    # Its job runner would add twenty seconds and 3 GB. The URI may hold a password, so it is no argument.
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": connection.uri}
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], os.environ | environment)

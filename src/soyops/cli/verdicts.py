@@ -1,0 +1,30 @@
+"""A version's verdict as text."""
+
+from typing import Any
+
+from soyops.cli.output import table
+
+
+def describe_version(summary: dict[str, Any]) -> str:
+    from soyops.evaluation.verdict import RULE_COLUMNS, Verdict, figure
+
+    reference = f"{summary['model']}:{summary['version']}"
+    if summary["gate"] is None:
+        return f"{reference} has no verdict. Run `soyops models gate {reference}`."
+    verdict, metrics = Verdict.model_validate(summary["gate"]), summary["metrics"]
+    headline = (
+        f"{reference} {'passed' if verdict.passed else 'did not pass'} the gate: mAP50 {figure(metrics['map50'])}, "
+        f"mAP50-95 {figure(metrics['map50_95'])} on {metrics['photos']} test photos."
+    )
+    return "\n".join([headline, "", table(RULE_COLUMNS, [rule.cells for rule in verdict.rules]), *verdict.notes])
+
+
+def class_table(metrics: dict[str, Any]) -> str:
+    from soyops.evaluation.verdict import figure
+
+    keys = ("ap50", "ap50_95", "precision", "recall", "count_error")
+    rows = [
+        [name, str(figures["boxes"]), *(figure(figures[key]) for key in keys)]
+        for name, figures in metrics.get("classes", {}).items()
+    ]
+    return table(["Class", "Boxes", "AP50", "AP50-95", "Precision", "Recall", "Count error"], rows)

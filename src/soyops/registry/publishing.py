@@ -1,0 +1,108 @@
+"""Registering a bundle once, and keeping its verdict and report on its page."""
+
+import importlib.metadata
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from soyops.data.dataset import Dataset
+from soyops.evaluation.assessment import Assessment
+from soyops.evaluation.verdict import RULE_COLUMNS, Verdict
+from soyops.inference.bundle import WEIGHTS_FILE, Bundle
+from soyops.registry import version as tags
+from soyops.registry.store import CANDIDATE, HISTORY_TAG, Registry
+from soyops.registry.tracking import run_of
+from soyops.registry.version import REPORT_FILE, Version
+from soyops.reports.run import render_run_report
+
+TRAINING_FOLDER = "training"
+
+
+@dataclass(frozen=True)
+class Judged:
+    bundle: Bundle
+    dataset: Dataset
+    assessment: Assessment
+    verdict: Verdict
+
+
+def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, data_pin: str) -> tuple[Version, bool]:
+    """The bundle's version, and whether it is new. Its files are stored before it appears, so none is half made."""
+    client, bundle = registry.client, judged.bundle
+    with registry.connection.lock:
+        for version in registry.versions(name):
+            if version.bundle_hash == bundle.sha256:
+                return version, False
+        run = run_of(registry.connection, name, checkpoint)
+        folder = bundle.sha256[:12]
+        with tempfile.TemporaryDirectory() as scratch:
+            _save_mlflow_model(bundle, Path(scratch, "model"))
+            shutil.copytree(checkpoint, Path(scratch, TRAINING_FOLDER), ignore=shutil.ignore_patterns(WEIGHTS_FILE))
+            client.log_artifacts(run.id, scratch, folder)
+        figures = judged.assessment.evaluation.metrics.model_dump(exclude={"classes", "confusion"})
+        run.log_figures({f"test/{key}": value for key, value in figures.items()})
+        if name not in registry.names():
+            if not client.search_registered_models(f"name = '{name}'"):
+                client.create_registered_model(name)
+            client.set_registered_model_tag(name, HISTORY_TAG, "[]")
+        source = f"{client.get_run(run.id).info.artifact_uri}/{folder}/model"
+        known = {tags.BUNDLE_TAG: bundle.sha256, tags.DATA_TAG: data_pin, **_verdict_tags(judged)}
+        return Version.of(client.create_model_version(name, source, run.id, known)), True
+
+
+def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str:
+    """Puts the verdict and the report on the version's page, and moves `candidate` to suit. Returns the report."""
+    client, verdict = registry.client, judged.verdict
+    training = registry.download(version, TRAINING_FOLDER)
+    page = render_run_report(str(version), judged.bundle, judged.dataset, judged.assessment, verdict, training)
+    report = f"{version.artifact_folder}/{REPORT_FILE}"
+    run = client.get_run(version.run_id).info
+    with registry.connection.lock:
+        if run.lifecycle_stage == "active":
+            client.log_text(version.run_id, page, report)
+        for key, value in _verdict_tags(judged).items():
+            registry.set_tag(version, key, value)
+        link = f"#/experiments/{run.experiment_id}/runs/{run.run_id}/artifacts/{report}"
+        client.update_model_version(version.name, str(version.number), _description(verdict, link))
+        decided = tags.REJECTED_TAG in version.tags or tags.WAS_CHAMPION_TAG in version.tags
+        if verdict.passed and not decided:
+            client.set_registered_model_alias(version.name, CANDIDATE, str(version.number))
+        else:
+            registry.withdraw_candidate(version)
+    return page
+
+
+def _save_mlflow_model(bundle: Bundle, path: Path) -> None:
+    import mlflow.pyfunc
+
+    with tempfile.TemporaryDirectory() as scratch:
+        mlflow.pyfunc.save_model(
+            path,
+            loader_module="soyops.registry.pyfunc",
+            data_path=shutil.copytree(bundle.folder, f"{scratch}/bundle"),
+            pip_requirements=[f"soyops>={importlib.metadata.version('soyops')}"],
+        )
+
+
+def _verdict_tags(judged: Judged) -> dict[str, str]:
+    return {
+        tags.VERDICT_TAG: judged.verdict.model_dump_json(),
+        tags.METRICS_TAG: judged.assessment.evaluation.metrics.model_dump_json(exclude={"confusion"}),
+        tags.GATE_TAG: "passed" if judged.verdict.passed else "failed",
+    }
+
+
+def _description(verdict: Verdict, report_link: str) -> str:
+    def text(words: str) -> str:
+        return re.sub(r"[^\w ,.:–-]|_", lambda match: f"&#{ord(match[0])};", words)
+
+    rows = [RULE_COLUMNS, ["---"] * len(RULE_COLUMNS), *(map(text, rule.cells) for rule in verdict.rules)]
+    return "\n\n".join(
+        [
+            f"**{'Passed the gate' if verdict.passed else 'Did not pass the gate'}.** [Open the report]({report_link})",
+            "\n".join(f"| {' | '.join(row)} |" for row in rows),
+            *map(text, verdict.notes),
+        ]
+    )

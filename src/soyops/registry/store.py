@@ -1,0 +1,147 @@
+"""Reading the registry, and keeping its `champion` alias honest."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import mlflow.artifacts
+from mlflow.exceptions import MlflowException
+
+from soyops.errors import InputError, SoyOpsError
+from soyops.inference.bundle import Bundle
+from soyops.registry.connection import Connection, is_absent
+from soyops.registry.names import parse_reference
+from soyops.registry.version import OVERRIDE_TAG, REFUSED_TAG, REJECTED_TAG, WAS_CHAMPION_TAG, Version
+
+CHAMPION = "champion"
+CANDIDATE = "candidate"
+HISTORY_TAG = "soyops.champions"
+BUNDLE_IN_MODEL = "data/bundle"
+
+
+@dataclass(frozen=True)
+class Standing:
+    aliases: dict[str, int]
+    history: list[int]  # approved champions, the latest last; a rollback removes it
+
+    @property
+    def last_champion(self) -> int | None:
+        return self.history[-1] if self.history else None
+
+    def status(self, version: Version) -> list[str]:
+        named = self.aliases.get(CHAMPION)
+        serving = named is not None and version.number == self.last_champion
+        states = {
+            CHAMPION: serving,
+            "former champion": WAS_CHAMPION_TAG in version.tags and not serving,
+            CANDIDATE: self.aliases.get(CANDIDATE) == version.number,
+            "refused as champion": named == version.number and not serving,
+            "overridden": OVERRIDE_TAG in version.tags,
+            "rejected": REJECTED_TAG in version.tags,
+        }
+        return [state for state, holds in states.items() if holds]
+
+
+class Registry:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.client = connection.client
+
+    @classmethod
+    def open(cls, root: Path | None = None) -> Self:
+        return cls(Connection.open(root))
+
+    def names(self) -> list[str]:
+        found = self.client.search_registered_models(max_results=1000)
+        return [model.name for model in found if HISTORY_TAG in model.tags]
+
+    def versions(self, name: str) -> list[Version]:
+        found = self.client.search_model_versions(f"name = '{parse_reference(name)[0]}'")
+        return sorted(map(Version.of, found), key=lambda version: version.number)
+
+    def version(self, name: str, number: int) -> Version:
+        try:
+            return Version.of(self.client.get_model_version(name, str(number)))
+        except MlflowException as error:
+            if not is_absent(error):
+                raise
+            raise InputError(f"There is no version {name}:{number}. `soyops models list` shows them all.") from None
+
+    def resolve(self, reference: str) -> Version:
+        """A bare name means the champion."""
+        name, number = parse_reference(reference)
+        if number is not None:
+            return self.version(name, number)
+        if champion := self.champion(name):
+            return champion
+        if not (versions := self.versions(name)):
+            raise InputError(f"There is no model called {name}. `soyops models list` shows them all.")
+        raise InputError(
+            f"{name} has no champion. Approve one, as in `soyops models approve {versions[-1]}`, or name a version."
+        )
+
+    def champion(self, name: str) -> Version | None:
+        """The version to serve."""
+        standing = self.standing(name)
+        return self.version(name, standing.history[-1]) if standing.history and CHAMPION in standing.aliases else None
+
+    def standing(self, name: str) -> Standing:
+        """An alias that was moved in MLflow's UI counts only if that version could have been approved here."""
+        standing = self._recorded_standing(name)
+        if standing.aliases.get(CHAMPION, standing.last_champion) == standing.last_champion:
+            return standing
+        with self.connection.lock:
+            standing = self._recorded_standing(name)
+            if (named := standing.aliases.get(CHAMPION)) is None or named == standing.last_champion:
+                return standing
+            version = self.version(name, named)
+            if not (objection := version.objection(standing.last_champion)):
+                self.crown(version, standing.history)
+            elif version.tags.get(REFUSED_TAG) != objection:
+                self.set_tag(version, REFUSED_TAG, objection)
+            return self._recorded_standing(name)
+
+    def crown(self, version: Version, earlier: list[int]) -> None:
+        """Hold the lock. After a kill at any point, `standing` finishes the change or never sees it."""
+        self.client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
+        self.set_tag(version, WAS_CHAMPION_TAG, "yes")
+        self.client.set_registered_model_tag(version.name, HISTORY_TAG, json.dumps([*earlier, version.number]))
+        self.withdraw_candidate(version)
+        for tag in {REFUSED_TAG, REJECTED_TAG} & version.tags.keys():
+            self.client.delete_model_version_tag(version.name, str(version.number), tag)
+
+    def withdraw_candidate(self, version: Version) -> None:
+        if self._recorded_standing(version.name).aliases.get(CANDIDATE) == version.number:
+            self.client.delete_registered_model_alias(version.name, CANDIDATE)
+
+    def set_tag(self, version: Version, key: str, value: str) -> None:
+        self.client.set_model_version_tag(version.name, str(version.number), key, value)
+
+    def download(self, version: Version, path: str) -> Path:
+        """A file or folder beside the version's MLflow model. Local ones are used where they lie."""
+        uri = f"{version.source.rpartition('/')[0]}/{path}"
+        try:
+            return Path(mlflow.artifacts.download_artifacts(uri, tracking_uri=self.connection.uri))
+        except (MlflowException, OSError) as error:
+            raise SoyOpsError(f"The files of {version} cannot be read ({error}). Restore them from a backup.") from None
+
+    def bundle(self, version: Version) -> Bundle:
+        bundle = Bundle.open(self.download(version, f"model/{BUNDLE_IN_MODEL}"))
+        if bundle.sha256 != version.bundle_hash:
+            raise SoyOpsError(f"{bundle.folder} is not the bundle that was registered as {version}. Restore it.")
+        return bundle
+
+    def _recorded_standing(self, name: str) -> Standing:
+        try:
+            model = self.client.get_registered_model(name)
+        except MlflowException as error:
+            if not is_absent(error):
+                raise
+            return Standing({}, [])
+        aliases = {alias: int(number) for alias, number in model.aliases.items()}
+        history = json.loads(model.tags.get(HISTORY_TAG, "[]"))
+        if history and aliases.get(CHAMPION) != history[-1]:  # the last champion may have been deleted in MLflow
+            existing = {version.number for version in self.versions(name)}
+            history = [number for number in history if number in existing]
+        return Standing(aliases, history)

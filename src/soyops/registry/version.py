@@ -1,0 +1,102 @@
+"""A model version, as its tags in MLflow describe it."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from mlflow.entities.model_registry import ModelVersion
+from pydantic import ValidationError
+
+from soyops.evaluation.verdict import Verdict
+
+REPORT_FILE = "report.html"
+
+BUNDLE_TAG = "soyops.bundle"
+DATA_TAG = "soyops.data"
+VERDICT_TAG = "soyops.verdict"
+METRICS_TAG = "soyops.metrics"
+GATE_TAG = "soyops.gate"
+OVERRIDE_TAG = "soyops.override"
+REJECTED_TAG = "soyops.rejected"
+REFUSED_TAG = "soyops.refused"
+WAS_CHAMPION_TAG = "soyops.was_champion"
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    source: str
+    run_id: str
+    created_ms: int
+    tags: dict[str, str]
+
+    @classmethod
+    def of(cls, found: ModelVersion) -> Self:
+        return cls(
+            found.name, int(found.version), found.source or "", found.run_id or "", found.creation_timestamp, found.tags
+        )
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.number}"
+
+    @property
+    def bundle_hash(self) -> str | None:
+        return self.tags.get(BUNDLE_TAG)
+
+    @property
+    def data_pin(self) -> str:
+        """The text of data.dvc when it was trained."""
+        return self.tags[DATA_TAG]
+
+    @property
+    def artifact_folder(self) -> str:
+        """Within its run: the MLflow model, the training record and the report."""
+        return self.source.split("/")[-2]
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return json.loads(self.tags.get(METRICS_TAG, "{}"))
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None unless it is readable and about this very bundle."""
+        try:
+            verdict = Verdict.model_validate_json(self.tags.get(VERDICT_TAG, ""))
+        except ValidationError:
+            return None
+        return verdict if verdict.bundle_hash == self.bundle_hash else None
+
+    @property
+    def is_exempt(self) -> bool:
+        return WAS_CHAMPION_TAG in self.tags or bool(self.tags.get(OVERRIDE_TAG, "").strip())
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "model": self.name,
+            "version": self.number,
+            "created": datetime.fromtimestamp(self.created_ms / 1000, UTC).isoformat(timespec="seconds"),
+            "metrics": self.metrics,
+            "gate": self.verdict.model_dump() if self.verdict else None,
+            "was_champion": WAS_CHAMPION_TAG in self.tags,
+            "override": self.tags.get(OVERRIDE_TAG),
+            "rejected": self.tags.get(REJECTED_TAG),
+            "refused": self.tags.get(REFUSED_TAG),
+        }
+
+    def is_stale(self, champion: int | None) -> bool:
+        return self.verdict is None or self.verdict.champion != champion
+
+    def objection(self, champion: int | None) -> str | None:
+        """Why it may not take over from that champion, with what to do."""
+        if self.is_exempt:
+            return None
+        override = f'`soyops models approve {self} --override "REASON"`'
+        if self.verdict and not self.verdict.passed:
+            rules = "; ".join(rule.name for rule in self.verdict.rules if rule.blocks)
+            return f"{self} did not pass the gate ({rules}). See `soyops models show {self}`, or use {override}."
+        if self.is_stale(champion):
+            against = f"the present champion, version {champion}" if champion else "the registry as it now stands"
+            return f"{self} has no verdict against {against}. Run `soyops models gate {self}`, or use {override}."
+        return None

@@ -1,0 +1,47 @@
+"""All of soyops.yaml. Each part is defined beside the code that it configures."""
+
+from typing import Any, Self
+
+from pydantic import ValidationError, field_validator
+
+from soyops.config import Frozen, describe_invalid
+from soyops.data.settings import DataSettings
+from soyops.errors import InputError
+from soyops.evaluation.verdict import GateSettings
+from soyops.inference.suppression import SuppressionSettings
+from soyops.registry.names import check_model_name
+from soyops.training.settings import AugmentationSettings, ExportSettings, TrainingSettings
+
+FORMAT_VERSION = 1
+
+
+class Settings(Frozen):
+    format_version: int = FORMAT_VERSION
+    name: str = "detector"
+    data: DataSettings = DataSettings()
+    augmentation: AugmentationSettings = AugmentationSettings()
+    training: TrainingSettings = TrainingSettings()
+    suppression: SuppressionSettings = SuppressionSettings()
+    export: ExportSettings = ExportSettings()
+    gate: GateSettings = GateSettings()
+
+    _check_name = field_validator("name")(check_model_name)
+
+    @classmethod
+    def parse(cls, values: Any, origin: str) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(f"{origin}: {describe_invalid(error)}. docs/settings.md lists the settings.") from None
+
+    def changed(self, changes: dict[str, Any], origin: str) -> Self:
+        """A copy with the given values, by dotted key, such as `training.seed`. None leaves a value as it is."""
+        values = self.model_dump()
+        for key, value in changes.items():
+            if value is not None:
+                *sections, last = key.split(".")
+                section = values
+                for name in sections:
+                    section = section.setdefault(name, {})
+                section[last] = value
+        return self.parse(values, origin)
