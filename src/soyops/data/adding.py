@@ -69,10 +69,9 @@ def update_dataset(
 ) -> AddResult:
     """Applies the settings' classes, groups and split to the stored data. `new_split` forgets the ledger first."""
     with versions.locked(root):
+        versions.require_pin(root)
         stored = _load(root)
         photos = stored.labelled.photos
-        if not photos:
-            raise InputError(f"{root} has no data yet. Add some with `soyops data add SRC`.")
         change = _Change(stored, "new split" if new_split else "apply settings")
         if group_by:
             require_pattern_matches(group_by, photos)
@@ -157,25 +156,24 @@ def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspe
     pairs = zip(labelled.photos, dataset.photos, strict=True)
     photos = tuple(replace(photo, split=placed.split, retired=placed.retired) for photo, placed in pairs)
     index = render_index(replace(stored, labelled=replace(labelled, photos=photos)))
+    fault = split_fault(dataset)
+    standing = [f"Not ready to train. {fault}"] if fault else describe_split(dataset, settings.split.min_test_boxes)
+    if unknown := sorted({*settings.classes.rename, *settings.classes.drop} - _known_names(stored, settings)):
+        standing.append(f"data.classes in soyops.yaml names {some(unknown)}, which no box is labelled as.")
     pin = versions.read_pin(root)
     if pin and index == (root / versions.DATA_FOLDER / INDEX_FILE).read_bytes():
         inspector.save()
-        messages = [*change.messages, "The data is unchanged."]
-        return AddResult(False, messages, dataset, pin)
+        return AddResult(False, [*change.messages, "The data is unchanged.", *standing], dataset, pin)
     validate_dataset(_at_sources(dataset, change.new_files), settings)
     boxes = int(dataset.box_counts().sum())
     summary = {"note": change.note, "photos": len(photos), "boxes": boxes, "classes": dataset.classes}
     pin = versions.commit_version(root, index, change.new_files, summary)
     inspector.save()
-    if unknown := sorted({*settings.classes.rename, *settings.classes.drop} - _known_names(stored, settings)):
-        messages.append(f"data.classes in soyops.yaml names {some(unknown)}, which no box is labelled as.")
     messages.append(
         f"Data version {versions.pin_hash(pin)[:8]}: {counted(len(photos), 'photo')}, {counted(boxes, 'box')}, "
         f"{counted(len(dataset.classes), 'class')} ({some(dataset.classes, 8)})."
     )
-    fault = split_fault(dataset)
-    messages += [f"Not ready to train. {fault}"] if fault else describe_split(dataset, settings.split.min_test_boxes)
-    return AddResult(True, change.messages + messages, dataset, pin, len(change.new_files), change.corrected)
+    return AddResult(True, change.messages + messages + standing, dataset, pin, len(change.new_files), change.corrected)
 
 
 def _known_names(stored: StoredData, settings: DataSettings) -> set[str]:

@@ -18,7 +18,8 @@ from soyops.errors import InputError
 BARE_FRAME = re.compile(r"(?:frame|frm|tile)[-_ ]?\d", re.I)
 _ROBOFLOW_COPY = re.compile(r"(.+?)(?:[_.](?:jpe?g|png|bmp|tiff?|webp|heic))*\.rf\.[0-9a-z]{6,}", re.I)
 _AUGMENTED_COPY = re.compile(
-    r"(.*?\d)(?:[-_ ]+(?:aug(?:mented)?|[hv]?flip(?:ped)?(?:_?(?:h|v|lr|ud))?|mirror(?:ed)?|rot(?:ated?)?|copy)[-_ ]?\d*)+",
+    r"(.*\d)[-_ ]+(?:aug(?:mented)?|[hv]?flip(?:ped)?(?:_?(?:h|v|lr|ud))?|mirror(?:ed)?|copy)[-_ ]?\d*"
+    r"|(.*\d)[-_ ]+rot(?:ated?)?[-_ ]?(?:90|180|270)",  # `rot_3` is a disease
     re.I,
 )
 _VIDEO = "video frames"
@@ -127,7 +128,7 @@ def _original_stem(name: str) -> str:
     stem = stem_of(name)
     for copy in (_ROBOFLOW_COPY, _AUGMENTED_COPY):
         while match := copy.fullmatch(stem):
-            stem = match[1]
+            stem = match[1] or match[2]
     return stem
 
 

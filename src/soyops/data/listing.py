@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from soyops.data.dataset import Split
+from soyops.data.formats.documents import parse_text
 from soyops.data.problems import Unusable, some
 from soyops.data.store import INDEX_FILE
 from soyops.errors import InputError
@@ -46,8 +47,9 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()  # macOS stores accents apart from their letters
 
 
-def _shared_length(first: Sequence[str], second: Sequence[str]) -> int:
-    return len(os.path.commonprefix([first, second]))  # type: ignore[arg-type]
+def shared_length(first: Sequence[str], second: Sequence[str]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((place for place, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
 class Listing:
@@ -78,10 +80,7 @@ class Listing:
             raise Unusable("unreadable file", f"cannot be read ({error.strerror}). Copy it again.") from None
 
     def read_text(self, file: str) -> str:
-        try:
-            return self.read_bytes(file).decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise Unusable("unreadable file", "is not UTF-8 text. Save it as UTF-8.") from None
+        return parse_text(self.read_bytes(file))
 
     def has_photo_named(self, stem: str) -> bool:
         return _folded(stem) in self._by_stem
@@ -111,8 +110,8 @@ class Listing:
         def closeness(photo: str) -> tuple[int, ...]:
             *photo_folders, photo_name = photo.split("/")
             return (
-                _shared_length(folders[::-1], photo_folders[::-1]),
-                _shared_length(label_parts[:-1], photo_folders),
+                shared_length(folders[::-1], photo_folders[::-1]),
+                shared_length(label_parts[:-1], photo_folders),
                 split is not None and split == split_named_in(posixpath.dirname(photo)),
                 len(set(label_parts) & set(photo_folders)),
                 _folded(photo_name) == _folded(name),

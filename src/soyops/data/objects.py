@@ -16,6 +16,7 @@ from soyops.errors import InputError, SoyOpsError
 
 if TYPE_CHECKING:
     from dvc.repo import Repo
+    from dvc_data.hashfile.tree import Tree
 
 Files = dict[str, str]  # a path inside data/ → the MD5 that DVC knows it by
 _GIVEN_REMOTE = "soyops-given"
@@ -84,15 +85,20 @@ def store_objects(repo: "Repo", paths: dict[str, Path]) -> None:
     cache.add([str(path) for path in paths.values()], cache.fs, list(paths), hardlink=True)
 
 
-def store_listing(repo: "Repo", files: Files) -> str:
-    """Makes a version of files that are in the cache, and returns its hash."""
-    from dvc_data.hashfile.db import add_update_tree
+def as_tree(files: Files) -> "Tree":
+    """DVC's listing of a folder. Its `oid` is the version's hash."""
     from dvc_data.hashfile.tree import Tree
 
     tree = Tree.from_list([{"relpath": file, "md5": md5} for file, md5 in files.items()])
     tree.digest()
-    add_update_tree(repo.cache.local, tree)
-    return str(tree.oid)
+    return tree
+
+
+def store_listing(repo: "Repo", files: Files) -> str:
+    """Makes a version of files that are in the cache, and returns its hash."""
+    from dvc_data.hashfile.db import add_update_tree
+
+    return str(add_update_tree(repo.cache.local, as_tree(files)).oid)
 
 
 def require_objects(repo: "Repo", files: Files) -> None:
@@ -109,7 +115,9 @@ def require_objects(repo: "Repo", files: Files) -> None:
     if has_remote(repo):
         for file in corrupt:  # or plain DVC would take them for sound
             object_path(repo, wanted[file]).unlink(missing_ok=True)
-        place, remedy = "on the remote", "Run `soyops data push` from a workspace that has this version."
+        objects = some(f"files/md5/{wanted[file][:2]}/{wanted[file][2:]}" for file in corrupt)
+        first = f"Delete {objects} there, then run" if corrupt else "Run"
+        place, remedy = "on the remote", f"{first} `soyops data push` from a workspace that has this version."
     else:
         place, remedy = "in DVC's cache", "Pull it from a remote with `soyops data pull --remote URL`."
     state = "corrupt (the content does not match its hash)" if corrupt else "missing"
@@ -151,7 +159,7 @@ def _transfer(repo: "Repo", direction: str, md5s: Iterable[str]) -> Any:
         remote, cache = repo.cloud.get_remote_odb(), repo.cache.local
         if direction == "push":
             return transfer(cache, remote, {HashInfo("md5", md5) for md5 in md5s})
-        found = remote.oids_exist(set(md5s))
+        found = list(remote.list_oids_exists(set(md5s)))
         paths = [remote.oid_to_path(md5) for md5 in found]
         return cache.add(paths, remote.fs, found, verify=False)  # the caller verifies, and names what is corrupt
     except Exception as error:  # each kind of remote has its own errors

@@ -3,7 +3,6 @@
 import atexit
 import posixpath
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -41,6 +40,7 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     unlabelled: list[str] = field(default_factory=list)
     clipped: int = 0
+    frame_in_doubt: frozenset[Path] = frozenset()
 
     def require_usable(self, settings: DataSettings) -> None:
         if self.problems and not (settings.skip_bad and self.labelled.photos):
@@ -155,7 +155,7 @@ def _read(
     inspector: Inspector,
     known_labels: Sequence[str],
 ) -> Reading:
-    findings = Findings(listing)
+    findings = Findings(listing, settings.classes)
     formats = read_labels(label_files or listing.others, findings, settings.format)
     if not listing.photos:
         raise InputError(f"{source} holds no photos. Give the folder that holds both the photos and their labels.")
@@ -180,7 +180,8 @@ def _read(
         findings.warnings.append(f"Clipped {counted(clipped, 'box')} that reached slightly outside the photo.")
     problems = sorted(set(findings.problems), key=lambda problem: (problem.file, problem.line or 0, problem.message))
     files = frozenset(listing.photos + listing.others)
-    return Reading(source, labelled, list(formats), files, problems, findings.warnings, unlabelled, clipped)
+    in_doubt = frozenset(listing.root / name for name in findings.frame_in_doubt)
+    return Reading(source, labelled, list(formats), files, problems, findings.warnings, unlabelled, clipped, in_doubt)
 
 
 def _take_unlabelled(findings: Findings, settings: DataSettings) -> list[str]:
@@ -211,7 +212,7 @@ def _assemble(
     declared = [name for name in map(str.strip, findings.declared_classes) if name in used]
     class_ids = {name: place for place, name in enumerate(dict.fromkeys([*declared, *sorted(used)]))}
     usable = [(labels, labels.photo) for labels in findings.labels if labels.photo and labels.photo in facts]
-    frames = _choose_frames([(labels, facts[name]) for labels, name in usable], settings, findings.warnings)
+    frames = _choose_frames([(labels, facts[name]) for labels, name in usable], settings, findings)
     photos: dict[str, Photo] = {}
     label_files, clipped, spoiled = {}, {}, set()
     for (labels, name), frame in zip(usable, frames, strict=True):
@@ -249,20 +250,21 @@ def _known_as(name: str, source: Path) -> str:
     return f"{source.resolve().stem}/{name}" if BARE_FRAME.match(stem_of(name)) else name
 
 
-def _choose_frames(pairs: list[tuple[Labels, PhotoFacts]], settings: DataSettings, warnings: list[str]) -> list[Frame]:
+def _choose_frames(pairs: list[tuple[Labels, PhotoFacts]], settings: DataSettings, findings: Findings) -> list[Frame]:
     """Where a turned photo's own labels do not tell their frame, the setting does, or else the source's others."""
     evident = [evident_frame(labels, facts) for labels, facts in pairs]
-    votes = Counter(frame for frame in evident if frame)
-    usual = settings.exif_frame or (next(iter(votes)) if len(votes) == 1 else None)
+    votes = {frame for frame in evident if frame}
+    usual = settings.exif_frame or (votes.pop() if len(votes) == 1 else "shown")
     unsure = [
         labels.photo or ""
         for (labels, facts), frame in zip(pairs, evident, strict=True)
         if facts.orientation > 1 and labels.names and not frame
     ]
     if unsure and not settings.exif_frame:
-        warnings.append(
+        findings.frame_in_doubt = unsure
+        findings.warnings.append(
             f"EXIF rotation turns {counted(len(unsure), 'photo')} ({some(unsure)}), and no recorded size tells which "
-            f"frame their labels are in. They were read in the {usual or 'shown'} frame. Look at them in the report of "
+            f"frame their labels are in. They were read in the {usual} frame. Look at them in the report of "
             "`soyops data check`, and settle it with --exif-frame shown or stored."
         )
-    return [frame or usual or "shown" for frame in evident]
+    return [frame or usual for frame in evident]

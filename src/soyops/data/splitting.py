@@ -32,13 +32,13 @@ def split_fault(dataset: Dataset) -> str | None:
     counts = {split: dataset.subset(split).box_counts() for split in SPLITS}
     if empty := [split for split in SPLITS if not counts[split].any()]:
         groups = sorted({photo.group for photo in dataset.photos if len(photo.boxes)})
-        has_ledger = any(photo.retired for photo in dataset.photos)
+        restart = f"{_NEW_SPLIT}, " if any(photo.split or photo.retired for photo in dataset.photos) else ""
         cause = f"no labelled photos are left for {' or '.join(empty)}. " if len(empty) < 3 else ""
         return (
             f"The data cannot be split soundly: {cause}{counted(len(dataset.photos), 'photo')} form "
             f"{counted(len(groups), 'labelled group')} ({some(groups)}). A group stays on one side and each class's "
             "richest group trains, so validation and test each need another. Add photos of other videos, plots or "
-            f"plants, {_NEW_SPLIT + ', ' if has_ledger else ''}or give a --group-by that tells independent photos apart."
+            f"plants, {restart}or give a --group-by that tells independent photos apart."
         )
     if unlearned := [name for name, count in zip(dataset.classes, counts["train"], strict=True) if not count]:
         return (

@@ -27,7 +27,9 @@ def validate_dataset(dataset: Dataset, settings: DataSettings) -> dict[str, Any]
     return record
 
 
-def run_expectations(dataset: Dataset, settings: DataSettings) -> tuple[dict[str, Any], list[Problem]]:
+def run_expectations(
+    dataset: Dataset, settings: DataSettings, built_in: bool = True
+) -> tuple[dict[str, Any], list[Problem]]:
     import great_expectations as gx
     from great_expectations.data_context.types.base import ProgressBarsConfig
 
@@ -35,7 +37,7 @@ def run_expectations(dataset: Dataset, settings: DataSettings) -> tuple[dict[str
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     source = context.data_sources.add_pandas("soyops")
-    expectations = [*_built_in(), *((None, own) for own in settings.expectations)]
+    expectations = [*(_built_in() if built_in else ()), *((None, own) for own in settings.expectations)]
     results, problems = [], []
     for table_name, table in _tables(dataset).items():
         definition = source.add_dataframe_asset(table_name).add_batch_definition_whole_dataframe(table_name)

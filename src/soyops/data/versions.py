@@ -15,7 +15,7 @@ import yaml
 from filelock import FileLock
 
 from soyops.data import objects
-from soyops.data.store import INDEX_FILE
+from soyops.data.store import INDEX_FILE, require_empty
 from soyops.errors import InputError
 from soyops.files import write_atomically
 
@@ -68,7 +68,7 @@ def locked(root: Path) -> Iterator[None]:
     with FileLock(scratch / "lock"):
         shutil.rmtree(scratch / "staging", ignore_errors=True)
         if (scratch / "switching").exists():
-            _match_pin(root)
+            match_pin(root)
         yield
 
 
@@ -80,23 +80,30 @@ def switching(root: Path) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        _match_pin(root)
+        match_pin(root)
         raise
-    marker.unlink()
+    marker.unlink(missing_ok=True)
 
 
-def _match_pin(root: Path) -> None:
+def match_pin(root: Path) -> None:
+    """Makes data/ the pinned version, whatever it holds."""
     if (root / PIN_FILE).exists():
         with objects.open_repo(root) as repo:
             repo.checkout([str((root / PIN_FILE).resolve())], force=True)
     else:
         shutil.rmtree(root / DATA_FOLDER, ignore_errors=True)
-    (scratch_folder(root) / "switching").unlink()
+    (scratch_folder(root) / "switching").unlink(missing_ok=True)
 
 
 def read_pin(root: Path) -> str | None:
     file = root / PIN_FILE
     return file.read_text(encoding="utf-8-sig", errors="replace") if file.exists() else None
+
+
+def require_pin(root: Path) -> str:
+    if (pin := read_pin(root)) is None:
+        raise InputError(f"{root} has no data yet. Add some with `soyops data add SRC`.")
+    return pin
 
 
 def _pinned_output(pin: str) -> dict[str, Any]:
@@ -119,21 +126,21 @@ def pin_hash(pin: str) -> str:
 def current_pin(root: Path) -> str:
     """The text of data.dvc, once it is certain that data/ is that version."""
     with locked(root):
-        pin = read_pin(root)
-        if pin is None:
-            raise InputError(f"{root} has no data yet. Add some with `soyops data add SRC`.")
+        pin = require_pin(root)
         with objects.open_repo(root) as repo:
             require_unchanged(root, repo)
         return pin
 
 
-def require_unchanged(root: Path, repo: "Repo") -> None:
+def require_unchanged(root: Path, repo: "Repo") -> objects.Files:
     require_present(root)
-    if is_changed(root, repo):
+    files = files_on_disk(root, repo)
+    if objects.as_tree(files).oid != pin_hash(read_pin(root) or ""):
         raise InputError(
-            f"{root / DATA_FOLDER} no longer matches {PIN_FILE}: one of them was changed by hand or by git. Restore the "
-            "pinned version with `soyops data checkout --force`, and make changes with `soyops data add SRC`."
+            f"{root / DATA_FOLDER} no longer matches {PIN_FILE}: one of them was changed by hand or by git. Restore "
+            "the pinned version with `soyops data checkout --force`, and make changes with `soyops data add SRC`."
         )
+    return files
 
 
 def require_present(root: Path) -> None:
@@ -141,15 +148,14 @@ def require_present(root: Path) -> None:
         raise InputError(f"{root / DATA_FOLDER} is missing. Get it with `soyops data checkout` or `soyops data pull`.")
 
 
-def is_changed(root: Path, repo: "Repo") -> bool:
+def files_on_disk(root: Path, repo: "Repo") -> objects.Files:
+    """What data/ holds now. DVC reads only the files whose size or time has changed."""
     from dvc_data.hashfile.build import build
 
     cache = repo.cache.local
     _, _, tree = build(cache, str((root / DATA_FOLDER).resolve()), cache.fs, "md5", dry_run=True)
     # Finder and Explorer drop these wherever they look.
-    found = {"/".join(key): info.value for key, _, info in tree if key[-1] not in (".DS_Store", "Thumbs.db")}
-    version = pin_hash(read_pin(root) or "")
-    return tree.oid != version and found != objects.list_files(repo, version)
+    return {"/".join(key): info.value for key, _, info in tree if key[-1] not in (".DS_Store", "Thumbs.db")}
 
 
 def commit_version(root: Path, index: bytes, new_photos: Mapping[str, Path], summary: Mapping[str, Any]) -> str:
@@ -159,10 +165,7 @@ def commit_version(root: Path, index: bytes, new_photos: Mapping[str, Path], sum
     """
     data, staging, old_pin = root / DATA_FOLDER, scratch_folder(root) / "staging", read_pin(root)
     with objects.open_repo(root) as repo:
-        files: objects.Files = {}
-        if old_pin:
-            require_unchanged(root, repo)
-            files = objects.list_files(repo, pin_hash(old_pin))
+        files = require_unchanged(root, repo) if old_pin else {}
         staging.mkdir()
         try:
             # A cache that was emptied, or never filled, is filled again from data/.
@@ -206,13 +209,14 @@ def _render_pin(old_pin: str | None, version: str, size: int, file_count: int) -
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
 
 
-def restore_version(pin: str, destination: Path, *, root: Path | None = None, remote: str | None = None) -> None:
+def restore_version(
+    pin: str, destination: Path, *, root: Path | None = None, remote: str | None = None, link: bool = True
+) -> None:
     """Lays a version out in an empty folder, from a workspace or from a remote alone. Every file is verified.
 
-    Photos are read-only hard links into DVC's cache, where the file system allows.
+    With `link`, photos are hard links into DVC's cache where the file system allows, and must not be written to.
     """
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise InputError(f"{destination} is not an empty folder. Choose another.")
+    require_empty(destination)
     if root is None and remote is None:
         raise InputError("Restoring a data version needs a workspace or a DVC remote. Give one.")
     with objects.open_repo(root, remote) as repo:
@@ -226,6 +230,6 @@ def restore_version(pin: str, destination: Path, *, root: Path | None = None, re
                 write_atomically(target, source.read_bytes())
                 continue
             try:
-                os.link(source, target)
+                (os.link if link else shutil.copyfile)(source, target)
             except OSError:  # another file system, or one without links
                 shutil.copyfile(source, target)

@@ -1,10 +1,14 @@
 """COCO: one JSON file of images, categories and annotations."""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from soyops.boxes import Boxes
+from soyops.data.dataset import Dataset
 from soyops.data.formats.documents import parse_json
 from soyops.data.formats.labels import (
     MALFORMED,
@@ -38,7 +42,7 @@ def read_coco(document: dict[str, Any], file: str, findings: Findings) -> None:
     by_id: dict[Id, Labels] = {}
     for image in document["images"]:
         labels = findings.start(file)
-        labels.split = split
+        labels.split = split_named_in(str(image.get("split", ""))) or split
         with findings.reading(labels, f"image {image.get('id')}"):
             first = by_id.setdefault(_id(image["id"]), labels)
             if first is not labels:
@@ -98,6 +102,22 @@ def _corners(annotation: dict[str, Any]) -> Corners:
 def _is_ignored(annotation: dict[str, Any]) -> bool:
     flag = annotation.get("iscrowd") or annotation.get("ignore")
     return bool(flag) and is_set(flag)
+
+
+def render_coco(dataset: Dataset) -> dict[str, str]:
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for image_id, photo in enumerate(dataset.photos, 1):
+        (width, height), boxes = photo.size_wh, photo.boxes
+        image = {"id": image_id, "file_name": photo.name, "width": width, "height": height}
+        images.append(image | ({"split": photo.split} if photo.split else {}))
+        rows = np.hstack([boxes.xyxy[:, :2], boxes.sizes_wh, boxes.areas[:, None]]).round(6).tolist()
+        for (*box, area), class_id, ignore in zip(rows, boxes.class_ids.tolist(), boxes.ignore.tolist(), strict=True):
+            ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": class_id + 1}
+            annotations.append(ids | {"bbox": box, "area": area, "iscrowd": int(ignore)})
+    categories = [{"id": place, "name": name} for place, name in enumerate(dataset.classes, 1)]
+    document = {"info": {}, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
+    return {"annotations.json": json.dumps(document)}
 
 
 def read_scoring_pair(truth: Path, predictions: Path) -> tuple[tuple[str, ...], list[Boxes], list[Boxes]]:

@@ -1,4 +1,4 @@
-"""Parsing JSON and XML, with faults as problems."""
+"""Parsing text, JSON and XML, with faults as problems."""
 
 import json
 from typing import Any
@@ -8,7 +8,15 @@ from lxml import etree
 from soyops.data.problems import Unusable
 
 _XML_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+_NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8."
 _ENTITIES = "declares XML entities, which label files never need and SoyOps does not read. Remove its DOCTYPE."
+
+
+def parse_text(content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Unusable("unreadable file", _NOT_UTF8) from None
 
 
 def parse_json(content: bytes) -> Any:
@@ -17,7 +25,7 @@ def parse_json(content: bytes) -> Any:
     except json.JSONDecodeError as error:
         raise Unusable("unreadable file", f"is not valid JSON ({error.msg}). Export it again.", error.lineno) from None
     except UnicodeDecodeError:
-        raise Unusable("unreadable file", "is not UTF-8 text. Save it as UTF-8.") from None
+        raise Unusable("unreadable file", _NOT_UTF8) from None
     except (RecursionError, ValueError) as error:
         raise Unusable("unreadable file", f"is not usable JSON ({error}). Export it again.") from None
 

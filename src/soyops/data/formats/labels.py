@@ -10,8 +10,10 @@ from typing import Any
 from soyops.data.dataset import Split
 from soyops.data.listing import Listing
 from soyops.data.problems import Problem, Unusable
+from soyops.data.settings import ClassSettings
 
 Corners = tuple[float, float, float, float]
+SHORT_SPLIT_NAMES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
 
@@ -54,11 +56,13 @@ class Findings:
     """What the readers have found in one source so far."""
 
     listing: Listing
+    classes: ClassSettings
     labels: list[Labels] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     declared_classes: list[str] = field(default_factory=list)  # in the source's order, used or not
     splits: dict[str, Split] = field(default_factory=dict)  # by photo, from lists of names
+    frame_in_doubt: list[str] = field(default_factory=list)  # turned photos
     unread_files: list[str] = field(default_factory=list)  # may hold the labels of photos that seem to have none
 
     def start(self, file: str, line: int | None = None) -> Labels:
@@ -73,6 +77,12 @@ class Findings:
             yield
         except (Unusable, *MALFORMED) as error:
             self.record(labels, error, place)
+
+    def refuse_shape(self, shape: str, name: object) -> None:
+        """A point or a line marks something that would otherwise be learned as background."""
+        if self.classes.class_of(str(name)) is not None:
+            message = f"'{name}' is drawn as a {shape}, which gives no box. Redraw it, or list it in data.classes.drop."
+            raise Unusable("shape without area", message)
 
     def record(self, labels: Labels, error: Exception, place: int | str | None = None) -> None:
         fault = as_unusable(error)
@@ -131,7 +141,3 @@ def around_ellipse(x: Any, y: Any, radius_x: Any, radius_y: Any, degrees: float 
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     first, second = number(radius_x), number(radius_y)
     return from_centre(x, y, 2 * math.hypot(first * cos, second * sin), 2 * math.hypot(first * sin, second * cos))
-
-
-def not_a_region(shape: str) -> Unusable:
-    return Unusable("shape without area", f"a shape of type '{shape}' gives no box. Redraw it as a box, or remove it.")

@@ -2,9 +2,12 @@
 
 import math
 
-from lxml.etree import _Element
+from lxml.builder import E
+from lxml.etree import _Element, tostring
 
-from soyops.data.formats.labels import Corners, Findings, around, from_centre, is_set, number, turned
+from soyops.data.dataset import Dataset
+from soyops.data.formats.labels import SHORT_SPLIT_NAMES, Corners, Findings, around, from_centre, is_set, number, turned
+from soyops.data.listing import stem_of
 
 
 def read_voc(root: _Element, file: str, findings: Findings) -> None:
@@ -36,3 +39,19 @@ def _corners(item: _Element) -> Corners:
     if points := item.findall("polygon/pt"):  # the LabelMe web tool
         return around([point.findtext("x") for point in points], [point.findtext("y") for point in points])
     raise KeyError("bndbox")
+
+
+def render_voc(dataset: Dataset) -> dict[str, str]:
+    files = {}
+    for photo in dataset.photos:
+        width, height = map(str, photo.size_wh)
+        root = E.annotation(E.filename(photo.name), E.size(E.width(width), E.height(height), E.depth("3")))
+        for corners, class_id, ignore in zip(photo.boxes.xyxy, photo.boxes.class_ids, photo.boxes.ignore, strict=True):
+            sides = zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=True)
+            box = E.bndbox(*(E(side, f"{value:.10g}") for side, value in sides))
+            root.append(E.object(E.name(dataset.classes[class_id]), E.difficult(str(int(ignore))), box))
+        files[f"Annotations/{stem_of(photo.name)}.xml"] = tostring(root, encoding="unicode", pretty_print=True)
+    for split, key in SHORT_SPLIT_NAMES.items():
+        if photos := dataset.subset(split).photos:
+            files[f"ImageSets/Main/{key}.txt"] = "".join(f"{stem_of(photo.name)}\n" for photo in photos)
+    return files

@@ -7,17 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import yaml
 
-from soyops.data.dataset import Split
-from soyops.data.formats.labels import MALFORMED, Findings, as_unusable, number
-from soyops.data.listing import split_named_in, stem_of, suffix_of
+from soyops.data.dataset import Dataset
+from soyops.data.formats.labels import MALFORMED, SHORT_SPLIT_NAMES, Findings, Labels, as_unusable, number
+from soyops.data.listing import shared_length, split_named_in, stem_of, suffix_of
 from soyops.data.problems import Problem, Unusable
 
 _CLASS_FILES = frozenset({"classes", "predefined_classes", "labels", "names", "obj", "class_names", "class_list"})
 _ROW = re.compile(r"\s*[-+.\d][-+.,\deE]*([\s,;]+[-+.\d][-+.,\deE]*){4}")
+_IGNORE_SUFFIX = ".ignore"  # YOLO has no ignore regions, so ours go in a file that other tools pass over
 _MAX_SHARE = 1.5  # a coordinate past this is not a box slightly outside the photo
-_SIDES: dict[str, Split] = {"train": "train", "val": "validation", "valid": "validation", "test": "test"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def read_yolo(files: list[str], findings: Findings) -> bool:
             with suppress(Unusable):  # a read-me in any encoding
                 if _ROW.match(listing.read_text(file)):
                     label_files.append(file)
-                elif stem.lower() in _SIDES or stem.lower() == "validation":
+                elif stem.lower() in ("train", "val", "valid", "validation", "test"):
                     name_lists.append(file)
     for file in name_lists:
         _read_split_list(file, findings)
@@ -49,11 +50,18 @@ def read_yolo(files: list[str], findings: Findings) -> bool:
         return False
     class_lists = [found for file in list_files if (found := _read_class_list(file, findings))]
     by_folder: dict[str, _ClassList | None] = {}
+    with_regions = {file for file in listing.others if file.endswith(_IGNORE_SUFFIX)}
     for file in label_files:
         folder = posixpath.dirname(file)
         if folder not in by_folder:
             by_folder[folder] = _class_list_for(folder, class_lists, findings)
-        _read_labels(file, by_folder[folder], findings)
+        labels = findings.start(file)
+        labels.normalised, labels.spoiled = True, by_folder[folder] is None
+        with findings.reading(labels):
+            labels.photo = listing.photo_beside(file)
+        _read_rows(file, labels, by_folder[folder], findings)
+        if (regions := file[:-4] + _IGNORE_SUFFIX) in with_regions:
+            _read_rows(regions, labels, by_folder[folder], findings)
     return True
 
 
@@ -100,7 +108,7 @@ def _class_list_for(folder: str, class_lists: list[_ClassList], findings: Findin
     """Every list in or above a folder of labels speaks for it. With none there, the nearest beside it do."""
 
     def shared_depth(class_list: _ClassList) -> int:
-        return len(posixpath.commonprefix([class_list.file.split("/")[:-1], folder.split("/")]))  # type: ignore[list-item]
+        return shared_length(class_list.file.split("/")[:-1], folder.split("/"))
 
     lists = [each for each in class_lists if shared_depth(each) == each.file.count("/")]
     if not lists:
@@ -123,12 +131,9 @@ def _class_list_for(folder: str, class_lists: list[_ClassList], findings: Findin
     return fullest
 
 
-def _read_labels(file: str, class_list: _ClassList | None, findings: Findings) -> None:
-    labels = findings.start(file)
-    labels.normalised, labels.spoiled = True, class_list is None
+def _read_rows(file: str, labels: Labels, class_list: _ClassList | None, findings: Findings) -> None:
     rows: list[str] = []
-    with findings.reading(labels):
-        labels.photo = findings.listing.photo_beside(file)
+    ignore = file.endswith(_IGNORE_SUFFIX)
     with findings.reading(labels):
         rows = findings.listing.read_text(file).splitlines()
     for line, row in enumerate(rows, 1):
@@ -137,7 +142,7 @@ def _read_labels(file: str, class_list: _ClassList | None, findings: Findings) -
                 continue
             corners = _corners(values[1:5] if class_list and class_list.has_keypoints else values[1:])
             if class_list:
-                labels.add(_class_name(values[0], class_list), corners, line)
+                labels.add(_class_name(values[0], class_list), corners, line, ignore)
         except Unusable as error:
             findings.record(labels, error, line)
 
@@ -180,3 +185,22 @@ def _corners(values: list[float]) -> tuple[float, float, float, float]:
         x, y, width, height = values
         return x - width / 2, y - height / 2, x + width / 2, y + height / 2
     return min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])
+
+
+def render_yolo(dataset: Dataset) -> dict[str, str]:
+    files = {}
+    for photo in dataset.photos:
+        boxes = photo.boxes.scaled(1 / photo.size_wh[0], 1 / photo.size_wh[1])
+        shares = np.hstack([boxes.xyxy[:, :2] + boxes.sizes_wh / 2, boxes.sizes_wh]).tolist()
+        stem = f"labels/{stem_of(photo.name)}"
+        files[f"{stem}.txt"] = ""
+        for class_id, values, ignore in zip(boxes.class_ids, shares, boxes.ignore, strict=True):
+            file = stem + (_IGNORE_SUFFIX if ignore else ".txt")
+            files[file] = files.get(file, "") + "{} {:.9f} {:.9f} {:.9f} {:.9f}\n".format(class_id, *values)
+    description: dict[str, Any] = {"train": "images"}
+    for split, key in SHORT_SPLIT_NAMES.items():
+        if photos := dataset.subset(split).photos:
+            description[key] = f"{key}.txt"
+            files[f"{key}.txt"] = "".join(f"./images/{photo.name}\n" for photo in photos)
+    description |= {"nc": len(dataset.classes), "names": dict(enumerate(dataset.classes))}
+    return files | {"data.yaml": yaml.safe_dump(description, sort_keys=False, allow_unicode=True)}

@@ -1,0 +1,153 @@
+"""Label Studio's JSON and JSON-MIN exports. Its pre-labels are not labels, and are never read."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+from lxml.builder import E
+from lxml.etree import tostring
+
+from soyops.data.dataset import Dataset
+from soyops.data.formats.labels import Corners, Findings, around, around_ellipse, from_corner, number, turned
+from soyops.data.listing import suffix_of
+from soyops.data.problems import Unusable
+from soyops.images import PHOTO_SUFFIXES
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_IGNORE_NOTE = "ignore region"
+Task = dict[str, Any]
+
+
+def is_label_studio(document: Any) -> bool:
+    tasks = document if isinstance(document, list) else [document]
+    return any(
+        isinstance(task, dict)
+        and (
+            (isinstance(task.get("data"), dict) and {"annotations", "completions", "predictions"} & task.keys())
+            or "annotation_id" in task
+            or _minimal_regions(task)
+        )
+        for task in tasks[:50]
+    )
+
+
+def read_label_studio(document: list[Task] | Task, file: str, findings: Findings) -> None:
+    for place, task in enumerate(document if isinstance(document, list) else [document], 1):
+        where = f"task {task.get('id', place)}"
+        for regions in _finished_work(task):
+            labels = findings.start(file)
+            labels.normalised = True
+            with findings.reading(labels, where):
+                labels.photo = _find_photo(task.get("data", task), file, findings)
+            for region in regions:
+                with findings.reading(labels, where):
+                    names = next((value for key, value in region.items() if key.endswith("labels")), None) or [None]
+                    if (corners := _corners(region)) is None:
+                        findings.refuse_shape("brush or key point", names[0])
+                    elif len(names) > 1:
+                        raise Unusable("malformed label", f"a region has the classes {names}. Keep one.")
+                    else:
+                        labels.record_size(region.get("original_width"), region.get("original_height"))
+                        labels.add(names[0], corners, where, _IGNORE_NOTE in (region.get("meta") or {}).get("text", ()))
+
+
+def _minimal_regions(task: Task) -> list[dict[str, Any]]:
+    lists = [value for value in task.values() if isinstance(value, list)]
+    return [entry for value in lists for entry in value if isinstance(entry, dict) and "original_width" in entry]
+
+
+def _finished_work(task: Task) -> list[list[dict[str, Any]]]:
+    """The regions of each person's annotation. Two that disagree are reported later, unless one is ground truth."""
+    if "data" not in task:
+        regions = _minimal_regions(task)
+        return [regions] if regions or task.get("annotation_id") else []
+    done = [each for each in task.get("annotations") or task.get("completions") or () if not each.get("was_cancelled")]
+    work = []
+    for annotation in [each for each in done if each.get("ground_truth")] or done:
+        by_id: dict[object, dict[str, Any]] = {}
+        for place, result in enumerate(annotation["result"]):
+            value = result.get("value") or {}
+            if not {"x", "points", "rle"}.isdisjoint(value):
+                # A Rectangle and its Labels are two results with one id.
+                where = (result.get("id", place), json.dumps([value.get(key) for key in ("x", "y", "points")]))
+                by_id.setdefault(where, {}).update(result | value)
+        work.append(list(by_id.values()))
+    return work
+
+
+def _find_photo(data: dict[str, Any], file: str, findings: Findings) -> str:
+    addresses = [value for key, value in sorted(data.items(), key=lambda item: item[0] != "image")]
+    paths = [_path_in(address) for address in addresses if isinstance(address, str)]
+    path = next((each for each in paths if suffix_of(each) in PHOTO_SUFFIXES), None) or _path_in(data["image"])
+    # An upload gets a random prefix, and underscores for its spaces.
+    original = _UPLOAD_PREFIX.sub("", path.replace("\\", "/").rpartition("/")[2])
+    for name in (path, original, original.replace("_", " ")):
+        if findings.listing.has_photo_named(name.replace("\\", "/").rpartition("/")[2].rpartition(".")[0]):
+            return findings.listing.find_photo(name, file)
+    return findings.listing.find_photo(path, file)
+
+
+def _path_in(address: str) -> str:
+    """Only the name in an address is used. Nothing is fetched."""
+    with suppress(ValueError):
+        if "://" in address or address.startswith("/data/"):
+            parts = urlsplit(address)
+            return parse_qs(parts.query.replace("+", "%2B")).get("d", [unquote(parts.path)])[0]
+    return address
+
+
+def _corners(region: dict[str, Any]) -> Corners | None:
+    """Values are percentages, but a turn happens in pixels, about the top left corner."""
+    width, height = (number(region.get(f"original_{side}") or 1) for side in ("width", "height"))
+    degrees = number(region.get("rotation") or 0)
+
+    def pixels(*keys: str) -> list[float]:
+        return [number(region[key]) * side for key, side in zip(keys, (width, height) * 2, strict=True)]
+
+    if "points" in region:
+        box = around(
+            [number(x) * width for x, _ in region["points"]], [number(y) * height for _, y in region["points"]]
+        )
+    elif "radiusX" in region:
+        x, y, radius_x, radius_y = pixels("x", "y", "radiusX", "radiusY")
+        box = around_ellipse(x, y, radius_x, radius_y, degrees)
+    elif "rle" in region or "keypointlabels" in region or region.get("type") == "keypoint":
+        return None
+    else:
+        upright = from_corner(*pixels("x", "y", "width", "height"))
+        box = turned(upright, degrees, pivot=upright[:2])
+    return box[0] / width / 100, box[1] / height / 100, box[2] / width / 100, box[3] / height / 100
+
+
+def render_label_studio(dataset: Dataset) -> dict[str, str]:
+    """Tasks for local file storage, and the labelling interface that they need."""
+    tasks = []
+    for count, photo in enumerate(dataset.photos, 1):
+        (width, height), boxes = photo.size_wh, photo.boxes
+        shares = boxes.scaled(100 / width, 100 / height)
+        rows = zip(shares.xyxy.tolist(), shares.sizes_wh.tolist(), boxes.class_ids, boxes.ignore, strict=True)
+        results = [
+            {
+                "id": f"box{place}",
+                "type": "rectanglelabels",
+                "from_name": "label",
+                "to_name": "image",
+                "original_width": width,
+                "original_height": height,
+                "image_rotation": 0,
+                "value": dict(zip(("x", "y", "width", "height"), [*corners[:2], *size], strict=True))
+                | {"rotation": 0, "rectanglelabels": [dataset.classes[class_id]]},
+                **({"meta": {"text": [_IGNORE_NOTE]}} if ignore else {}),
+            }
+            for place, (corners, size, class_id, ignore) in enumerate(rows)
+        ]
+        address = f"/data/local-files/?d={quote(f'images/{photo.name}')}"
+        tasks.append({"id": count, "data": {"image": address}, "annotations": [{"result": results}]})
+    choices = E.RectangleLabels(*(E.Label(value=name) for name in dataset.classes), name="label", toName="image")
+    interface = E.View(E.Image(name="image", value="$image", zoom="true"), choices)
+    return {
+        "tasks.json": json.dumps(tasks, ensure_ascii=False),
+        "interface.xml": tostring(interface, encoding="unicode", pretty_print=True),
+    }

@@ -1,0 +1,177 @@
+"""CSV with named columns: a row a box."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from soyops.data.formats.documents import parse_text
+from soyops.data.formats.labels import Corners, Findings, Labels, around, from_centre, from_corner, is_set, number
+from soyops.data.formats.via import add_region
+from soyops.data.listing import split_named_in, stem_of
+from soyops.data.problems import Unusable
+
+# In order of preference, without case, spaces or punctuation.
+_SPELLINGS = {
+    "photo": "filename file imagefilename imagename imagefile imagepath filepath image img photo path imageid",
+    "class": "classname labelname categoryname class label category species name type",
+    "left": "xmin x1 left xtl minx bboxx bboxleft bboxxmin",
+    "top": "ymin y1 top ytl miny bboxy bboxtop bboxymin",
+    "right": "xmax x2 right xbr maxx bboxxmax",
+    "bottom": "ymax y2 bottom ybr maxy bboxymax",
+    "centre_x": "xcenter xcentre centerx centrex cx xc",
+    "centre_y": "ycenter ycentre centery centrey cy yc",
+    "width": "bboxwidth boxwidth bboxw w width",
+    "height": "bboxheight boxheight bboxh h height",
+    "photo_width": "imagewidth imgwidth photowidth",
+    "photo_height": "imageheight imgheight photoheight",
+    "ignore": "iscrowd difficult ignore isgroupof",
+    "split": "split subset set",
+    "unclear": "x bbox box",
+    "via_shape": "regionshapeattributes",
+    "via_attributes": "regionattributes",
+}
+_LAYOUTS = [
+    ("left", "top", "right", "bottom"),
+    ("left", "top", "width", "height"),
+    ("centre_x", "centre_y", "width", "height"),
+]
+_TITLE_ROWS = 30
+_THOUSANDS = {mark: re.compile(rf"-?[1-9]\d{{0,2}}{re.escape(mark)}\d{{3}}") for mark in ".,"}
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    text: str
+    delimiter: str
+    header_line: int
+    header: list[str]
+    columns: dict[str, int]
+
+    def rows(self) -> Iterator[tuple[int, Row, bool]]:
+        """Each row's line and cells, and whether it has cells beyond the header's."""
+        reader = csv.reader(io.StringIO(self.text, newline=None), delimiter=self.delimiter, skipinitialspace=True)
+        for cells in reader:
+            if reader.line_num > self.header_line and any(map(str.strip, cells)) and cells != self.header:
+                row = {role: cells[place].strip() if place < len(cells) else "" for role, place in self.columns.items()}
+                yield reader.line_num, row, any(map(str.strip, cells[len(self.header) :]))
+
+
+def parse_table(content: bytes) -> Table | None:
+    """The table under the first row that names a photo's column and a box's. None for any other CSV."""
+    text = parse_text(content)
+    for line, row in enumerate(islice(io.StringIO(text, newline=None), _TITLE_ROWS), 1):
+        for delimiter in ",;\t|":
+            header = next(csv.reader([row[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            keys = [re.sub(r"\(.*\)|\[.*\]|[\W_]", "", cell.casefold()) for cell in header]
+            columns = {}
+            for role, spellings in _SPELLINGS.items():
+                if found := next((spelling for spelling in spellings.split() if spelling in keys), None):
+                    columns[role] = keys.index(found)
+            if "photo" in columns and {"left", "right", "centre_x", "unclear", "via_shape"} & columns.keys():
+                if twice := [header[place] for place in columns.values() if keys.count(keys[place]) > 1]:
+                    raise Unusable("ambiguous columns", f"two columns are called {twice[0]}. Remove one.", line)
+                if {"score", "confidence", "conf"} & set(keys) and "labelname" not in keys:  # Open Images has one
+                    message = (
+                        "it has a column of scores, and predictions are not labels. Remove the file or the column."
+                    )
+                    raise Unusable("predictions", message, line)
+                return Table(text, delimiter, line, header, columns)
+    return None
+
+
+def is_via_table(table: Table | None) -> bool:
+    return table is not None and "via_shape" in table.columns
+
+
+def read_via_table(table: Table, file: str, findings: Findings) -> None:
+    for labels, line, row in _rows_by_photo(table, file, findings):
+        with findings.reading(labels, line):
+            if shape := json.loads(row["via_shape"] or "{}"):
+                add_region(shape, json.loads(row["via_attributes"]), labels, line, findings)
+
+
+def read_table(table: Table, file: str, findings: Findings) -> None:
+    layout = next((roles for roles in _LAYOUTS if set(roles) <= table.columns.keys()), None)
+    if layout is None or "class" not in table.columns:
+        cause = (
+            "no column holds the class. Name it 'class'"
+            if layout
+            else "the columns do not say whether a box is given by its corners or its centre. Name them xmin, ymin, "
+            "xmax, ymax; or xmin, ymin, width, height; or x_center, y_center, width, height"
+        )
+        raise Unusable("ambiguous columns", f"{cause}.", table.header_line)
+    decimal_mark = _decimal_mark(table, layout)
+    # Beside four corners, `width` and `height` could be the box's or the photo's.
+    size_roles = ("photo_width", "photo_height") if "photo_width" in table.columns else ("width", "height")
+    first = len(findings.labels)
+    for labels, line, row in _rows_by_photo(table, file, findings):
+        if not any(row[role] for role in (*layout, "class")):
+            continue  # a photo of nothing
+        with findings.reading(labels, line):
+            corners = _corners(layout, [_number(row[role], decimal_mark) for role in layout])
+            labels.add(row["class"], corners, line, is_set(row.get("ignore")))
+            if size_roles[0] not in layout and all(row.get(role) for role in size_roles):
+                width, height = (_number(row[role], decimal_mark) for role in size_roles)
+                if abs(width - corners[2] + corners[0]) > 1 or abs(height - corners[3] + corners[1]) > 1:
+                    labels.record_size(width, height)
+    if all(value <= 1.5 for labels in findings.labels[first:] for value in labels.corners):
+        for labels in findings.labels[first:]:
+            labels.normalised = True
+
+
+def _rows_by_photo(table: Table, file: str, findings: Findings) -> Iterator[tuple[Labels, int, Row]]:
+    by_reference: dict[tuple[str, str], Labels] = {}
+    by_photo: dict[str, Labels] = {}
+    labels = None
+    for line, row, is_too_long in table.rows():
+        if not row["photo"]:
+            if any(value for role, value in row.items() if role != "photo"):
+                # It may continue the photo above, as merged cells do, so that photo is in doubt too.
+                fault = Unusable("malformed label", "the row names no photo. Fill it in, or remove the row.")
+                findings.record(labels or Labels(file), fault, line)
+            continue
+        key = (row["photo"], row.get("split", ""))
+        if key not in by_reference:
+            labels = Labels(file, line, split=split_named_in(key[1]) or split_named_in(stem_of(file)))
+            with findings.reading(labels):
+                labels.photo = findings.listing.find_photo(row["photo"], file, labels.split)
+            by_reference[key] = by_photo.setdefault(labels.photo, labels) if labels.photo else labels
+            if by_reference[key] is labels:
+                findings.labels.append(labels)
+        labels = by_reference[key]
+        if is_too_long:
+            message = "the row has more cells than the header. Put quotes around any value with a comma in it."
+            findings.record(labels, Unusable("malformed label", message), line)
+        else:
+            yield labels, line, row
+
+
+def _decimal_mark(table: Table, layout: tuple[str, ...]) -> str | None:
+    """The mark that some value shows to be the decimal one, as 12,5 does and 1,250 does not."""
+    for _, row, _ in table.rows():
+        for value in (row[role] for role in layout):
+            mark = max(".,", key=value.rfind)
+            if mark in value and not _THOUSANDS[mark].fullmatch(value):
+                return mark
+    return "." if table.delimiter == "," and not re.search(r'"-?\d+,\d{3}"', table.text) else None
+
+
+def _number(value: str, decimal_mark: str | None) -> float:
+    if decimal_mark is None:
+        if any(pattern.fullmatch(value) for pattern in _THOUSANDS.values()):
+            message = f"{value} could hold a decimal mark or a thousands mark. Save it without thousands marks."
+            raise Unusable("ambiguous number", message)
+        return number(value)
+    grouping = "," if decimal_mark == "." else "."
+    return number(re.sub(rf"(?<=[0-9])(?<!^0)[{grouping}\s'](?=\d{{3}}(?!\d))", "", value))
+
+
+def _corners(layout: tuple[str, ...], values: list[float]) -> Corners:
+    if layout[2] == "right":
+        return around(values[0::2], values[1::2])
+    return from_corner(*values) if layout[0] == "left" else from_centre(*values)

@@ -1,0 +1,144 @@
+"""A workspace's earlier data versions: listing, comparing, checking out, pushing and pulling them."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from soyops.data import objects, versions
+from soyops.data.classes import same_boxes
+from soyops.data.dataset import Dataset
+from soyops.data.problems import counted
+from soyops.data.store import INDEX_FILE, read_index
+from soyops.errors import InputError
+from soyops.files import write_atomically
+
+
+def read_history(root: Path) -> list[dict[str, Any]]:
+    """Oldest first, each with its `number`, `hash` and `pin`."""
+    file = root / versions.HISTORY_FILE
+    entries = []
+    for number, line in enumerate(filter(bytes.strip, file.read_bytes().splitlines()) if file.exists() else (), 1):
+        try:
+            entry = json.loads(line)
+            entries.append({"number": number, "hash": versions.pin_hash(entry["pin"]), **entry})
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{file}:{number} is not a version's record. Remove that line.") from None
+    return entries
+
+
+def find_pin(root: Path, reference: str | None) -> str:
+    """By its number in the log or the start of its hash. With no reference, the one in data.dvc."""
+    if reference is None:
+        return versions.require_pin(root)
+    is_number = reference.isdecimal() and len(reference) < 6
+    pins = {
+        entry["hash"]: str(entry["pin"])
+        for entry in read_history(root)
+        if (entry["number"] == int(reference) if is_number else entry["hash"].startswith(reference.lower()))
+    }
+    if len(pins) != 1:
+        cause = "more than one data version" if pins else "no data version"
+        raise InputError(f"{reference} names {cause}. `soyops data log` lists their numbers and hashes.")
+    return pins.popitem()[1]
+
+
+def previous_pin(root: Path, pin: str) -> str | None:
+    history = read_history(root)
+    place = max((entry["number"] for entry in history if entry["hash"] == versions.pin_hash(pin)), default=0)
+    return str(history[place - 2]["pin"]) if place > 1 else None
+
+
+def read_version(root: Path, pin: str) -> Dataset:
+    """A version's labels, groups and split. Its photos are not laid out, so their paths may not exist."""
+    with objects.open_repo(root) as repo:
+        index = objects.list_files(repo, versions.pin_hash(pin))[INDEX_FILE]
+        objects.require_objects(repo, {INDEX_FILE: index})
+        return read_index(objects.object_path(repo, index), root / versions.DATA_FOLDER).dataset()
+
+
+@dataclass(frozen=True)
+class Difference:
+    photos_added: list[str]
+    photos_removed: list[str]
+    photos_relabelled: list[str]
+    photos_moved: list[str]  # to another side of the split, or retired
+    boxes_added: int  # a box that moved or changed class counts as one removed and one added
+    boxes_removed: int
+    classes_added: list[str]
+    classes_removed: list[str]
+    class_counts: dict[str, tuple[int, int]]  # before and after
+
+
+def compare(old: Dataset, new: Dataset) -> Difference:
+    classes = sorted({*old.classes, *new.classes})
+    before, after = old.with_classes(classes), new.with_classes(classes)
+    olds, news = ({photo.sha256: photo for photo in dataset.photos} for dataset in (before, after))
+    added = [photo for photo in after.photos if photo.sha256 not in olds]
+    removed = [photo for photo in before.photos if photo.sha256 not in news]
+    pairs = [(olds[photo.sha256], photo) for photo in after.photos if photo.sha256 in olds]
+    relabelled = [(was, now) for was, now in pairs if not same_boxes(was.boxes, now.boxes)]
+    boxes_added, boxes_removed = (sum(len(photo.boxes) for photo in photos) for photos in (added, removed))
+    for pair in relabelled:
+        was_rows, now_rows = (
+            Counter(zip(map(tuple, p.boxes.xyxy.round(1)), p.boxes.class_ids, p.boxes.ignore, strict=True))
+            for p in pair
+        )
+        boxes_added += (now_rows - was_rows).total()
+        boxes_removed += (was_rows - now_rows).total()
+    counts = zip(before.box_counts().tolist(), after.box_counts().tolist(), strict=True)
+    return Difference(
+        photos_added=[photo.name for photo in added],
+        photos_removed=[photo.name for photo in removed],
+        photos_relabelled=[now.name for _, now in relabelled],
+        photos_moved=[now.name for was, now in pairs if was.split and was.split != now.split],
+        boxes_added=boxes_added,
+        boxes_removed=boxes_removed,
+        classes_added=sorted({*new.classes} - {*old.classes}),
+        classes_removed=sorted({*old.classes} - {*new.classes}),
+        class_counts=dict(zip(classes, counts, strict=True)),
+    )
+
+
+def check_out(root: Path, pin: str, *, remote: str | None = None, force: bool = False) -> None:
+    """Makes data/ and data.dvc that version. What the cache lacks is fetched, and everything is verified first."""
+    with versions.locked(root):
+        with objects.open_repo(root, remote) as repo:
+            if (root / versions.DATA_FOLDER).exists() and not force:
+                found = versions.files_on_disk(root, repo)
+                version = objects.as_tree(found).oid
+                if found and version != versions.pin_hash(pin) and not objects.object_path(repo, version).exists():
+                    raise InputError(
+                        f"{root / versions.DATA_FOLDER} has changes that are in no version, and they would be lost. "
+                        "Copy out what you need, then pass --force."
+                    )
+            files = objects.list_files(repo, versions.pin_hash(pin))
+            objects.require_objects(repo, files)
+            read_index(objects.object_path(repo, files[INDEX_FILE]), root)  # refuses a newer format
+        with versions.switching(root):
+            write_atomically(root / versions.PIN_FILE, pin)
+            versions.match_pin(root)
+
+
+def push(root: Path, remote: str | None = None) -> tuple[int, int]:
+    """Sends every version that is here, since models name old ones. Returns the versions and the files sent."""
+    current = versions.pin_hash(versions.require_pin(root))
+    with versions.locked(root), objects.open_repo(root, remote) as repo:
+        if not objects.has_remote(repo):
+            raise InputError("There is no remote. Pass --remote URL, or set one with `dvc remote add -d NAME URL`.")
+        listings, contents = set(), set()
+        for version in {current, *(entry["hash"] for entry in read_history(root))}:
+            if version != current and not objects.object_path(repo, version).exists():
+                continue
+            md5s = set(objects.list_files(repo, version).values())
+            if missing := [md5 for md5 in md5s - contents if not objects.object_path(repo, md5).exists()]:
+                if version == current:
+                    raise InputError(
+                        f"DVC's cache lacks {counted(len(missing), 'file')}. Run `soyops data pull` first."
+                    )
+                continue
+            listings.add(version)
+            contents |= md5s
+        # A listing goes last: DVC takes it to mean that all its files are there.
+        return len(listings), objects.push_objects(repo, contents) + objects.push_objects(repo, listings)
