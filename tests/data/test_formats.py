@@ -113,6 +113,18 @@ def test_darknet_lists_give_the_split(tmp_path):
     assert [photo.split for photo in reading_of(tmp_path).labelled.photos] == ["train", "validation"]
 
 
+def test_voc_image_sets_with_numbers_for_names_are_not_yolo(tmp_path):
+    names = [f"{count:06}" for count in range(6)]
+    for seed, name in enumerate(names):
+        write(tmp_path, {f"JPEGImages/{name}.jpg": seed, f"Annotations/{name}.xml": voc(TRUTH["b"])})
+    lists = {"train": "\n".join(names[:5]), "val": names[5], "weed_train": " 1\n".join(names)}
+    reading = reading_of(write(tmp_path, {f"ImageSets/Main/{name}.txt": text for name, text in lists.items()}))
+    assert (reading.problems, [photo.split for photo in reading.labelled.photos]) == (
+        [],
+        ["train"] * 5 + ["validation"],
+    )
+
+
 def test_parts_with_their_own_class_lists_merge_by_name(tmp_path):
     first = {"one/a.jpg": 1, "one/a.txt": YOLO["labels/a.txt"], "one/classes.txt": "pod\nweed"}
     second = {"two/b.jpg": 2, "two/b.txt": "0 0.15 0.5 0.2 0.4", "two/classes.txt": "weed\npod"}
@@ -245,6 +257,7 @@ def _table(header, row, separator=","):
         CSV.replace(",", "\t"),
         CSV.replace(",", ", "),
         "Pod survey, 2024\n\n" + CSV + ",,,,,\n",
+        CSV.replace("ymax\n", "ymax\n,,px,px,px,px\n").replace("180", "１８０．０"),
         "sep=;\n" + CSV.replace(",", ";"),
         CSV.replace("filename,class,xmin,ymin,xmax,ymax", "File Name,LABEL,X_Min (px),Y_Min,X_Max,Y_Max"),
         _table("filename,width,height,class,xmin,ymin,xmax,ymax", lambda f, *box: (f, 200, 100, *box)),
@@ -291,6 +304,7 @@ def test_a_scoring_pair_needs_no_photos_and_is_not_clipped(tmp_path):
     write(tmp_path, {"t.json": truth, "p.json": [result], "wrong.json": [result | {"category_id": 0}]})
     assert read_scoring_pair(tmp_path / "t.json", tmp_path / "p.json") == (
         ("pod",),
+        ["b.jpg", "a.jpg"],
         [Boxes([-5, 0, 300, 10], [0], ignore=[True]), Boxes()],
         [Boxes(), Boxes([1, 2, 4, 6], [0], [0.5])],
     )

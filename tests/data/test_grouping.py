@@ -103,6 +103,25 @@ def test_different_trays_on_one_background_stay_apart_and_a_copy_among_them_is_f
     assert groups_of(tmp_path) == [f"{seed:02}" for seed in [*range(24), 0]]
 
 
+@pytest.mark.parametrize("jitter", [0, 12])
+def test_trays_with_objects_in_the_same_cells_stay_apart(tmp_path, jitter):
+    random, labels = np.random.default_rng(0), {}
+    for tray in range(12):
+        image, labels[f"{tray}.jpg"] = picture(0, (960, 720)), []
+        for cell in np.mgrid[100:800:200, 100:600:200].reshape(2, -1).T:
+            box = (np.r_[cell, cell + 70] + random.integers(-jitter, jitter + 1, 4)).tolist()
+            ImageDraw.Draw(image).ellipse(box, fill=tuple(random.integers(60, 160, 3).tolist()))
+            labels[f"{tray}.jpg"].append(("seedling", *box))
+        write(tmp_path, {f"{tray}.jpg": image})
+    assert len(set(groups_of(write(tmp_path, {"x.json": coco(labels, (960, 720))})))) == 12
+
+
+def test_two_exports_of_bare_frames_are_two_videos(tmp_path):
+    for video in ("north", "south"):
+        named(tmp_path / video, ["images/frame_000000.jpg", "images/frame_000001.jpg"])
+        assert groups_of(tmp_path / video) == groups_of(tmp_path / video / "annotations.json") == [video] * 2
+
+
 def test_a_second_shot_of_a_tray_is_found(tmp_path):
     image, boxes = _tray(1, 40, 12)
     moved = [(name, x1 - 8, y1 - 6, x2 - 8, y2 - 6) for name, x1, y1, x2, y2 in boxes]

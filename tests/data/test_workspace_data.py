@@ -21,7 +21,7 @@ from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
 from soyops.data.store import load_dataset, read_stored, render_index
 from soyops.data.validation import validate_dataset
-from soyops.data.versions import current_pin, init_versioning, pin_hash, restore_version
+from soyops.data.versions import current_pin, init_versioning, restore_version
 from soyops.errors import InputError
 
 DEFAULTS = DataSettings()
@@ -261,9 +261,26 @@ def test_restoring_from_the_workspace_verifies_the_cache(filled, tmp_path):
     photo = load_dataset(tmp_path / "linked").photos[0].path
     photo.chmod(0o644)
     photo.write_bytes(b"rot")  # a hard link, so this reaches the cache
+    restore_version(pin, tmp_path / "mended", root=filled)
+    photo = load_dataset(tmp_path / "mended").photos[0].path
+    assert photo.read_bytes() == stored(filled).photos[0].path.read_bytes()
+    shutil.rmtree(filled / "data")
+    photo.chmod(0o644)
+    photo.write_bytes(b"rot")
     with pytest.raises(InputError, match=r"corrupt .* in DVC's cache"):
         restore_version(pin, tmp_path / "again", root=filled)
-    assert pin_hash(pin).endswith(".dir")
+
+
+def test_an_emptied_cache_is_filled_again_from_the_workspace(filled, tmp_path):
+    shutil.rmtree(filled / ".dvc/cache")
+    restore_version(current_pin(filled), tmp_path / "restored", root=filled)
+    assert boxes_of(load_dataset(tmp_path / "restored")) == boxes_of(stored(filled))
+
+
+def test_unlabelled_photos_taken_as_background_never_erase_labels(root, tmp_path):
+    add_source(root, write(tmp_path / "labelled", YOLO), DEFAULTS)
+    add_source(root, write(tmp_path / "bare", {"a.jpg": 1, "c.jpg": 3}), DataSettings(unlabelled="background"))
+    assert boxes_of(stored(root)) == TRUTH | {"c": []}
 
 
 KILLER = """

@@ -49,6 +49,8 @@ def add_source(
 ) -> AddResult:
     """Imports, validates, groups, splits and versions. A refusal leaves the workspace as it was."""
     require_pattern_matches(group_by, ())
+    if source.resolve() == (root / versions.DATA_FOLDER).resolve() and versions.read_pin(root):
+        return update_dataset(root, settings, group_by=group_by, require_split=require_split)
     with versions.locked(root):
         stored, inspector = _load(root), _inspector(root)
         with open_source(source, settings, inspector, stored.labelled.classes) as reading:
@@ -114,7 +116,7 @@ def _merge(
             file = photo_file(photo.sha256, inspector.facts[photo.sha256].suffix)
             change.new_files[file] = photo.path
             known = replace(photo, path=root / versions.DATA_FOLDER / file, split=None)
-        elif not same_boxes(known.boxes, photo.boxes):
+        elif photo.path not in reading.taken_as_background and not same_boxes(known.boxes, photo.boxes):
             digest = labels_digest(photo.boxes, labels)
             if digest in known.past_labels and not restore:
                 outdated.append(known.name)

@@ -1,6 +1,7 @@
 """From the labels in sources to the classes of a data set."""
 
 import hashlib
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -28,18 +29,24 @@ def find_misspellings(all_labels: Sequence[Labels], known: Sequence[str], settin
     for label in [*known, *sorted(uses, key=lambda name: (-uses[name], name != name.strip(), name))]:
         if (name := settings.class_of(label)) is None:
             continue
-        first = standing.setdefault("".join(name.casefold().split()), name)
-        if first != name and not (first in known and first == name.strip() and first not in uses):
+        first = standing.setdefault(_plain_spelling(name), name)
+        is_only_padded = first == name.strip() and first not in uses  # as it was when an earlier source was added
+        if first != name and not is_only_padded:
             rivals[label] = first
     problems = []
     for labels in all_labels if rivals else ():
         for label in sorted(rivals.keys() & set(labels.names)):
             message = (
-                f"class '{label}' differs from '{rivals[label]}' only by case or spaces. Mend the labels, or merge "
-                f"them in soyops.yaml with data.classes.rename: {{'{label}': '{rivals[label]}'}}."
+                f"class '{label}' differs from '{rivals[label]}' only by case, spaces or the like. Mend the labels, "
+                f"or merge them in soyops.yaml with data.classes.rename: {{'{label}': '{rivals[label]}'}}."
             )
             problems.append(labels.problem("class spelling", message, labels.places[labels.names.index(label)]))
     return problems
+
+
+def _plain_spelling(name: str) -> str:
+    """Without case, blanks, a closing full stop, or the wide letters of East Asian keyboards."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def same_boxes(first: Boxes, second: Boxes, tolerance: float = 0.05) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from scipy.cluster.hierarchy import DisjointSet
+
 from soyops.data.dataset import Photo
 from soyops.data.inspection import PhotoFacts
 from soyops.data.listing import split_named_in, stem_of
@@ -38,7 +40,7 @@ _SERIES = [
     ]
 ]
 _CORNERS = re.compile(r"(.+?)(?:_\d+)?_(0|[1-9]\d*)_(0|[1-9]\d*)_([1-9]\d{2,})_([1-9]\d{2,})")  # SAHI's slices
-_PLAIN_FOLDERS = frozenset({"images", "jpegimages", "img", "imgs", "data"})
+_PLAIN_FOLDERS = frozenset({"images", "jpegimages", "img", "imgs", "data", "frames", "tiles", "default"})
 
 
 class Link(NamedTuple):
@@ -77,19 +79,12 @@ def group_photos(
             for first, second in find_near_duplicates(photos, facts)
             if photos[first].sha256 != photos[second].sha256
         ]
-    leaders = list(range(len(photos)))
-
-    def leader_of(place: int) -> int:
-        while leaders[place] != place:
-            leaders[place] = leaders[leaders[place]]
-            place = leaders[place]
-        return place
-
+    joined = DisjointSet(range(len(photos)))
     for link in links:
-        leaders[leader_of(link.first)] = leader_of(link.second)
+        joined.merge(link.first, link.second)
     members = defaultdict(list)
     for place in range(len(photos)):
-        members[leader_of(place)].append(place)
+        members[joined[place]].append(place)
     titles = {
         leader: min((not series[place][1], series[place][0]) for place in places)[1]
         for leader, places in members.items()
@@ -98,7 +93,7 @@ def group_photos(
     for leader, title in titles.items():
         if uses[title] > 1:  # two cameras' IMG_0001
             titles[leader] = f"{title}#{min(photos[place].sha256 for place in members[leader])[:8]}"
-    return [replace(photo, group=titles[leader_of(place)]) for place, photo in enumerate(photos)], links
+    return [replace(photo, group=titles[joined[place]]) for place, photo in enumerate(photos)], links
 
 
 def series_of(photos: Sequence[Photo], settings: DataSettings) -> list[tuple[str, str]]:

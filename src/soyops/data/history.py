@@ -9,7 +9,6 @@ from typing import Any
 from soyops.data import objects, versions
 from soyops.data.classes import same_boxes
 from soyops.data.dataset import Dataset
-from soyops.data.problems import counted
 from soyops.data.store import INDEX_FILE, read_index
 from soyops.errors import InputError
 from soyops.files import write_atomically
@@ -131,12 +130,11 @@ def push(root: Path, remote: str | None = None) -> tuple[int, int]:
         for version in {current, *(entry["hash"] for entry in read_history(root))}:
             if version != current and not objects.object_path(repo, version).exists():
                 continue
-            md5s = set(objects.list_files(repo, version).values())
-            if missing := [md5 for md5 in md5s - contents if not objects.object_path(repo, md5).exists()]:
-                if version == current:
-                    raise InputError(
-                        f"DVC's cache lacks {counted(len(missing), 'file')}. Run `soyops data pull` first."
-                    )
+            files = objects.list_files(repo, version)
+            if version == current:
+                objects.require_cached(repo, files)
+            md5s = set(files.values())
+            if not all(objects.object_path(repo, md5).exists() for md5 in md5s - contents):
                 continue
             listings.add(version)
             contents |= md5s

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -13,11 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 from soyops.data.problems import counted, some
 from soyops.errors import InputError, SoyOpsError
+from soyops.files import write_atomically
 
 if TYPE_CHECKING:
     from dvc.repo import Repo
     from dvc_data.hashfile.tree import Tree
 
+DATA_FOLDER = "data"
 Files = dict[str, str]  # a path inside data/ → the MD5 that DVC knows it by
 _GIVEN_REMOTE = "soyops-given"
 _SAFE_FILE = re.compile(r"(?:\w[\w.-]*/)*\w[\w.-]*")
@@ -82,7 +85,8 @@ def list_files(repo: "Repo", version: str) -> Files:
 def store_objects(repo: "Repo", paths: dict[str, Path]) -> None:
     """Puts scratch files, keyed by their MD5, into the cache."""
     cache = repo.cache.local
-    cache.add([str(path) for path in paths.values()], cache.fs, list(paths), hardlink=True)
+    # A link would make the scratch file read-only too, and Windows cannot delete such files.
+    cache.add([str(path) for path in paths.values()], cache.fs, list(paths), hardlink=os.name != "nt")
 
 
 def as_tree(files: Files) -> "Tree":
@@ -104,6 +108,7 @@ def store_listing(repo: "Repo", files: Files) -> str:
 def require_objects(repo: "Repo", files: Files) -> None:
     """Makes sure that the cache holds each file with the right content, fetching from the remote where it must."""
     wanted = unsound_objects(repo, files)
+    wanted = {file: md5 for file, md5 in wanted.items() if not _refill(repo, file, md5)}
     if wanted and has_remote(repo):
         for md5 in wanted.values():
             object_path(repo, md5).unlink(missing_ok=True)
@@ -123,6 +128,22 @@ def require_objects(repo: "Repo", files: Files) -> None:
     state = "corrupt (the content does not match its hash)" if corrupt else "missing"
     names = corrupt or list(wanted)
     raise InputError(f"The data version has {counted(len(names), 'file')} {state} {place}: {some(names)}. {remedy}")
+
+
+def _refill(repo: "Repo", file: str, md5: str) -> bool:
+    """Mends the cache from the workspace's own copy, if that is sound."""
+    copy = Path(repo.root_dir, DATA_FOLDER, file)
+    if not copy.is_file() or new_md5(content := copy.read_bytes()).hexdigest() != md5:
+        return False
+    object_path(repo, md5).unlink(missing_ok=True)
+    write_atomically(object_path(repo, md5), content)
+    repo.cache.local.protect(str(object_path(repo, md5)))
+    return True
+
+
+def require_cached(repo: "Repo", files: Files) -> None:
+    """As `require_objects`, but trusts what the cache has, and so reads nothing."""
+    require_objects(repo, {file: md5 for file, md5 in files.items() if not object_path(repo, md5).exists()})
 
 
 def unsound_objects(repo: "Repo", files: Files) -> Files:

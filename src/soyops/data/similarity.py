@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
 
-from soyops.boxes import Boxes, pairwise_iou
 from soyops.data.dataset import Photo
 from soyops.data.inspection import THUMBNAIL_SIDE, PhotoFacts
 
@@ -15,7 +16,10 @@ _MAX_DESCRIPTOR_DISTANCE = 0.2
 _MIN_DETAIL = 1.5  # grey levels: a blank photo resembles every other
 _MAX_RESIDUAL = 0.35  # of the thumbnail's contrast, in its worst cell
 _MIN_CORRELATION = 0.9
-_CHUNK = 2048
+_MAX_SHIFT = 0.06  # of a side
+_MAX_BOX_ERROR = 0.15  # of a box's shorter side
+_MAX_BOXES = 1500  # compared, of a photo's
+_CHUNK = 512
 
 
 def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts]) -> list[tuple[int, int]]:
@@ -24,32 +28,33 @@ def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts
         return []
     thumbnails = np.frombuffer(b"".join(facts[photo.sha256].thumbnail for photo in photos), np.uint8)
     thumbnails = thumbnails.reshape(len(photos), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
-    candidates = _propose_pairs(thumbnails)
-    pairs = []
-    for start in range(0, len(candidates), _CHUNK):
-        chunk = candidates[start : start + _CHUNK]
+    pairs, joined = [], DisjointSet(range(len(photos)))
+    for chunk in np.array_split(candidates := _propose_pairs(thumbnails), len(candidates) // _CHUNK + 1):
+        chunk = chunk[[not joined.connected(*pair) for pair in chunk.tolist()]]
+        if not len(chunk):
+            continue
         turns, correlations, residuals = _compare(thumbnails[chunk[:, 0]], thumbnails[chunk[:, 1]])
         for row in np.flatnonzero(correlations >= _MIN_CORRELATION):
             first, second = chunk[row].tolist()
-            if _same_scene(photos[first], photos[second], turns[row], residuals[row]):
+            if _same_scene(photos[first], photos[second], turns[row], residuals[row]) and joined.merge(first, second):
                 pairs.append((first, second))
     return pairs
 
 
 def _propose_pairs(thumbnails: NDArray[np.uint8]) -> NDArray[np.int64]:
-    from scipy.spatial import KDTree
-
     count = len(thumbnails)
     descriptors = np.concatenate([_describe(thumbnails[start : start + _CHUNK]) for start in range(0, count, _CHUNK)])
     detailed = np.flatnonzero(descriptors.any(axis=1))
     if len(detailed) < 2:
         return np.empty((0, 2), np.int64)
-    _, neighbours = KDTree(descriptors[detailed]).query(
+    distances, neighbours = KDTree(descriptors[detailed]).query(
         descriptors[detailed], k=_NEIGHBOURS + 1, eps=1, distance_upper_bound=_MAX_DESCRIPTOR_DISTANCE, workers=-1
     )
     rows, columns = np.nonzero(neighbours < len(detailed))
     pairs = np.sort(np.stack([detailed[rows], detailed[neighbours[rows, columns]]], axis=1), axis=1)
-    return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
+    pairs, places = np.unique(pairs, axis=0, return_index=True)
+    pairs = pairs[np.argsort(distances[rows, columns][places].round(3), kind="stable")]  # the closest first
+    return pairs[pairs[:, 0] != pairs[:, 1]]
 
 
 def _describe(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -91,19 +96,31 @@ def _standardised(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 def _same_scene(first: Photo, second: Photo, turn: int, residual: float) -> bool:
     """Two trays on one background correlate as well as two copies do. What differs is where the objects are."""
-    boxes, others = _as_shares(first, 0), _as_shares(second, turn)
-    if not len(boxes) or not len(others):
+    if not len(first.boxes) or not len(second.boxes):
         return residual <= _MAX_RESIDUAL
-    overlaps = pairwise_iou(boxes, others)
-    if min((overlaps.max(axis=axis) >= 0.5).mean() for axis in (0, 1)) >= 0.7 and len(boxes) >= 3:
-        return True
-    # The pixels decide, unless the objects are too small to show in a thumbnail and lie in other places.
-    are_visible = np.median(np.concatenate([boxes.areas, others.areas])) * THUMBNAIL_SIDE**2 >= 1
-    return residual <= _MAX_RESIDUAL and bool(are_visible or (overlaps.max(axis=1) >= 0.3).mean() >= 0.5)
+    boxes, others = _as_shares(first, 0), _as_shares(second, turn)
+    distances = np.abs(boxes[:, None] - others).max(axis=2)
+    nearest = distances.min(axis=1)
+    if residual <= _MAX_RESIDUAL:
+        # The pixels decide, unless the objects are too small to show in a thumbnail and lie in other places.
+        if (nearest <= 0.5 / THUMBNAIL_SIDE).mean() >= 0.5:
+            return True
+        return bool(np.median((boxes[:, 2:] - boxes[:, :2]).prod(axis=1)) * THUMBNAIL_SIDE**2 >= 1)
+    # A crop or a second shot: one scale and shift carries the boxes over, and explains why the pixels differ.
+    rows = np.flatnonzero(nearest <= _MAX_SHIFT)
+    if len(rows) < max(3, 0.7 * max(len(boxes), len(others))):
+        return False
+    mine, theirs = boxes[rows].reshape(-1, 2), others[distances[rows].argmin(axis=1)].reshape(-1, 2)
+    scale = mine.std(axis=0) / np.maximum(theirs.std(axis=0), 1e-9)
+    carried = theirs * scale + np.median(mine - theirs * scale, axis=0)
+    errors = np.abs(carried - mine).reshape(-1, 4).max(axis=1) / (mine[1::2] - mine[0::2]).min(axis=1)
+    shift_in_cells = np.abs(carried - theirs).max() * THUMBNAIL_SIDE
+    return bool(np.median(errors) <= _MAX_BOX_ERROR and residual <= _MAX_RESIDUAL + 6 * shift_in_cells)
 
 
-def _as_shares(photo: Photo, turn: int) -> Boxes:
-    points = photo.boxes.xyxy.reshape(-1, 2, 2) / photo.size_wh
-    points = points[:, :, ::-1] if turn & 4 else points
-    points = np.where([turn & 1, turn & 2], 1 - points, points)
-    return Boxes(np.sort(points, axis=1), photo.boxes.class_ids)
+def _as_shares(photo: Photo, turn: int) -> NDArray[np.float64]:
+    shares = photo.boxes.xyxy[:_MAX_BOXES] / (photo.size_wh * 2)
+    if not turn:
+        return shares
+    points = shares.reshape(-1, 2, 2)[:, :, :: -1 if turn & 4 else 1]
+    return np.sort(np.where([turn & 1, turn & 2], 1 - points, points), axis=1).reshape(-1, 4)

@@ -1,24 +1,21 @@
 """Reads a folder, a zip or a label file in any supported layout."""
 
 import atexit
-import posixpath
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 
-from soyops.boxes import Boxes
 from soyops.data.archives import unpack
+from soyops.data.assembly import assemble
 from soyops.data.classes import find_misspellings, map_labels, same_boxes
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.discovery import YOLO_SUFFIXES, read_labels
 from soyops.data.formats.labels import Findings, Labels
-from soyops.data.grouping import BARE_FRAME, assign_groups, require_pattern_matches
+from soyops.data.grouping import assign_groups, require_pattern_matches
 from soyops.data.inspection import Inspector, PhotoFacts
-from soyops.data.listing import Listing, is_litter, split_named_in, stem_of, suffix_of
-from soyops.data.placement import Frame, evident_frame, place_boxes
+from soyops.data.listing import Listing, is_litter, stem_of, suffix_of
 from soyops.data.problems import Problem, counted, list_problems, some
 from soyops.data.settings import DataSettings
 from soyops.data.store import INDEX_FILE, StoredData, load_dataset
@@ -41,6 +38,7 @@ class Reading:
     unlabelled: list[str] = field(default_factory=list)
     clipped: int = 0
     frame_in_doubt: frozenset[Path] = frozenset()
+    taken_as_background: frozenset[Path] = frozenset()
 
     def require_usable(self, settings: DataSettings) -> None:
         if self.problems and not (settings.skip_bad and self.labelled.photos):
@@ -97,26 +95,28 @@ def open_source(
     """Reads a source and lists all its problems. The photos' paths hold until the block ends."""
     if not source.exists():
         raise InputError(f"{source} does not exist. Check the path.")
-    if (source / INDEX_FILE).is_file():
-        yield _read_stored(source, inspector)
-    elif source.suffix.lower() == ".zip" and source.is_file():
-        with tempfile.TemporaryDirectory(prefix="soyops-") as folder:
-            unpack(source, Path(folder))
-            yield _read(source, Listing(_inside_wrappers(Path(folder))), None, settings, inspector, known_labels)
-    elif source.is_dir():
-        yield _read(source, Listing(_inside_wrappers(source.resolve())), None, settings, inspector, known_labels)
-    else:
-        yield _read(source, *_around_label_file(source), settings, inspector, known_labels)
+    with ExitStack() as stack:
+        place = source
+        if _is_zip(source):
+            place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="soyops-")))
+            unpack(source, place)
+            place = _inside_wrappers(place)
+        if (place / INDEX_FILE).is_file():
+            yield _read_stored(source, place.resolve(), inspector)
+        elif place.is_dir():
+            yield _read(source, Listing(place.resolve()), None, settings, inspector, known_labels)
+        else:
+            yield _read(source, *_around_label_file(source), settings, inspector, known_labels)
+
+
+def _is_zip(source: Path) -> bool:
+    return source.suffix.lower() == ".zip" and source.is_file()
 
 
 def _inside_wrappers(folder: Path) -> Path:
-    """Names do not depend on how many folders a data set was wrapped in."""
-    for _ in range(8):
-        entries = list(islice((entry for entry in folder.iterdir() if not is_litter(entry.name)), 2))
-        if len(entries) != 1 or not entries[0].is_dir():
-            break
-        folder = entries[0]
-    return folder
+    """A zip of a folder reads as that folder does."""
+    entries = [entry for entry in folder.iterdir() if not is_litter(entry.name)]
+    return _inside_wrappers(entries[0]) if len(entries) == 1 and entries[0].is_dir() else folder
 
 
 def _around_label_file(source: Path) -> tuple[Listing, list[str]]:
@@ -133,8 +133,8 @@ def _around_label_file(source: Path) -> tuple[Listing, list[str]]:
     return listing, [chosen]
 
 
-def _read_stored(source: Path, inspector: Inspector) -> Reading:
-    dataset = load_dataset(source.resolve())
+def _read_stored(source: Path, folder: Path, inspector: Inspector) -> Reading:
+    dataset = load_dataset(folder)
     reading = Reading(source, dataset, ["soyops"], frozenset())
     sound = []
     for photo, facts in zip(dataset.photos, inspector.inspect([str(p.path) for p in dataset.photos]), strict=True):
@@ -168,20 +168,24 @@ def _read(
     findings.problems += find_misspellings(findings.labels, known_labels, settings.classes)
     unlabelled = _take_unlabelled(findings, settings)
     names = sorted({labels.photo for labels in findings.labels if labels.photo})
-    inspected = inspector.inspect([f"{listing.root}/{name}" for name in names], source.suffix.lower() != ".zip")
+    inspected = inspector.inspect([f"{listing.root}/{name}" for name in names], not _is_zip(source))
     facts = {}
     for name, result in zip(names, inspected, strict=True):
         if isinstance(result, PhotoFacts):
             facts[name] = result
         else:
             findings.problems.append(Problem("unreadable photo", name, result))
-    labelled, clipped = _assemble(source, findings, facts, settings)
+    source_name = source.stem if _is_zip(source) else listing.root.name
+    labelled, clipped = assemble(findings, facts, settings, source_name)
     if clipped:
         findings.warnings.append(f"Clipped {counted(clipped, 'box')} that reached slightly outside the photo.")
     problems = sorted(set(findings.problems), key=lambda problem: (problem.file, problem.line or 0, problem.message))
     files = frozenset(listing.photos + listing.others)
     in_doubt = frozenset(listing.root / name for name in findings.frame_in_doubt)
-    return Reading(source, labelled, list(formats), files, problems, findings.warnings, unlabelled, clipped, in_doubt)
+    background = frozenset(listing.root / labels.file for labels in findings.labels if labels.file == labels.photo)
+    return Reading(
+        source, labelled, list(formats), files, problems, findings.warnings, unlabelled, clipped, in_doubt, background
+    )
 
 
 def _take_unlabelled(findings: Findings, settings: DataSettings) -> list[str]:
@@ -203,68 +207,3 @@ def _take_unlabelled(findings: Findings, settings: DataSettings) -> list[str]:
         hint = " If they show no objects, pass --unlabelled background." if settings.unlabelled == "skip" else ""
         findings.warnings.append(f"Left out {counted(len(unlabelled), 'unlabelled photo')}: {some(unlabelled)}.{hint}")
     return unlabelled
-
-
-def _assemble(
-    source: Path, findings: Findings, facts: dict[str, PhotoFacts], settings: DataSettings
-) -> tuple[Dataset, int]:
-    used = {name.strip() for labels in findings.labels for name in labels.names}
-    declared = [name for name in map(str.strip, findings.declared_classes) if name in used]
-    class_ids = {name: place for place, name in enumerate(dict.fromkeys([*declared, *sorted(used)]))}
-    usable = [(labels, labels.photo) for labels in findings.labels if labels.photo and labels.photo in facts]
-    frames = _choose_frames([(labels, facts[name]) for labels, name in usable], settings, findings)
-    photos: dict[str, Photo] = {}
-    label_files, clipped, spoiled = {}, {}, set()
-    for (labels, name), frame in zip(usable, frames, strict=True):
-        about = facts[name]
-        xyxy, clipped[name] = place_boxes(labels, about, frame, findings.problems)
-        boxes = Boxes(xyxy, [class_ids[label.strip()] for label in labels.names], ignore=labels.ignore)
-        folder = posixpath.dirname(name)
-        split = findings.splits.get(name) or labels.split or split_named_in(folder)
-        path, size_wh = findings.listing.root / name, (about.width, about.height)
-        photo = Photo(about.sha256, _known_as(name, source), path, size_wh, boxes, group="", split=split)
-        if name not in photos:
-            photos[name], label_files[name] = photo, labels.file
-        elif labels.spoiled or name in spoiled:
-            pass
-        elif not same_boxes(_as_objects(photos[name].boxes), _as_objects(boxes), tolerance=1.5):
-            message = (
-                f"it labels {name} differently from {label_files[name]}. Remove one, give the right label file as "
-                "the source, or choose with --format."
-            )
-            findings.problems.append(labels.problem("conflicting labels", message))
-        elif boxes.ignore.any():  # of two formats that agree, the one that can mark ignore regions
-            photos[name] = photo
-        if labels.spoiled:
-            spoiled.add(name)
-    kept = sorted(photos.keys() - spoiled)
-    return Dataset(tuple(class_ids), tuple(photos[name] for name in kept)), sum(clipped[name] for name in kept)
-
-
-def _as_objects(boxes: Boxes) -> Boxes:
-    return Boxes(boxes.xyxy, boxes.class_ids)
-
-
-def _known_as(name: str, source: Path) -> str:
-    """Every video's export has a `frame_000001`. Only the source's name tells them apart."""
-    return f"{source.resolve().stem}/{name}" if BARE_FRAME.match(stem_of(name)) else name
-
-
-def _choose_frames(pairs: list[tuple[Labels, PhotoFacts]], settings: DataSettings, findings: Findings) -> list[Frame]:
-    """Where a turned photo's own labels do not tell their frame, the setting does, or else the source's others."""
-    evident = [evident_frame(labels, facts) for labels, facts in pairs]
-    votes = {frame for frame in evident if frame}
-    usual = settings.exif_frame or (votes.pop() if len(votes) == 1 else "shown")
-    unsure = [
-        labels.photo or ""
-        for (labels, facts), frame in zip(pairs, evident, strict=True)
-        if facts.orientation > 1 and labels.names and not frame
-    ]
-    if unsure and not settings.exif_frame:
-        findings.frame_in_doubt = unsure
-        findings.warnings.append(
-            f"EXIF rotation turns {counted(len(unsure), 'photo')} ({some(unsure)}), and no recorded size tells which "
-            f"frame their labels are in. They were read in the {usual} frame. Look at them in the report of "
-            "`soyops data check`, and settle it with --exif-frame shown or stored."
-        )
-    return [frame or usual for frame in evident]

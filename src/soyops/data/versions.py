@@ -22,7 +22,7 @@ from soyops.files import write_atomically
 if TYPE_CHECKING:
     from dvc.repo import Repo
 
-DATA_FOLDER = "data"
+DATA_FOLDER = objects.DATA_FOLDER
 PIN_FILE = "data.dvc"
 HISTORY_FILE = "data.history.jsonl"
 
@@ -134,12 +134,15 @@ def current_pin(root: Path) -> str:
 
 def require_unchanged(root: Path, repo: "Repo") -> objects.Files:
     require_present(root)
-    files = files_on_disk(root, repo)
-    if objects.as_tree(files).oid != pin_hash(read_pin(root) or ""):
+    files, version = files_on_disk(root, repo), pin_hash(require_pin(root))
+    if objects.as_tree(files).oid != version:
         raise InputError(
             f"{root / DATA_FOLDER} no longer matches {PIN_FILE}: one of them was changed by hand or by git. Restore "
             "the pinned version with `soyops data checkout --force`, and make changes with `soyops data add SRC`."
         )
+    if not objects.object_path(repo, version).exists():  # the cache was emptied, or never filled
+        objects.require_cached(repo, files)
+        objects.store_listing(repo, files)
     return files
 
 
@@ -166,12 +169,11 @@ def commit_version(root: Path, index: bytes, new_photos: Mapping[str, Path], sum
     data, staging, old_pin = root / DATA_FOLDER, scratch_folder(root) / "staging", read_pin(root)
     with objects.open_repo(root) as repo:
         files = require_unchanged(root, repo) if old_pin else {}
+        objects.require_cached(repo, files)
         staging.mkdir()
         try:
-            # A cache that was emptied, or never filled, is filled again from data/.
-            uncached = {file: data / file for file, md5 in files.items() if not objects.object_path(repo, md5).exists()}
             for_cache = {}
-            for file, source in {**uncached, **new_photos, INDEX_FILE: None}.items():
+            for file, source in {**new_photos, INDEX_FILE: None}.items():
                 content = _read_photo(source, file) if source else index
                 files[file] = md5 = objects.new_md5(content).hexdigest()
                 for_cache[md5] = staging / md5

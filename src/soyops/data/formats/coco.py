@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def _id(value: Any) -> Id:
 def _category_names(document: dict[str, Any]) -> dict[Id, str]:
     names: dict[Id, str] = {}
     for category in document["categories"]:
-        name = str(category["name"])
+        name = "" if category["name"] is None else str(category["name"])
         first = names.setdefault(_id(category["id"]), name)
         if first != name:
             message = f"category id {category['id']} is both '{first}' and '{name}'. Give each its own id."
@@ -120,8 +120,17 @@ def render_coco(dataset: Dataset) -> dict[str, str]:
     return {"annotations.json": json.dumps(document)}
 
 
-def read_scoring_pair(truth: Path, predictions: Path) -> tuple[tuple[str, ...], list[Boxes], list[Boxes]]:
-    """Classes, then truths and predictions an image, in the order of ids. Needs no photos, and clips nothing."""
+class ScoringPair(NamedTuple):
+    """The lists have an entry for each image, in the order of ids."""
+
+    classes: tuple[str, ...]
+    file_names: list[str]
+    truths: list[Boxes]
+    detections: list[Boxes]
+
+
+def read_scoring_pair(truth: Path, predictions: Path) -> ScoringPair:
+    """Needs no photos, and clips nothing."""
     document, results = _load(truth), _load(predictions)
     if not is_coco(document):
         raise InputError(f"{truth} is not a COCO annotations file. It needs images, annotations and categories.")
@@ -131,12 +140,13 @@ def read_scoring_pair(truth: Path, predictions: Path) -> tuple[tuple[str, ...], 
         raise InputError(f"{predictions} is not a COCO results file: a list of image_id, category_id, bbox and score.")
     try:
         names = _category_names(document)
-        image_ids = sorted({_id(image["id"]) for image in document["images"]}, key=_id_order)
+        file_names = {_id(image["id"]): str(image.get("file_name", "")) for image in document["images"]}
     except (Unusable, *MALFORMED) as error:
         raise InputError(f"{truth}: {as_unusable(error)}") from None
-    category_ids = sorted(names, key=_id_order)
-    return (
+    image_ids, category_ids = sorted(file_names, key=_id_order), sorted(names, key=_id_order)
+    return ScoringPair(
         tuple(names[category_id] for category_id in category_ids),
+        [file_names[image_id] for image_id in image_ids],
         _boxes_by_image(truth, document["annotations"], image_ids, category_ids, scored=False),
         _boxes_by_image(predictions, results, image_ids, category_ids, scored=True),
     )

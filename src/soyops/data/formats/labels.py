@@ -1,10 +1,12 @@
 """What every reader produces: one photo's labels as its file gives them."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from soyops.data.dataset import Split
@@ -32,9 +34,7 @@ class Labels:
     places: list[int | str | None] = field(default_factory=list)  # a line, or words such as "annotation 7"
 
     def add(self, name: object, corners: Sequence[float], place: int | str | None, ignore: bool = False) -> None:
-        if not isinstance(name, str | int | float) or not str(name).strip():
-            raise Unusable("box without class", "a box has no class. Give it one.")
-        self.names.append(unicodedata.normalize("NFC", str(name)))
+        self.names.append(_class_name(str(name) if isinstance(name, str | int | float) else ""))
         self.corners += corners
         self.ignore.append(ignore)
         self.places.append(place)
@@ -87,6 +87,17 @@ class Findings:
     def record(self, labels: Labels, error: Exception, place: int | str | None = None) -> None:
         fault = as_unusable(error)
         self.problems.append(labels.problem(fault.kind, str(fault), place))
+
+
+@lru_cache(maxsize=4096)
+def _class_name(text: str) -> str:
+    """Accents and blanks that look alike are alike."""
+    name = re.sub(r"\s", " ", unicodedata.normalize("NFC", text))
+    if not name.strip():
+        raise Unusable("box without class", "a box has no class. Give it one.")
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise Unusable("malformed label", f"the class {name!a} has a control character in it. Remove it.")
+    return name
 
 
 def as_unusable(error: Exception) -> Unusable:

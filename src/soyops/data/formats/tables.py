@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -91,7 +92,7 @@ def is_via_table(table: Table | None) -> bool:
 def read_via_table(table: Table, file: str, findings: Findings) -> None:
     for labels, line, row in _rows_by_photo(table, file, findings):
         with findings.reading(labels, line):
-            if shape := json.loads(row["via_shape"] or "{}"):
+            if shape := json.loads(row["via_shape"]):
                 add_region(shape, json.loads(row["via_attributes"]), labels, line, findings)
 
 
@@ -130,7 +131,7 @@ def _rows_by_photo(table: Table, file: str, findings: Findings) -> Iterator[tupl
     labels = None
     for line, row, is_too_long in table.rows():
         if not row["photo"]:
-            if any(value for role, value in row.items() if role != "photo"):
+            if any(re.fullmatch(r"[-\d].*|\{.*", value) for value in row.values()):  # not a row of units
                 # It may continue the photo above, as merged cells do, so that photo is in doubt too.
                 fault = Unusable("malformed label", "the row names no photo. Fill it in, or remove the row.")
                 findings.record(labels or Labels(file), fault, line)
@@ -154,7 +155,7 @@ def _rows_by_photo(table: Table, file: str, findings: Findings) -> Iterator[tupl
 def _decimal_mark(table: Table, layout: tuple[str, ...]) -> str | None:
     """The mark that some value shows to be the decimal one, as 12,5 does and 1,250 does not."""
     for _, row, _ in table.rows():
-        for value in (row[role] for role in layout):
+        for value in (unicodedata.normalize("NFKC", row[role]) for role in layout):
             mark = max(".,", key=value.rfind)
             if mark in value and not _THOUSANDS[mark].fullmatch(value):
                 return mark
@@ -162,6 +163,7 @@ def _decimal_mark(table: Table, layout: tuple[str, ...]) -> str | None:
 
 
 def _number(value: str, decimal_mark: str | None) -> float:
+    value = unicodedata.normalize("NFKC", value)
     if decimal_mark is None:
         if any(pattern.fullmatch(value) for pattern in _THOUSANDS.values()):
             message = f"{value} could hold a decimal mark or a thousands mark. Save it without thousands marks."

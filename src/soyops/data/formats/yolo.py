@@ -16,7 +16,7 @@ from soyops.data.listing import shared_length, split_named_in, stem_of, suffix_o
 from soyops.data.problems import Problem, Unusable
 
 _CLASS_FILES = frozenset({"classes", "predefined_classes", "labels", "names", "obj", "class_names", "class_list"})
-_ROW = re.compile(r"\s*[-+.\d][-+.,\deE]*([\s,;]+[-+.\d][-+.,\deE]*){4}")
+_ROW = re.compile(r"\s*[-+.\d][-+.\deE]*+([ \t,;]++[-+.\d][-+.\deE]*+){4}")
 _IGNORE_SUFFIX = ".ignore"  # YOLO has no ignore regions, so ours go in a file that other tools pass over
 _MAX_SHARE = 1.5  # a coordinate past this is not a box slightly outside the photo
 
