@@ -4,20 +4,23 @@ from soyops.components.definition import component
 
 
 @component
-def check_split(data: Input[Dataset], gate_settings: str, sizes: Output[Metrics]) -> None:
+def check_split(data: Input[Dataset], gate_settings: str, roles: str, sizes: Output[Metrics]) -> None:
     """Fails unless the split in the data's ledger is sound, and says what the gate will be unable to judge."""
     from pathlib import Path
 
     from soyops.data.splitting import require_sound_split
     from soyops.data.store import load_dataset
     from soyops.evaluation.gate import foresee
+    from soyops.evaluation.roles import Roles
     from soyops.evaluation.verdict import GateSettings
     from soyops.events import announce, step
 
     with step("check-split"):
         dataset = load_dataset(Path(data.path))
         require_sound_split(dataset)
-        for message in foresee(dataset, GateSettings.model_validate_json(gate_settings)):
+        for message in foresee(
+            dataset, GateSettings.model_validate_json(gate_settings), Roles.model_validate_json(roles)
+        ):
             announce("notice", message=message)
         for split in ("train", "validation", "test"):
             sizes.log_metric(f"{split}_photos", len(dataset.subset(split).photos))

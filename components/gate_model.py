@@ -10,6 +10,7 @@ def gate_model(
     assessment: Input[Artifact],
     name: str,
     settings: str,
+    roles: str,
     verdict: Output[Artifact],
 ) -> None:
     """Holds the scores against the floors and the present champion. A refusal is a result, not a failed task."""
@@ -17,6 +18,7 @@ def gate_model(
 
     from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
+    from soyops.evaluation.roles import Roles
     from soyops.evaluation.verdict import GateSettings
     from soyops.events import step
     from soyops.files import write_atomically
@@ -34,5 +36,6 @@ def gate_model(
             load_dataset(Path(data.path)),
             opened.manifest.lineage.data_hash,
             GateSettings.model_validate_json(settings),
+            Roles.model_validate_json(roles),
         )
         write_atomically(Path(verdict.path), judgement.model_dump_json())

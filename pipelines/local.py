@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import kfp.local
-from kfp.local import subprocess_task_handler
+from kfp.local import logging_utils, subprocess_task_handler
 
 from soyops.errors import InputError, SoyOpsError
 from soyops.events import read_event
@@ -37,7 +37,8 @@ def run_locally(pipeline: Callable[..., Any], arguments: dict[str, Any], root: P
         listener = _Listener(log, on_event)
         kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(folder), enable_caching=True)
         try:
-            with contextlib.redirect_stdout(listener):
+            # kfp logs a reused task outside its own logging context, so ours is around the whole run.
+            with contextlib.redirect_stdout(listener), logging_utils.local_logger_context():
                 return pipeline(**arguments).outputs
         except RuntimeError as error:
             raise listener.failure(error, log_path) from None

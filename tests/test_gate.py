@@ -5,6 +5,7 @@ from soyops.errors import InputError
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.gate import Contest, judge
 from soyops.evaluation.metrics import evaluate
+from soyops.evaluation.roles import Roles
 from soyops.evaluation.verdict import GateSettings
 
 
@@ -18,12 +19,12 @@ def scored(**classes):
     return evaluate(list(classes), truths, detections, [0.5] * len(classes))
 
 
-def verdict_on(fp32, contest=None, others=None, **settings):
+def verdict_on(fp32, contest=None, others=None, roles=None, **settings):
     evaluations = {"fp32": fp32, **(others or {})}
     assessment = Assessment(
         bundle_hash="b", megabytes=5, latency_ms=20, evaluations=evaluations, served="fp32", worst_photos=[]
     )
-    return judge(assessment, contest, "d", GateSettings(**settings))
+    return judge(assessment, contest, "d", GateSettings(**settings), Roles(**roles or {}))
 
 
 def objections(verdict):
@@ -95,3 +96,20 @@ def test_the_champion_must_be_met_within_the_margin(found, passes):
 def test_a_champion_that_saw_all_the_test_photos_is_not_shown():
     nothing = scored(crop=(0, 0), weed=(0, 0)).metrics
     assert list(objections(verdict_on(GOOD, Contest(1, nothing, nothing))).values()) == ["not shown"]
+
+
+def test_weeds_get_their_floor_once_the_crop_is_named():
+    evaluation = scored(大豆=(100, 70), purslane=(20, 15), grass=(20, 20))
+    verdict = verdict_on(evaluation, roles={"crop": ["大豆"]}, min_weed_ap50=0.8)
+    assert objections(verdict) == {"AP50 of purslane": "failed"}
+    assert verdict.role_figures == {"weed_map50": pytest.approx((76 / 101 + 1) / 2)}
+    unknown = verdict_on(evaluation, roles={"crop": ["soybean"]}, min_weed_ap50=0.8)
+    assert (objections(unknown), unknown.role_figures) == ({"AP50 of every weed": "not shown"}, {})
+
+
+def test_seeds_are_counted_only_when_every_class_has_its_number():
+    evaluation = scored(一粒=(20, 20), 四粒=(20, 18))
+    verdict = verdict_on(evaluation, roles={"seeds": {"一粒": 1, "四粒": 4}}, max_seed_error=0.05)
+    assert (objections(verdict), verdict.role_figures) == ({"Error in total seeds": "failed"}, {"seed_error": 0.08})
+    unknown = verdict_on(evaluation, roles={"seeds": {"一粒": 1}}, max_seed_error=0.5)
+    assert (objections(unknown), unknown.role_figures) == ({"Error in total seeds": "not shown"}, {})

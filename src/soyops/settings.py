@@ -7,6 +7,7 @@ from pydantic import ValidationError, field_validator
 from soyops.config import Frozen, describe_invalid
 from soyops.data.settings import DataSettings
 from soyops.errors import InputError
+from soyops.evaluation.roles import Roles
 from soyops.evaluation.verdict import GateSettings
 from soyops.inference.suppression import SuppressionSettings
 from soyops.registry.names import check_model_name
@@ -18,6 +19,7 @@ FORMAT_VERSION = 1
 class Settings(Frozen):
     format_version: int = FORMAT_VERSION
     name: str = "detector"
+    roles: Roles = Roles()
     data: DataSettings = DataSettings()
     augmentation: AugmentationSettings = AugmentationSettings()
     training: TrainingSettings = TrainingSettings()
@@ -35,13 +37,18 @@ class Settings(Frozen):
             raise InputError(f"{origin}: {describe_invalid(error)}. docs/settings.md lists the settings.") from None
 
     def changed(self, changes: dict[str, Any], origin: str) -> Self:
-        """A copy with the given values, by dotted key, such as `training.seed`. None leaves a value as it is."""
-        values = self.model_dump()
-        for key, value in changes.items():
-            if value is not None:
-                *sections, last = key.split(".")
-                section = values
-                for name in sections:
-                    section = section.setdefault(name, {})
-                section[last] = value
-        return self.parse(values, origin)
+        """A copy with the given values, nested as in soyops.yaml or by dotted keys such as `training.seed`."""
+        return self.parse(_merged(self.model_dump(), changes), origin)
+
+
+def _merged(values: Any, changes: Any) -> Any:
+    if not isinstance(values, dict) or not isinstance(changes, dict):
+        return changes
+    merged = dict(values)
+    for key, value in changes.items():
+        section, _, rest = str(key).partition(".")
+        if rest and isinstance(merged.get(section), dict):
+            key, value = section, {rest: value}
+        # A budget in minutes takes the place of one in epochs.
+        merged[key] = value if key == "budget" else _merged(merged.get(key), value)
+    return merged

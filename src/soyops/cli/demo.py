@@ -22,6 +22,7 @@ def demo(
     """The whole loop on rendered pod trays: train, gate, approve, serve, and count one photo over HTTP."""
     from PIL import Image
 
+    from soyops.presets import PRESETS
     from soyops.registry import review
     from soyops.registry.store import Registry
     from soyops.sample.export import write_sample
@@ -30,7 +31,7 @@ def demo(
     from soyops.workspace import SETTINGS_FILE, Workspace
 
     exists = (folder / SETTINGS_FILE).exists()
-    workspace = Workspace.open(folder) if exists else Workspace.create(folder, {"name": _MODEL})
+    workspace = Workspace.open(folder) if exists else Workspace.create(folder, {"name": _MODEL, **PRESETS["pods"]})
     if workspace.settings.name != _MODEL:
         raise InputError(f"{folder} is another job's workspace. Give the demo a new folder.")
     root = workspace.root

@@ -7,7 +7,7 @@ import traceback
 
 import typer
 
-from soyops.cli import data, demo, init, models, pipelines, predict, run, score, servers
+from soyops.cli import ablate, architectures, data, demo, init, models, pipelines, predict, run, score, servers
 from soyops.cli.output import progress
 from soyops.errors import SoyOpsError
 
@@ -18,7 +18,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (demo.demo, init.init, run.run, predict.predict, score.score, servers.serve, servers.ui):
+for _command in (
+    demo.demo,
+    init.init,
+    run.run,
+    ablate.ablate,
+    architectures.architectures,
+    predict.predict,
+    score.score,
+    servers.serve,
+    servers.ui,
+):
     app.command()(_command)
 app.add_typer(data.app, name="data")
 app.add_typer(models.app, name="models")

@@ -17,11 +17,12 @@ def compile_pipelines(
     """Write the pipelines as Kubeflow YAML. SOYOPS_IMAGE names the tasks' container image."""
     from kfp.compiler import Compiler
 
+    from soyops.pipelines.ablation import ablation_pipeline
     from soyops.pipelines.training import training_pipeline
 
     out.mkdir(parents=True, exist_ok=True)
     files = []
-    for name, pipeline in {"training": training_pipeline}.items():
+    for name, pipeline in {"training": training_pipeline, "ablation": ablation_pipeline}.items():
         files.append(str(out / f"{name}.yaml"))
         Compiler().compile(pipeline, files[-1])
     emit({"files": files}, "\n".join(files), as_json)

@@ -20,7 +20,7 @@ def score(
     from soyops.data.formats.coco import read_scoring_pair
     from soyops.evaluation.metrics import evaluate
 
-    classes, truths, detections = read_scoring_pair(truth, predictions)
+    classes, _, truths, detections = read_scoring_pair(truth, predictions)
     metrics = evaluate(classes, truths, detections, [min_score] * len(classes)).metrics
     if metrics.map50 is None:
         raise InputError(f"{truth} has no boxes to score against. Give the labels first, then the detections.")

@@ -1,7 +1,5 @@
 """Scoring a bundle, as it will be served, on the test photos that it never learned from."""
 
-import statistics
-import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,23 +7,24 @@ import numpy as np
 from soyops.boxes import Boxes
 from soyops.config import Frozen
 from soyops.data.dataset import Dataset
+from soyops.evaluation.latency import latencies_ms
 from soyops.evaluation.metrics import Evaluation, Metrics, evaluate
+from soyops.evaluation.stored_boxes import StoredBoxes
 from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.detector import Detector
+from soyops.inference.learned import Seen
 from soyops.inference.processing import EVALUATION_MIN_SCORE, above_thresholds
 from soyops.inference.runtimes import default_engine, supported_precisions
 from soyops.inference.threads import map_in_threads
 
 _WORST_PHOTOS = 6
-_TIMED_CALLS = 9
 
 
 class WorstPhoto(Frozen):
     sha256: str
     mistakes: int
-    xyxy: list[list[float]]
-    class_ids: list[int]
-    scores: list[float]
+    tallies: dict[str, dict[str, int]]
+    detections: StoredBoxes
 
 
 class Assessment(Frozen):
@@ -47,9 +46,7 @@ class Assessment(Frozen):
 def unseen_test_photos(dataset: Dataset, bundles: Sequence[Bundle]) -> Dataset:
     """The test split without any group that one of the bundles learned from, as after a new split."""
     learned = [bundle.learned for bundle in bundles]
-    photos = {sha256 for one in learned for sha256 in one.photos}
-    groups = {group for one in learned for group in one.groups}
-    groups |= {photo.group for photo in dataset.photos if photo.sha256 in photos}
+    groups = Seen.union([seen for one in learned for seen in (one.train, one.validation)]).groups_in(dataset.photos)
     return Dataset(dataset.classes, tuple(p for p in dataset.subset("test").photos if p.group not in groups))
 
 
@@ -59,23 +56,23 @@ def assess(bundle: Bundle, dataset: Dataset) -> Assessment:
     for precision in bundle.manifest.precisions:
         if precision in supported_precisions(default_engine()):
             served = precision
-            evaluation, counted = _run(bundle, precision, test)
+            evaluation, detections = run_bundle(Detector(bundle, precision=precision, parallel=True), test)
             evaluations[precision] = evaluation
+    thresholds = np.array(_thresholds(bundle, dataset))
     mistakes = evaluation.mistakes_by_photo
     worst = sorted(np.flatnonzero(mistakes), key=lambda index: -mistakes[index])[:_WORST_PHOTOS]
     return Assessment(
         bundle_hash=bundle.sha256,
         megabytes=bundle.onnx_megabytes,
-        latency_ms=_latency_ms(Detector(bundle, precision=served), test),
+        latency_ms=latencies_ms([Detector(bundle, precision=served)], test.photos[0].path)[0] if test.photos else None,
         evaluations=evaluations,
         served=served,
         worst_photos=[
             WorstPhoto(
                 sha256=test.photos[index].sha256,
                 mistakes=mistakes[index],
-                xyxy=counted[index].xyxy.tolist(),
-                class_ids=counted[index].class_ids.tolist(),
-                scores=counted[index].scores.tolist(),
+                tallies=evaluation.tallies(index),
+                detections=StoredBoxes.of(above_thresholds(detections[index], thresholds)),
             )
             for index in worst
         ],
@@ -83,28 +80,21 @@ def assess(bundle: Bundle, dataset: Dataset) -> Assessment:
 
 
 def score_fp32(bundle: Bundle, photos: Dataset) -> Metrics:
-    return _run(bundle, "fp32", photos)[0].metrics
+    return run_bundle(Detector(bundle, precision="fp32", parallel=True), photos)[0].metrics
 
 
-def _run(bundle: Bundle, precision: Precision, dataset: Dataset) -> tuple[Evaluation, list[Boxes]]:
-    """Classes are matched by name, since an older bundle may know others."""
-    detector = Detector(bundle, precision=precision, parallel=True)
-    renumbered = np.array([dataset.classes.index(name) if name in dataset.classes else -1 for name in detector.classes])
-    detections = []
-    for prediction in map_in_threads(lambda photo: detector(photo.path, EVALUATION_MIN_SCORE), dataset.photos):
-        boxes = Boxes(prediction.boxes.xyxy, renumbered[prediction.boxes.class_ids], prediction.boxes.scores)
-        detections.append(boxes[boxes.class_ids >= 0])
-    thresholds = [bundle.manifest.thresholds.get(name, 1.0) for name in dataset.classes]
-    evaluation = evaluate(dataset.classes, [photo.boxes for photo in dataset.photos], detections, thresholds)
-    return evaluation, [above_thresholds(boxes, np.array(thresholds)) for boxes in detections]
+def run_bundle(detector: Detector, dataset: Dataset) -> tuple[Evaluation, list[Boxes]]:
+    predictions = map_in_threads(lambda photo: detector(photo.path, EVALUATION_MIN_SCORE), dataset.photos)
+    detections = [renumbered(prediction.boxes, detector.classes, dataset.classes) for prediction in predictions]
+    truths = [photo.boxes for photo in dataset.photos]
+    return evaluate(dataset.classes, truths, detections, _thresholds(detector.bundle, dataset)), detections
 
 
-def _latency_ms(detector: Detector, test: Dataset) -> float | None:
-    if not test.photos:
-        return None
-    seconds = []
-    for _ in range(_TIMED_CALLS):
-        started = time.perf_counter()
-        detector(test.photos[0].path)
-        seconds.append(time.perf_counter() - started)
-    return 1000 * statistics.median(seconds)
+def renumbered(detections: Boxes, their_classes: Sequence[str], classes: Sequence[str]) -> Boxes:
+    """Classes are matched by name, since another model may know others. Those that have no match are dropped."""
+    numbers = np.array([classes.index(name) if name in classes else -1 for name in their_classes])[detections.class_ids]
+    return Boxes(detections.xyxy, numbers, detections.scores)[numbers >= 0]
+
+
+def _thresholds(bundle: Bundle, dataset: Dataset) -> list[float]:
+    return [bundle.manifest.thresholds.get(name, 1.0) for name in dataset.classes]

@@ -9,9 +9,11 @@ from soyops.data.dataset import Dataset
 from soyops.errors import InputError
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.metrics import Metrics, mean_shown, share
+from soyops.evaluation.roles import Roles
 from soyops.evaluation.verdict import GateSettings, Outcome, Rule, Verdict
 
 _IMPROVE = "Train longer, or label more photos like the report's worst ones."
+_SEED_RULE = "Error in total seeds"
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,17 @@ class Contest:
     candidate: Metrics
 
 
-def judge(assessment: Assessment, contest: Contest | None, data_hash: str, settings: GateSettings) -> Verdict:
+def judge(
+    assessment: Assessment, contest: Contest | None, data_hash: str, settings: GateSettings, roles: Roles
+) -> Verdict:
     """Each floor is held against the worst of the bundle's precisions."""
-    runs = [evaluation.metrics for evaluation in assessment.evaluations.values() if evaluation]
+    evaluations = [evaluation for evaluation in assessment.evaluations.values() if evaluation]
+    runs = [evaluation.metrics for evaluation in evaluations]
     require_known_classes(list(runs[0].classes), settings)
     judged = _judged_classes(runs[0], settings)
     rules = [
         _rule("mAP50", _worst([_map50(run, judged) for run in runs], min), "at least", settings.min_map50, _IMPROVE),
-        *(_class_rule(name, runs, settings) for name in runs[0].classes),
+        *(_class_rule(name, runs, settings, roles) for name in runs[0].classes),
         _rule(
             "Count error",
             _worst([_count_error(run, judged) for run in runs], max),
@@ -39,19 +44,15 @@ def judge(assessment: Assessment, contest: Contest | None, data_hash: str, setti
             _IMPROVE,
         ),
     ]
+    unknown = _unknown_roles(list(runs[0].classes), settings, roles)
+    rules += [_not_shown(name, remedy) for name, remedy in unknown.items()]
+    if settings.max_seed_error is not None and _SEED_RULE not in unknown:
+        error = _worst([evaluation.seed_error(roles) for evaluation in evaluations], max)
+        rules.append(_rule(_SEED_RULE, error, "at most", settings.max_seed_error, _IMPROVE))
     for precision, evaluation in assessment.evaluations.items():
         if evaluation is None:
             remedy = f"This CPU lacks {precision}. Gate on one that has it, or set export.fast to false and run again."
-            rules.append(
-                Rule(
-                    name=f"Run as {precision}",
-                    value=None,
-                    bound="at least",
-                    limit=None,
-                    outcome="not shown",
-                    note=remedy,
-                )
-            )
+            rules.append(_not_shown(f"Run as {precision}", remedy))
     if settings.max_megabytes:
         rules.append(
             _rule("Size in MB", assessment.megabytes, "at most", settings.max_megabytes, "Choose a smaller network.")
@@ -67,10 +68,11 @@ def judge(assessment: Assessment, contest: Contest | None, data_hash: str, setti
         data_hash=data_hash,
         champion=contest.champion_version if contest else None,
         rules=rules,
+        role_figures=assessment.evaluation.role_figures(roles),
     )
 
 
-def foresee(dataset: Dataset, settings: GateSettings) -> list[str]:
+def foresee(dataset: Dataset, settings: GateSettings, roles: Roles) -> list[str]:
     """What the gate will be unable to judge, however well training goes."""
     require_known_classes(dataset.classes, settings)
     counts = zip(dataset.classes, dataset.subset("test").box_counts(), dataset.box_counts(), strict=True)
@@ -80,7 +82,7 @@ def foresee(dataset: Dataset, settings: GateSettings) -> list[str]:
         f"That is about {math.ceil((settings.min_test_boxes - in_test) / test_share)} more in all, beside its {total}."
         for name, in_test, total in counts
         if in_test < settings.min_test_boxes and name not in settings.waive
-    ]
+    ] + [f"The gate cannot pass: {remedy}" for remedy in _unknown_roles(dataset.classes, settings, roles).values()]
 
 
 def require_known_classes(classes: Sequence[str], settings: GateSettings) -> None:
@@ -90,6 +92,20 @@ def require_known_classes(classes: Sequence[str], settings: GateSettings) -> Non
                 f"soyops.yaml: gate.{key} names {', '.join(unknown)}, which the data lacks. "
                 f"Its classes are {', '.join(classes)}."
             )
+
+
+def _unknown_roles(classes: Sequence[str], settings: GateSettings, roles: Roles) -> dict[str, str]:
+    """The rules that lack a role, each with its remedy."""
+    unknown, then = {}, "in soyops.yaml; `soyops models gate` then judges again without training."
+    if settings.max_seed_error is not None and (names := roles.without_seeds(classes)):
+        unknown[_SEED_RULE] = f"The seeds in {', '.join(names)} are unknown. Give them under roles.seeds {then}"
+    if settings.min_weed_ap50 and roles.weeds(classes) is None:
+        unknown["AP50 of every weed"] = f"The crop is unknown. Name one of {', '.join(classes)} under roles.crop {then}"
+    return unknown
+
+
+def _not_shown(name: str, remedy: str) -> Rule:
+    return Rule(name=name, value=None, bound="at least", limit=None, outcome="not shown", note=remedy)
 
 
 def _rule(
@@ -105,12 +121,13 @@ def _rule(
     )
 
 
-def _class_rule(name: str, runs: list[Metrics], settings: GateSettings) -> Rule:
+def _class_rule(name: str, runs: list[Metrics], settings: GateSettings, roles: Roles) -> Rule:
+    weed_floor = settings.min_weed_ap50 if name in (roles.weeds(runs[0].classes) or []) else None
     rule = _rule(
         f"AP50 of {name}",
         _worst([run.classes[name].ap50 for run in runs], min),
         "at least",
-        settings.class_ap50.get(name, settings.min_class_ap50),
+        settings.class_ap50.get(name, weed_floor or settings.min_class_ap50),
         "Label more of it, train longer, or name it under gate.waive in soyops.yaml.",
     )
     if name in settings.waive:

@@ -9,6 +9,7 @@ from soyops.boxes import Boxes
 from soyops.config import Frozen
 from soyops.evaluation.matching import IGNORED, UNMATCHED, Matcher
 from soyops.evaluation.precision import precision_curves
+from soyops.evaluation.roles import Roles
 from soyops.inference.processing import above_thresholds
 
 
@@ -41,7 +42,35 @@ class Metrics(Frozen):
 class Evaluation(Frozen):
     metrics: Metrics
     precision_at_recall: dict[str, list[float]]  # at IoU 0.5, for recall 0, 0.01 … 1
-    mistakes_by_photo: list[int]
+    # A row a photo, a column a class.
+    labelled: list[list[int]]
+    detected: list[list[int]]
+    hits: list[list[int]]
+
+    @property
+    def mistakes_by_photo(self) -> list[int]:
+        rows = zip(self.labelled, self.detected, self.hits, strict=True)
+        return [sum(labelled) + sum(detected) - 2 * sum(hits) for labelled, detected, hits in rows]
+
+    def tallies(self, photo: int) -> dict[str, dict[str, int]]:
+        """True positives, false positives and false negatives a class in one photo, as in FEI-YOLO's table 5."""
+        rows = zip(self.metrics.classes, self.labelled[photo], self.detected[photo], self.hits[photo], strict=True)
+        return {name: {"tp": hits, "fp": found - hits, "fn": boxes - hits} for name, boxes, found, hits in rows}
+
+    def seed_error(self, roles: Roles) -> float | None:
+        """How far each photo's total of seeds is off, as a share of all seeds. None unless every class's are known."""
+        if roles.without_seeds(self.metrics.classes) or not self.labelled:
+            return None
+        seeds = [roles.seeds[name] for name in self.metrics.classes]
+        labelled, detected = np.array(self.labelled) @ seeds, np.array(self.detected) @ seeds
+        return share(np.abs(detected - labelled).sum(), labelled.sum())
+
+    def role_figures(self, roles: Roles) -> dict[str, float]:
+        """Only those that the roles make known."""
+        classes = self.metrics.classes
+        weed_map50 = mean_shown([classes[name].ap50 for name in roles.weeds(classes) or []])
+        figures = {"seed_error": self.seed_error(roles), "weed_map50": weed_map50}
+        return {key: value for key, value in figures.items() if value is not None}
 
 
 def evaluate(
@@ -79,7 +108,9 @@ def evaluate(
         precision_at_recall={
             name: curves[index, 0].tolist() for index, name in enumerate(classes) if by_class[name].boxes
         },
-        mistakes_by_photo=(labelled + detected - 2 * hits).sum(axis=1).tolist(),
+        labelled=labelled.tolist(),
+        detected=detected.tolist(),
+        hits=hits.tolist(),
     )
 
 

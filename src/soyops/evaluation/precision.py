@@ -1,6 +1,7 @@
 """Average precision by the COCO method, with no cap on detections, and the score thresholds that follow from it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,11 +27,15 @@ def precision_curves(truths: Sequence[Boxes], detections: Sequence[Boxes], class
         matches = matcher.match(min_iou)
         for class_id, rows in rows_of.items():
             own = matches[rows]
-            hits = np.cumsum(own[own != IGNORED] >= 0)
-            precision = np.append(hits / np.arange(1, len(hits) + 1), 0)
-            envelope = np.maximum.accumulate(precision[::-1])[::-1]
-            curves[class_id, column] = envelope[np.searchsorted(hits / label_counts[class_id], RECALL_POINTS)]
+            curves[class_id, column] = interpolated_precision(own >= 0, own != IGNORED, label_counts[class_id])
     return curves
+
+
+def interpolated_precision(hit: NDArray[np.bool_], weights: NDArray[Any], label_count: int) -> NDArray[np.float64]:
+    """At each recall point, for detections in order of falling score, each counted `weights` times."""
+    hits, seen = np.cumsum(weights[hit]), np.cumsum(weights)[hit]
+    envelope = np.maximum.accumulate(np.append(hits / np.maximum(seen, 1), 0)[::-1])[::-1]
+    return envelope[np.searchsorted(hits / label_count, RECALL_POINTS)]
 
 
 def choose_thresholds(truths: Sequence[Boxes], detections: Sequence[Boxes], class_count: int) -> list[float]:

@@ -14,6 +14,8 @@ class GateSettings(Frozen):
     min_class_ap50: float = Field(0.3, gt=0, le=1)
     class_ap50: dict[str, float] = {}  # floors for single classes, in place of min_class_ap50
     max_count_error: float = Field(0.35, ge=0)
+    max_seed_error: float | None = Field(None, ge=0)
+    min_weed_ap50: float | None = Field(None, gt=0, le=1)
     min_test_boxes: int = Field(10, ge=1)
     champion_margin: float = Field(0.01, ge=0, lt=1)
     max_megabytes: float | None = Field(None, gt=0)
@@ -49,10 +51,15 @@ class Verdict(Frozen):
     data_hash: str  # of the data that it was judged on
     champion: int | None  # the version that it met
     rules: list[Rule]
+    role_figures: dict[str, float] = {}
 
     @property
     def notes(self) -> list[str]:
-        return [f"{rule.name}: {rule.note}" for rule in self.rules if rule.note]
+        """Rules with the same remedy share a line."""
+        names: dict[str, list[str]] = {}
+        for rule in self.rules:
+            names.setdefault(rule.note, []).append(rule.name)
+        return [f"{', '.join(rules)}: {note}" for note, rules in names.items() if note]
 
 
 def figure(value: float | None) -> str:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from soyops.config import Frozen, describe_invalid
 from soyops.errors import InputError
 from soyops.files import file_sha256
+from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
 
 FORMAT_VERSION = 1
@@ -37,21 +38,15 @@ class Lineage(Frozen):
 class Manifest(Frozen):
     format_version: int = FORMAT_VERSION
     arch: str
-    backbone: str
+    backbone: str | None
     parameters: int
+    gflops: float  # at 640 × 640
     classes: tuple[str, ...]
     processing: Processing
     thresholds: dict[str, float]
     precisions: tuple[Precision, ...]  # all are gated; the last is the fastest
     lineage: Lineage
     files: dict[str, str]  # SHA-256 of each
-
-
-class Learned(Frozen):
-    """The photos and groups that shaped a model, through training or validation. It is never scored on them."""
-
-    photos: tuple[str, ...]
-    groups: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
 from soyops.inference.processing import Runtime, above_thresholds, detect
 from soyops.inference.runtimes import Engine, default_engine, open_runtime, supported_precisions
+from soyops.registry.sources import open_model
 
 _log = logging.getLogger(__name__)
 
@@ -50,15 +50,7 @@ class Detector:
         parallel: bool = False,
     ) -> "Detector":
         """`NAME` is the champion, `NAME:VERSION` any version, and a path with a separator in it a bundle's folder."""
-        version = None
-        if isinstance(model, os.PathLike) or Path(model).name != model or Path(model, ONNX_FILE).is_file():
-            bundle = Bundle.open(Path(model))
-        else:
-            from soyops.registry.store import Registry
-
-            registry = Registry.open()
-            found = registry.resolve(model)
-            bundle, version = registry.bundle(found), found.number
+        bundle, version = open_model(model)
         return cls(bundle, version=version, engine=engine, precision=precision, parallel=parallel)
 
     def __call__(self, source: ImageSource, min_score: float | None = None) -> Prediction:

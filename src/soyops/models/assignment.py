@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from soyops.models.network import STRIDES, Targets
 from soyops.models.overlap import iou
@@ -14,6 +15,14 @@ class Assignment(NamedTuple):
     weights: Tensor  # boxes × top k; zero where the cell does not learn that box
     class_targets: Tensor  # batch × cells × classes
     class_weights: Tensor  # batch × cells × 1; zero for background cells inside ignore regions
+
+    def box_loss(self, by_cell: Tensor) -> Tensor:
+        """The weighted mean of a loss that is given as boxes × top k."""
+        return (by_cell * self.weights).sum() / self.weights.sum().clamp(min=1)
+
+    def class_loss(self, logits: Tensor) -> Tensor:
+        entropy = functional.binary_cross_entropy_with_logits(logits, self.class_targets, reduction="none")
+        return (entropy * self.class_weights).sum() / self.weights.sum().clamp(min=1)
 
 
 @torch.no_grad()

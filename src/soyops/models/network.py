@@ -1,10 +1,15 @@
 """What the trainer and the exporter need from any detector."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+
+from soyops.models.overlap import complete_iou
 
 STRIDES = (8, 16, 32)
 
@@ -19,8 +24,40 @@ class Targets(NamedTuple):
     ignore_xyxy: Tensor
 
 
+class ClassLayer(NamedTuple):
+    """A head's layer with a row for each class. Its rows come in runs, each led by others that belong to no class."""
+
+    name: str
+    runs: int = 1
+    leading_rows: int = 0
+
+    def rows(self, classes: Sequence[str], wanted: Sequence[str]) -> list[int]:
+        in_a_run = [*range(self.leading_rows), *(self.leading_rows + classes.index(name) for name in wanted)]
+        return [run * (self.leading_rows + len(classes)) + row for run in range(self.runs) for row in in_a_run]
+
+
+class Body(nn.Module):
+    """Turns images into one map for each stride."""
+
+    channels: list[int]
+
+
 class Head(nn.Module, ABC):
     """Turns the body's maps into raw maps (`forward`), and knows what those mean."""
+
+    class_layers: list[ClassLayer]
+    typical_loss: float  # sets the scale of a teacher's term
+
+    def __init__(self, inner_iou_ratio: float) -> None:
+        super().__init__()
+        self.inner_iou_ratio = inner_iou_ratio
+
+    def misfit(self, xyxy: Tensor, truth: Tensor) -> Tensor:
+        return 1 - complete_iou(xyxy, truth, self.inner_iou_ratio)
+
+    def adapt_to(self, sizes_wh: NDArray[np.float64]) -> str | None:
+        """Sees the training boxes' sizes before training. Returns what it changed, in words."""
+        return None
 
     @abstractmethod
     def decode(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -32,15 +69,17 @@ class Head(nn.Module, ABC):
 
 
 class Network(nn.Module):
-    def __init__(self, body: nn.Module, head: Head) -> None:
+    def __init__(self, body: Body, head: Head) -> None:
         super().__init__()
         self.body = body
         self.head = head
 
+    def features(self, pixels: Tensor) -> list[Tensor]:
+        """For uint8 RGB of batch × height × width × 3, whose sides are multiples of the largest stride."""
+        return self.body(pixels.permute(0, 3, 1, 2).float() * (1 / 255))
+
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        """Raw maps for uint8 RGB of batch × height × width × 3, whose sides are multiples of the largest stride."""
-        images = pixels.permute(0, 3, 1, 2).float() * (1 / 255)
-        return [level.float() for level in self.head(self.body(images))]
+        return [level.float() for level in self.head(self.features(pixels))]
 
 
 class DecodingNetwork(nn.Module):
@@ -59,10 +98,10 @@ def flatten_levels(maps: list[Tensor]) -> Tensor:
     return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], dim=1)
 
 
-def cell_centres(maps: list[Tensor]) -> tuple[Tensor, Tensor]:
+def cell_centres(maps: list[Tensor], map_strides: Sequence[int] = STRIDES) -> tuple[Tensor, Tensor]:
     """Each cell's centre in pixels (cells × 2) and its stride (cells × 1), in the order of `flatten_levels`."""
     centres, strides = [], []
-    for level, stride in zip(maps, STRIDES, strict=True):
+    for level, stride in zip(maps, map_strides, strict=True):
         rows, columns = (torch.arange(side, device=level.device, dtype=torch.float32) for side in level.shape[2:])
         y, x = torch.meshgrid(rows, columns, indexing="ij")
         centres.append((torch.stack([x, y], dim=-1).reshape(-1, 2) + 0.5) * stride)

@@ -11,19 +11,21 @@ from torch.nn import functional
 from soyops.models.assignment import assign_cells
 from soyops.models.backbone import Backbone
 from soyops.models.blocks import ConvNormAct
-from soyops.models.network import STRIDES, Head, Network, Targets, cell_centres, flatten_levels
-from soyops.models.overlap import complete_iou, corners
+from soyops.models.network import STRIDES, Body, ClassLayer, Head, Network, Targets, cell_centres, flatten_levels
+from soyops.models.overlap import corners
 
 # ReLU, because it fuses into the convolution on every CPU runtime and survives quantisation.
 ConvNormRelu = partial(ConvNormAct, activation=nn.ReLU)
 _TYPICAL_BOX_CELLS = 4.0
 _PRIOR_SCORE = 0.004
+_BOX_GAIN = 3.0
 
 
-class SproutBody(nn.Module):
+class SproutBody(Body):
     def __init__(self, backbone: Backbone, width: int) -> None:
         super().__init__()
         self.backbone = backbone
+        self.channels = [width] * len(STRIDES)
         self.laterals = nn.ModuleList(ConvNormRelu(channels, width) for channels in backbone.channels)
         self.blends = nn.ModuleList(ConvNormRelu(width, width, 3) for _ in STRIDES)
 
@@ -42,8 +44,11 @@ class SproutBody(nn.Module):
 class SproutHead(Head):
     """Each cell gives a centre offset, a log size, and class scores that estimate how well the box fits."""
 
-    def __init__(self, width: int, class_count: int) -> None:
-        super().__init__()
+    typical_loss = 3.0
+
+    def __init__(self, width: int, class_count: int, inner_iou_ratio: float) -> None:
+        super().__init__(inner_iou_ratio)
+        self.class_layers = [ClassLayer("output", leading_rows=4)]
         self.towers = nn.ModuleList(ConvNormRelu(width, width, 3) for _ in STRIDES)
         # One output layer for all levels: a rare class seen at one size is then known at the others.
         self.output = nn.Conv2d(width, 4 + class_count, 1)
@@ -61,15 +66,9 @@ class SproutHead(Head):
         raw = flatten_levels(maps)
         centres, strides = cell_centres(maps)
         xyxy, logits = _boxes(raw, centres, strides), raw[..., 4:]
-        scores = logits.sigmoid()
-        assigned = assign_cells(xyxy, scores, centres, targets)
-        total_weight = assigned.weights.sum().clamp(min=1)
-        misfit = 1 - complete_iou(xyxy.flatten(0, 1)[assigned.cells], targets.xyxy[:, None])
-        entropy = functional.binary_cross_entropy_with_logits(logits, assigned.class_targets, reduction="none")
-        return {
-            "box": 3.0 * (misfit * assigned.weights).sum() / total_weight,
-            "class": (entropy * assigned.class_weights).sum() / total_weight,
-        }
+        assigned = assign_cells(xyxy, logits.sigmoid(), centres, targets)
+        misfit = self.misfit(xyxy.flatten(0, 1)[assigned.cells], targets.xyxy[:, None])
+        return {"box": _BOX_GAIN * assigned.box_loss(misfit), "class": assigned.class_loss(logits)}
 
 
 def _boxes(raw: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
@@ -77,5 +76,5 @@ def _boxes(raw: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
     return corners(centres + raw[..., :2] * strides, size_wh)
 
 
-def sprout(class_count: int, backbone: str, weights: Path | None, width: int = 48) -> Network:
-    return Network(SproutBody(Backbone(backbone, weights), width), SproutHead(width, class_count))
+def sprout(class_count: int, backbone: str, weights: Path | None, inner_iou_ratio: float, width: int = 48) -> Network:
+    return Network(SproutBody(Backbone(backbone, weights), width), SproutHead(width, class_count, inner_iou_ratio))

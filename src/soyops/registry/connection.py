@@ -11,7 +11,9 @@ from urllib.parse import quote
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from soyops.files import write_atomically
 from soyops.workspace import STATE_FOLDER, find_root
@@ -53,6 +55,15 @@ class Connection:
             if experiment.lifecycle_stage != "active":
                 self.client.restore_experiment(experiment.experiment_id)
             return experiment.experiment_id
+
+    def upload(self, run_id: str, folder: Path, path: str | None = None) -> None:
+        """Not through the client, which remembers a run's location by its id, the same in every copy of a workspace."""
+        location = self.client.get_run(run_id).info.artifact_uri
+        get_artifact_repository(location, tracking_uri=self.uri).log_artifacts(str(folder), path)
+
+    def download(self, uri: str) -> Path:
+        """A local file or folder is used where it lies."""
+        return Path(download_artifacts(uri, tracking_uri=self.uri))
 
 
 def is_absent(error: MlflowException) -> bool:

@@ -3,6 +3,7 @@
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment, score_fp32, unseen_test_photos
 from soyops.evaluation.gate import Contest, judge
+from soyops.evaluation.roles import Roles
 from soyops.evaluation.verdict import GateSettings, Verdict
 from soyops.inference.bundle import Bundle
 from soyops.registry.store import Registry
@@ -16,6 +17,7 @@ def run_gate(
     dataset: Dataset,
     data_hash: str,
     settings: GateSettings,
+    roles: Roles,
 ) -> Verdict:
     contest = None
     if number := registry.standing(name).last_champion:
@@ -26,4 +28,4 @@ def run_gate(
             same_photos = known and known.metrics.photos == len(photos.photos)
             candidate = known.metrics if known and same_photos else score_fp32(bundle, photos)
             contest = Contest(number, score_fp32(champion, photos), candidate)
-    return judge(assessment, contest, data_hash, settings)
+    return judge(assessment, contest, data_hash, settings, roles)

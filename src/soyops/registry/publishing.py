@@ -1,7 +1,6 @@
 """Registering a bundle once, and keeping its verdict and report on its page."""
 
 import importlib.metadata
-import re
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -10,14 +9,15 @@ from pathlib import Path
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.verdict import RULE_COLUMNS, Verdict
+from soyops.files import write_atomically
 from soyops.inference.bundle import WEIGHTS_FILE, Bundle
 from soyops.registry import version as tags
 from soyops.registry.store import CANDIDATE, HISTORY_TAG, Registry
 from soyops.registry.tracking import run_of
 from soyops.registry.version import REPORT_FILE, Version
+from soyops.reports.markdown import markdown_table, markdown_text
 from soyops.reports.run import render_run_report
-
-TRAINING_FOLDER = "training"
+from soyops.training.record import TRAINING_FOLDER
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, da
         with tempfile.TemporaryDirectory() as scratch:
             _save_mlflow_model(bundle, Path(scratch, "model"))
             shutil.copytree(checkpoint, Path(scratch, TRAINING_FOLDER), ignore=shutil.ignore_patterns(WEIGHTS_FILE))
-            client.log_artifacts(run.id, scratch, folder)
+            registry.connection.upload(run.id, Path(scratch), folder)
         figures = judged.assessment.evaluation.metrics.model_dump(exclude={"classes", "confusion"})
         run.log_figures({f"test/{key}": value for key, value in figures.items()})
         if name not in registry.names():
@@ -61,7 +61,9 @@ def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str
     run = client.get_run(version.run_id).info
     with registry.connection.lock:
         if run.lifecycle_stage == "active":
-            client.log_text(version.run_id, page, report)
+            with tempfile.TemporaryDirectory() as scratch:
+                write_atomically(Path(scratch, REPORT_FILE), page)
+                registry.connection.upload(version.run_id, Path(scratch), version.artifact_folder)
         for key, value in _verdict_tags(judged).items():
             registry.set_tag(version, key, value)
         link = f"#/experiments/{run.experiment_id}/runs/{run.run_id}/artifacts/{report}"
@@ -95,14 +97,10 @@ def _verdict_tags(judged: Judged) -> dict[str, str]:
 
 
 def _description(verdict: Verdict, report_link: str) -> str:
-    def text(words: str) -> str:
-        return re.sub(r"[^\w ,.:–-]|_", lambda match: f"&#{ord(match[0])};", words)
-
-    rows = [RULE_COLUMNS, ["---"] * len(RULE_COLUMNS), *(map(text, rule.cells) for rule in verdict.rules)]
     return "\n\n".join(
         [
             f"**{'Passed the gate' if verdict.passed else 'Did not pass the gate'}.** [Open the report]({report_link})",
-            "\n".join(f"| {' | '.join(row)} |" for row in rows),
-            *map(text, verdict.notes),
+            markdown_table(RULE_COLUMNS, [rule.cells for rule in verdict.rules]),
+            *map(markdown_text, verdict.notes),
         ]
     )

@@ -18,6 +18,15 @@ def regate(workspace: Workspace, registry: Registry, version: Version) -> Path:
     dataset = load_dataset(workspace.root / "data")
     bundle = registry.bundle(version)
     assessment = assess(bundle, dataset)
-    verdict = run_gate(registry, version.name, bundle, assessment, dataset, data_hash, workspace.settings.gate)
+    verdict = run_gate(
+        registry,
+        version.name,
+        bundle,
+        assessment,
+        dataset,
+        data_hash,
+        workspace.settings.gate,
+        workspace.settings.roles,
+    )
     page = publish_verdict(registry, version, Judged(bundle, dataset, assessment, verdict))
     return workspace.save_report(version.name, version.number, page)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import mlflow.artifacts
 from mlflow.exceptions import MlflowException
 
 from soyops.errors import InputError, SoyOpsError
@@ -119,10 +118,9 @@ class Registry:
         self.client.set_model_version_tag(version.name, str(version.number), key, value)
 
     def download(self, version: Version, path: str) -> Path:
-        """A file or folder beside the version's MLflow model. Local ones are used where they lie."""
-        uri = f"{version.source.rpartition('/')[0]}/{path}"
+        """A file or folder beside the version's MLflow model."""
         try:
-            return Path(mlflow.artifacts.download_artifacts(uri, tracking_uri=self.connection.uri))
+            return self.connection.download(f"{version.source.rpartition('/')[0]}/{path}")
         except (MlflowException, OSError) as error:
             raise SoyOpsError(f"The files of {version} cannot be read ({error}). Restore them from a backup.") from None
 

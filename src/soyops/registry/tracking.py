@@ -9,6 +9,7 @@ from typing import Any
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 
+from soyops.files import write_atomically
 from soyops.registry.connection import Connection, is_absent
 
 _RUN_FILE = "mlflow_run"
@@ -18,6 +19,10 @@ class Run:
     def __init__(self, connection: Connection, run_id: str) -> None:
         self._client = connection.client
         self.id = run_id
+
+    def note_in(self, checkpoint: Path) -> None:
+        """For `run_of`."""
+        write_atomically(checkpoint / _RUN_FILE, self.id)
 
     def log_figures(self, figures: Mapping[str, float | None], step: int = 0) -> None:
         now = int(time.time() * 1000)
@@ -33,11 +38,8 @@ class Run:
 
 
 @contextlib.contextmanager
-def training_run(connection: Connection, name: str, checkpoint: Path) -> Iterator[Run]:
-    """Notes the run's id in the checkpoint, for `run_of`."""
+def training_run(connection: Connection, name: str) -> Iterator[Run]:
     run = Run(connection, connection.client.create_run(connection.experiment_id(name)).info.run_id)
-    checkpoint.mkdir(parents=True, exist_ok=True)
-    (checkpoint / _RUN_FILE).write_text(run.id)
     status = "FAILED"
     try:
         yield run

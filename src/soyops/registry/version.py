@@ -77,7 +77,7 @@ class Version:
             "model": self.name,
             "version": self.number,
             "created": datetime.fromtimestamp(self.created_ms / 1000, UTC).isoformat(timespec="seconds"),
-            "metrics": self.metrics,
+            "metrics": self.metrics | (self.verdict.role_figures if self.verdict else {}),
             "gate": self.verdict.model_dump() if self.verdict else None,
             "was_champion": WAS_CHAMPION_TAG in self.tags,
             "override": self.tags.get(OVERRIDE_TAG),

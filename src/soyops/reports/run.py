@@ -5,7 +5,6 @@ from typing import Any
 
 import yaml
 
-from soyops.boxes import Boxes
 from soyops.data.dataset import Dataset, Photo
 from soyops.evaluation.assessment import Assessment, WorstPhoto
 from soyops.evaluation.verdict import RULE_COLUMNS, Verdict
@@ -68,6 +67,12 @@ def _drawn(worst: WorstPhoto, photo: Photo, classes: tuple[str, ...]) -> dict[st
     factor = _PHOTO_SIDE / max(photo.size_wh)
     labelled, detected = (
         photo_uri(draw_boxes(pixels, boxes.scaled(factor, factor), classes, captions=False))
-        for boxes in (photo.boxes, Boxes(worst.xyxy, worst.class_ids, worst.scores))
+        for boxes in (photo.boxes, worst.detections.boxes())
     )
-    return {"name": photo.name, "mistakes": worst.mistakes, "labelled": labelled, "detected": detected}
+    return {
+        "name": photo.name,
+        "mistakes": worst.mistakes,
+        "tallies": worst.tallies,
+        "labelled": labelled,
+        "detected": detected,
+    }

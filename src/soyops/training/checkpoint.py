@@ -6,7 +6,7 @@ import safetensors.torch
 from torch import Tensor
 
 from soyops.files import write_atomically
-from soyops.inference.bundle import WEIGHTS_FILE
+from soyops.inference.bundle import WEIGHTS_FILE, Bundle
 from soyops.models.catalogue import build_network
 from soyops.models.network import Network
 from soyops.training.record import TrainingRecord
@@ -21,7 +21,12 @@ def save_checkpoint(folder: Path, weights: dict[str, Tensor], record: TrainingRe
     record.save(folder)
 
 
-def load_network(folder: Path, arch: str, backbone: str, class_count: int) -> Network:
+def bundled_network(bundle: Bundle) -> Network:
+    manifest = bundle.manifest
+    return load_network(bundle.folder, manifest.arch, manifest.backbone, len(manifest.classes))
+
+
+def load_network(folder: Path, arch: str, backbone: str | None, class_count: int) -> Network:
     """From a checkpoint or a bundle."""
     network = build_network(arch, class_count, backbone)
     network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS_FILE))

@@ -12,13 +12,15 @@ from soyops.evaluation.precision import choose_thresholds
 from soyops.files import file_sha256, write_atomically
 from soyops.images import decode_image
 from soyops.inference import bundle as layout
-from soyops.inference.bundle import Bundle, Learned, Lineage, Manifest, Precision
+from soyops.inference.bundle import Bundle, Lineage, Manifest, Precision
 from soyops.inference.probe import Probe
 from soyops.inference.processing import EVALUATION_MIN_SCORE, Processing, Runtime, detect, network_input
 from soyops.inference.runtimes import default_engine, open_runtime, supported_precisions
 from soyops.inference.threads import map_in_threads
+from soyops.models.catalogue import count_gflops, count_parameters
 from soyops.models.network import DecodingNetwork, Network
 from soyops.provenance import code_version
+from soyops.training.ancestry import without_validation_groups
 from soyops.training.checkpoint import load_network
 from soyops.training.record import TrainingRecord
 from soyops.training.settings import ExportSettings
@@ -46,10 +48,11 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
     record = TrainingRecord.load(checkpoint)
     training = record.settings
     network = load_network(checkpoint, training.arch, training.backbone, len(record.classes))
+    dataset = without_validation_groups(dataset, record.learned.train)
     folder.mkdir(parents=True, exist_ok=True)
     export_onnx(network, folder / layout.ONNX_FILE)
     shutil.copyfile(checkpoint / layout.WEIGHTS_FILE, folder / layout.WEIGHTS_FILE)
-    write_atomically(folder / layout.LEARNED_FILE, _learned(dataset).model_dump_json())
+    write_atomically(folder / layout.LEARNED_FILE, record.learned.model_dump_json())
 
     busiest = max(dataset.subset("train").photos, key=lambda photo: len(photo.boxes))
     pixels = network_input(decode_image(busiest.path, record.processing.image_size), record.processing)
@@ -59,8 +62,9 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
 
     manifest = Manifest(
         arch=training.arch,
-        backbone=training.backbone,
-        parameters=sum(parameter.numel() for parameter in network.parameters()),
+        backbone=training.backbone if training.arch == "sprout" else None,
+        parameters=count_parameters(network),
+        gflops=count_gflops(network),
         classes=record.classes,
         processing=record.processing,
         thresholds=_thresholds(dataset, list(runtimes.values())[-1], record.processing),
@@ -70,19 +74,14 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
             code_version=code_version(),
             seed=training.seed,
             steps=record.steps,
+            parent=record.parent,
+            teacher=record.teacher,
             settings={**record.as_settings(), "export": settings.model_dump(mode="json")},
         ),
         files={name: file_sha256(folder / name) for name in layout.CONTENT_FILES},
     )
     write_atomically(folder / layout.MANIFEST_FILE, manifest.model_dump_json(indent=2))
     return Bundle.open(folder)
-
-
-def _learned(dataset: Dataset) -> Learned:
-    photos = dataset.subset("train").photos + dataset.subset("validation").photos
-    return Learned(
-        photos=tuple(sorted(photo.sha256 for photo in photos)), groups=tuple(sorted({photo.group for photo in photos}))
-    )
 
 
 def _runtimes_that_agree(onnx: Path, probe: Probe, settings: ExportSettings) -> dict[Precision, Runtime]:

@@ -33,8 +33,13 @@ def scale(x: float, y: float) -> Matrix:
     return np.diag(np.array([x, y, 1], np.float64))
 
 
-def swap_axes() -> Matrix:
-    return np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]], np.float64)
+def rotation(degrees: float) -> Matrix:
+    cos, sin = np.cos(np.radians(degrees)).round(15), np.sin(np.radians(degrees))
+    return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+
+
+def shear(degrees: float) -> Matrix:
+    return np.array([[1, np.tan(np.radians(degrees)), 0], [0, 1, 0], [0, 0, 1]])
 
 
 def move_boxes(boxes: Boxes, matrix: Matrix) -> Boxes:
@@ -46,6 +51,19 @@ def warp(view: View, matrix: Matrix, size_wh: tuple[int, int]) -> View:
     between_centres = shift(-0.5, -0.5) @ matrix @ shift(0.5, 0.5)
     pixels = cv2.warpAffine(view.pixels, between_centres[:2], size_wh, borderValue=(PAD_VALUE,) * 3)
     return View(np.asarray(pixels, np.uint8), cut_to_frame(move_boxes(view.boxes, matrix), size_wh))
+
+
+def mosaic(four: list[View]) -> View:
+    """They meet at the middle of a canvas that holds them whole."""
+    half_width, half_height = np.max([view.size_wh for view in four], axis=0)
+    canvas = np.full((2 * half_height, 2 * half_width, 3), PAD_VALUE, np.uint8)
+    boxes = []
+    for (to_left, above), view in zip(((1, 1), (0, 1), (1, 0), (0, 0)), four, strict=True):
+        width, height = view.size_wh
+        left, top = half_width - to_left * width, half_height - above * height
+        canvas[top : top + height, left : left + width] = view.pixels
+        boxes.append(move_boxes(view.boxes, shift(left, top)))
+    return View(canvas, Boxes.join(boxes))
 
 
 def cut_to_frame(boxes: Boxes, size_wh: tuple[int, int]) -> Boxes:

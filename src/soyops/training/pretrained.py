@@ -10,7 +10,7 @@ _FILE = "model.safetensors"
 
 def find_backbone_weights(settings: TrainingSettings) -> Path | None:
     """A relative path counts from the current folder, which is the workspace. None means random weights."""
-    if settings.backbone_weights == "none":
+    if settings.backbone_weights == "none" or settings.arch != "sprout":
         return None
     if settings.backbone_weights == "pretrained":
         return _from_hub(settings.backbone)

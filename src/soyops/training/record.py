@@ -5,10 +5,12 @@ from typing import Any, Self
 
 from soyops.config import Frozen
 from soyops.files import write_atomically
+from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
 from soyops.training.plan import Plan
 from soyops.training.settings import TrainingSettings
 
+TRAINING_FOLDER = "training"  # a checkpoint without its weights, beside the bundle that has them
 _FILE = "training.json"
 
 
@@ -28,6 +30,10 @@ class TrainingRecord(Frozen):
     best_step: int
     seconds: float
     device: str
+    parent: str | None  # this and the teacher are bundles' hashes
+    teacher: str | None
+    learned: Learned
+    notes: list[str]
     history: list[Progress]
 
     def as_settings(self) -> dict[str, Any]:

@@ -2,16 +2,22 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from soyops.config import Frozen
+from soyops.models.architectures import DEFAULT_BACKBONE, check_architecture
 
 MAX_IMAGE_SIZE = 4096
+ScheduleShape = Literal["hold", "linear", "cosine"]
 
 
 class AugmentationSettings(Frozen):
     image_size: int | None = Field(None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
     crop_size: int | None = Field(None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
+    views: Literal["crops", "whole"] = "crops"
+    dataaug: int = Field(0, ge=0, le=100)
+    mosaic: float = Field(0, ge=0, le=1)
+    translate: float = Field(0.1, ge=0, le=0.5)
     zoom: tuple[float, float] = (0.55, 1.8)
     stretch: float = Field(1.15, ge=1)
     flip_left_right: bool = True
@@ -47,17 +53,27 @@ class Budget(Frozen):
 
 class TrainingSettings(Frozen):
     arch: str = "sprout"
-    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
+    backbone: str = DEFAULT_BACKBONE
     backbone_weights: str = "pretrained"  # or "none", or a .safetensors file
+    init_from: str | None = None  # this and the teacher are NAME[:VERSION], or a bundle's folder
+    teacher: str | None = None
+    teacher_weight: float = Field(1, gt=0)
+    inner_iou_ratio: float | None = Field(None, ge=0.5, le=1.5)  # None is the architecture's own; 1 is plain CIoU
     budget: Budget = Budget()
     seed: int = Field(0, ge=0, lt=2**32)
     batch_size: int = Field(16, ge=2)
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    schedule: ScheduleShape = "hold"
+    warm_up_steps: int = Field(40, ge=1)
+    momentum: float = Field(0.9, ge=0, lt=1)
     learning_rate: float = Field(0.004, gt=0)
     backbone_rate_share: float = Field(0.25, gt=0)
     weight_decay: float = Field(0.05, ge=0)
     patience: int = Field(12, ge=1)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     mixed_precision: bool = True
+
+    _check_arch = field_validator("arch")(check_architecture)
 
 
 class ExportSettings(Frozen):

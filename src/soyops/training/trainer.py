@@ -14,16 +14,19 @@ from soyops.inference.processing import Processing
 from soyops.inference.suppression import SuppressionSettings
 from soyops.models.catalogue import build_network
 from soyops.models.network import Network
+from soyops.training.ancestry import Ancestry, without_validation_groups
 from soyops.training.averaging import WeightAverage
 from soyops.training.batches import endless_batches
-from soyops.training.checkpoint import copy_weights, save_checkpoint
+from soyops.training.checkpoint import bundled_network, copy_weights, save_checkpoint
 from soyops.training.hardware import choose_device, choose_dtype, tune_for_training
+from soyops.training.objective import Objective
 from soyops.training.optimiser import Optimiser
-from soyops.training.plan import Plan
+from soyops.training.plan import Plan, relative_boxes
 from soyops.training.pretrained import find_backbone_weights
 from soyops.training.record import Progress, TrainingRecord
 from soyops.training.schedule import Schedule
 from soyops.training.settings import TrainingSettings
+from soyops.training.transfer import load_matching_weights
 from soyops.training.validation import TorchRuntime, Validator
 from soyops.training.views import TrainingViews
 
@@ -41,9 +44,9 @@ class _Best:
         self._fitness = -math.inf
 
     def consider(self, network: Network, step: int, fitness: float) -> None:
-        self.validations_since += 1
+        self.validations_since = 0 if fitness > self._fitness else self.validations_since + 1
         if fitness >= self._fitness:
-            self.weights, self.step, self._fitness, self.validations_since = copy_weights(network), step, fitness, 0
+            self.weights, self.step, self._fitness = copy_weights(network), step, fitness
 
 
 def train(
@@ -52,28 +55,41 @@ def train(
     settings: TrainingSettings,
     suppression: SuppressionSettings,
     folder: Path,
+    ancestry: Ancestry | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
+    on_notice: Callable[[str], None] = lambda notice: None,
 ) -> TrainingRecord:
     """Writes a checkpoint of the averaged weights that were best on validation. The test split is never read."""
+    ancestry = ancestry or Ancestry()
+    learned = ancestry.learned_after(dataset)
+    dataset = without_validation_groups(dataset, learned.train)
     backbone_weights = find_backbone_weights(settings)
-    started = time.monotonic()
     device = choose_device(settings)
     dtype = choose_dtype(settings, device)
     torch.manual_seed(settings.seed)
-    network = build_network(settings.arch, len(dataset.classes), settings.backbone, backbone_weights).train()
-    tune_for_training(network, device)
+    network = build_network(
+        settings.arch, len(dataset.classes), settings.backbone, backbone_weights, settings.inner_iou_ratio
+    )
+    notes = [load_matching_weights(network, dataset.classes, ancestry.parent)] if ancestry.parent else []
+    if adapted := network.head.adapt_to(relative_boxes(dataset).sizes_wh * plan.image_size):
+        notes.append(adapted)
+    for note in notes:
+        on_notice(note)
+    teacher = bundled_network(ancestry.teacher) if ancestry.teacher else None
+    objective = Objective(network, teacher, settings.teacher_weight, dtype)
+    tune_for_training(objective, device)
     average = WeightAverage(network)
-    optimiser = Optimiser(network, settings, dtype, pretrained=backbone_weights is not None)
+    optimiser = Optimiser(objective, settings, pretrained_backbone=bool(backbone_weights or ancestry.parent))
     batches = endless_batches(TrainingViews(dataset, plan, settings.seed), settings.batch_size, device)
     processing = Processing(image_size=plan.image_size, suppression=suppression)
     validator = Validator(dataset, processing)
-    schedule = Schedule(settings.budget, plan.views_an_epoch / settings.batch_size)
+    schedule = Schedule(settings, plan.views_an_epoch / settings.batch_size)
     steps_a_validation = _steps_a_validation(len(validator.photos), plan, settings.batch_size)
 
     best = _Best(average.network)
     history: list[Progress] = []
     losses: list[dict[str, Tensor]] = []
-    step = 0
+    step, started = 0, time.monotonic()
     going_on = schedule.goes_on(step, 0.0)
     while going_on:
         rate = schedule.rate(step)
@@ -105,6 +121,10 @@ def train(
         best_step=best.step,
         seconds=time.monotonic() - started,
         device=f"{device.type}, {str(dtype).removeprefix('torch.')}",
+        parent=ancestry.parent.sha256 if ancestry.parent else None,
+        teacher=ancestry.teacher.sha256 if ancestry.teacher else None,
+        learned=learned,
+        notes=notes,
         history=history,
     )
     save_checkpoint(folder, best.weights, record)

@@ -7,12 +7,14 @@ from numpy.typing import NDArray
 from soyops.boxes import Boxes
 from soyops.data.dataset import Dataset
 from soyops.training.colour import shift_hsv
-from soyops.training.geometry import Matrix, View, scale, shift, swap_axes, warp
+from soyops.training.dataaug import dataaug_copy
+from soyops.training.geometry import Matrix, View, mosaic, rotation, scale, shift, warp
 from soyops.training.pasting import paste_object
 from soyops.training.photo_cache import PhotoCache
 from soyops.training.plan import Plan
 
 _CACHE_BYTES = 1_500_000_000
+_VIEW_STREAM, _COPY_STREAM, _ORDER_STREAM = range(3)
 
 
 class TrainingViews:
@@ -22,6 +24,8 @@ class TrainingViews:
         self._settings = plan.augmentation
         self._size = plan.crop_size
         self._seed = seed
+        self._copies = 1 + plan.augmentation.dataaug
+        self._order: tuple[int, NDArray[np.int64]] | None = None
         # For each class that occurs, the (photo, row) of each of its boxes.
         boxes = Boxes.join([photo.boxes for photo in self._photos])
         places = np.array([(index, row) for index, photo in enumerate(self._photos) for row in range(len(photo.boxes))])
@@ -31,41 +35,71 @@ class TrainingViews:
         ]
 
     def __getitem__(self, number: int) -> View:
-        random, settings = np.random.default_rng([self._seed, number]), self._settings
-        view = self._crop(random)
+        random, settings = np.random.default_rng([_VIEW_STREAM, self._seed, number]), self._settings
+        view = self._crop(number, random) if settings.views == "crops" else self._whole(number, random)
         for _ in range(random.integers(settings.paste + 1)):
             view = paste_object(
                 view, *self._any_object(random), self._turn(random) @ scale(*self._zoom(random)), random
             )
+        if not (settings.hue or settings.saturation or settings.brightness):
+            return view
         hue, saturation, value = random.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.brightness)
         return View(shift_hsv(view.pixels, hue, 1 + saturation, 1 + value), view.boxes)
 
-    def _whole(self, index: int) -> View:
+    def photo(self, index: int, copy: int = 0) -> View:
+        """At the training size. Copy 0 is the photo itself, and the others are its fixed DataAug copies."""
         pixels, photo = self._cache[index], self._photos[index]
-        width, height = photo.size_wh
-        return View(pixels, photo.boxes.scaled(pixels.shape[1] / width, pixels.shape[0] / height))
+        reduction_x, reduction_y = np.divide(pixels.shape[1::-1], photo.size_wh)
+        view = View(pixels, photo.boxes.scaled(reduction_x, reduction_y))
+        if not copy:
+            return view
+        return dataaug_copy(view, reduction_x, np.random.default_rng([_COPY_STREAM, self._seed, index, copy]))
+
+    def _photo_in_turn(self, number: int) -> View:
+        """Every photo and copy comes once before any comes again."""
+        count = len(self._photos) * self._copies
+        lap, place = divmod(number, count)
+        if self._order is None or self._order[0] != lap:
+            self._order = lap, np.random.default_rng([_ORDER_STREAM, self._seed, lap]).permutation(count)
+        return self.photo(*divmod(int(self._order[1][place]), self._copies))
 
     def _any_object(self, random: Generator) -> tuple[View, int]:
         """Every class is as likely as any other, so that rare ones are seen often."""
         places = self._objects[random.integers(len(self._objects))]
         index, row = places[random.integers(len(places))]
-        return self._whole(index), row
+        return self.photo(index), row
 
-    def _crop(self, random: Generator) -> View:
+    def _crop(self, number: int, random: Generator) -> View:
         factors = self._zoom(random)
         reach = self._size / 2 / factors
         if random.random() < self._settings.balanced_share:
-            whole, row = self._any_object(random)
-            box = whole.boxes.xyxy[row]
+            source, row = self._any_object(random)
+            box = source.boxes.xyxy[row]
             slack = (reach - (box[2:] - box[:2]) / 2).clip(0)
             centre = (box[:2] + box[2:]) / 2 + random.uniform(-1, 1, 2) * slack
         else:
-            whole = self._whole(int(random.integers(len(self._photos))))
-            centre = random.uniform(0, 1, 2) * whole.size_wh
+            source = self._source(number, random)
+            centre = random.uniform(0, 1, 2) * source.size_wh
         # The crop stays inside the photo or, where it is the larger of the two, around it.
-        centre = centre.clip(*np.sort([reach, whole.size_wh - reach], axis=0))
-        matrix = shift(self._size / 2, self._size / 2) @ self._turn(random) @ scale(*factors) @ shift(*-centre)
-        return warp(whole, matrix, (self._size, self._size))
+        return self._frame(source, centre.clip(*np.sort([reach, source.size_wh - reach], axis=0)), factors, random)
+
+    def _whole(self, number: int, random: Generator) -> View:
+        source = self._source(number, random)
+        # A mosaic is larger than the view, which wanders over it so that its seams fall anywhere.
+        reach = (np.subtract(source.size_wh, self._size) / 2).clip(0) + self._settings.translate * self._size
+        centre = np.divide(source.size_wh, 2) + random.uniform(-1, 1, 2) * reach
+        return self._frame(source, centre, self._zoom(random), random)
+
+    def _source(self, number: int, random: Generator) -> View:
+        source = self._photo_in_turn(number)
+        if random.random() >= self._settings.mosaic:
+            return source
+        others = random.integers((len(self._photos), self._copies), size=(3, 2)).tolist()
+        return mosaic([source, *(self.photo(index, copy) for index, copy in others)])
+
+    def _frame(self, source: View, centre: NDArray[np.float64], zoom: NDArray[np.float64], random: Generator) -> View:
+        matrix = shift(self._size / 2, self._size / 2) @ self._turn(random) @ scale(*zoom) @ shift(*-centre)
+        return warp(source, matrix, (self._size, self._size))
 
     def _zoom(self, random: Generator) -> NDArray[np.float64]:
         stretch = self._settings.stretch ** random.uniform(-1, 1)
@@ -75,5 +109,4 @@ class TrainingViews:
         settings = self._settings
         allowed = (settings.flip_left_right, settings.flip_up_down, settings.quarter_turns)
         flip_x, flip_y, turn = (random.random(3) < 0.5) & allowed
-        flips = scale(-1 if flip_x else 1, -1 if flip_y else 1)
-        return swap_axes() @ scale(1, -1) @ flips if turn else flips
+        return rotation(90 if turn else 0) @ scale(-1 if flip_x else 1, -1 if flip_y else 1)

@@ -1,0 +1,38 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint data pins
+
+install: $(INSTALLED)
+
+# pip installs torch, because it honours the user's index and wheel settings. uv installs the rest in a tenth of the time.
+$(INSTALLED): pyproject.toml requirements.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.txt uv torch torchvision
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.txt --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/soyops demo
+
+test: lint
+	$(BIN)/pytest
+
+# mypy and import-linter do not follow setuptools' package-dir, so they are shown the package as a wheel lays it out.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint
+	cp -Rp src/soyops build/lint/ && cp -Rp components pipelines serving build/lint/soyops/
+	MYPYPATH=build/lint $(BIN)/mypy build/lint/soyops benchmarks
+	PYTHONPATH=build/lint $(BIN)/lint-imports --no-cache
+
+data: install
+	$(BIN)/python -c "import pathlib, soyops.sample.export as sample; sample.write_sample(pathlib.Path('data'))"
+	DVC_NO_ANALYTICS=1 $(BIN)/dvc status data.dvc
+
+# After changing the dependencies. What torch needs for CUDA differs by machine, so torch chooses that.
+pins:
+	$(BIN)/uv pip freeze --quiet --python $(BIN)/python --exclude-editable \
+		| grep -viE '^(nvidia-(cu|n)|cuda-|triton|pip=|setuptools=)' | sed 's/+.*//' > requirements.txt

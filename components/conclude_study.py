@@ -1,0 +1,39 @@
+from typing import NamedTuple
+
+from kfp.dsl import Artifact, Dataset, Input, Model, Output
+
+from soyops.components.definition import component
+
+
+@component
+def conclude_study(
+    data: Input[Dataset],
+    trials: list[str],
+    name: str,
+    study: str,
+    study_run: str,
+    roles: str,
+    tables: Output[Artifact],
+    checkpoint: Output[Model],
+    bundle: Output[Model],
+) -> NamedTuple("Outputs", summary=str, has_winner=bool):  # type: ignore[valid-type]
+    """Writes the table, and hands on the variant that was best on validation."""
+    from pathlib import Path
+
+    from soyops.data.store import load_dataset
+    from soyops.evaluation.roles import Roles
+    from soyops.events import step
+    from soyops.registry.connection import Connection
+    from soyops.studies.concluding import conclude, copy_winner
+    from soyops.studies.definition import Trial
+    from soyops.studies.records import StudyRecords
+
+    with step("conclude-study"):
+        records, dataset = StudyRecords(Connection.open(), name), load_dataset(Path(data.path))
+        parsed = [Trial.model_validate_json(bytes.fromhex(trial)) for trial in trials]
+        summary = conclude(
+            records, study, study_run, parsed, dataset, Roles.model_validate_json(roles), Path(tables.path)
+        )
+        if summary.winner:
+            copy_winner(records, summary.winner, Path(checkpoint.path), Path(bundle.path))
+        return summary.model_dump_json(), summary.winner is not None

@@ -1,0 +1,18 @@
+from kfp.dsl import Dataset, Input
+
+from soyops.components.definition import component
+
+
+@component
+def run_trial(data: Input[Dataset], trial: str, name: str, study_run: str, data_pin: str) -> None:
+    """Trains and measures one variant with one seed, unless MLflow already has it. Its failure fails no task."""
+    from pathlib import Path
+
+    from soyops.data.versions import pin_hash
+    from soyops.events import step
+    from soyops.studies.definition import Trial
+    from soyops.studies.running import run_trial_once
+
+    parsed = Trial.model_validate_json(bytes.fromhex(trial))
+    with step(parsed.title):
+        run_trial_once(parsed, Path(data.path), pin_hash(data_pin), name, study_run)

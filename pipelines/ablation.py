@@ -1,0 +1,49 @@
+"""The ablation pipeline."""
+
+from typing import NamedTuple
+
+from kfp import dsl
+
+from soyops.components.conclude_study import conclude_study
+from soyops.components.no_model import no_model
+from soyops.components.run_trial import run_trial
+from soyops.pipelines.stages import checked_data, gate_and_register
+
+
+class Outputs(NamedTuple):
+    summary: str
+    tables: dsl.Artifact
+    registered: str
+
+
+@dsl.pipeline(name="soyops-ablation")
+def ablation_pipeline(
+    name: str,
+    study: str,
+    study_run: str,
+    trials: list[str],
+    data_pin: str,
+    fingerprint: str,
+    data_remote: str = "",
+    data: str = "{}",
+    gate: str = "{}",
+    roles: str = "{}",
+) -> Outputs:
+    """Trains a study's trials, compares the variants, and gates and registers the best.
+
+    Args:
+        study_run: The MLflow run that the trials' runs nest under.
+        trials: Each trial's JSON in hexadecimal, since a loop would parse plain JSON.
+    """
+    photos, checked = checked_data(data_pin, data_remote, fingerprint, data, gate, roles)
+    # One at a time: a trial takes all of a machine's cores.
+    with dsl.ParallelFor(trials, parallelism=1) as trial:  # type: ignore[arg-type]
+        done = run_trial(data=photos, trial=trial, name=name, study_run=study_run, data_pin=data_pin).after(checked)
+        done.set_caching_options(False)  # MLflow knows which are finished; a cache would also keep failures
+    concluded = conclude_study(data=photos, trials=trials, name=name, study=study, study_run=study_run, roles=roles)
+    outputs = concluded.after(done).set_caching_options(False).outputs
+    with dsl.If(outputs["has_winner"] == True):  # noqa: E712
+        registered = gate_and_register(photos, outputs["checkpoint"], outputs["bundle"], name, data_pin, gate, roles)
+    with dsl.Else():
+        nothing = no_model()
+    return Outputs(outputs["summary"], outputs["tables"], dsl.OneOf(registered.outputs["Output"], nothing.output))

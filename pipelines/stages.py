@@ -1,0 +1,38 @@
+"""Runs of tasks that several pipelines share."""
+
+from typing import Any
+
+from kfp.dsl import PipelineTask
+
+from soyops.components.check_split import check_split
+from soyops.components.evaluate_model import evaluate_model
+from soyops.components.fetch_data import fetch_data
+from soyops.components.gate_model import gate_model
+from soyops.components.register_model import register_model
+from soyops.components.validate_data import validate_data
+
+
+def checked_data(
+    data_pin: str, data_remote: str, fingerprint: str, settings: str, gate: str, roles: str
+) -> tuple[Any, PipelineTask]:
+    """The data set, and the task that whatever trains on it must come after."""
+    photos = fetch_data(data_pin=data_pin, data_remote=data_remote, fingerprint=fingerprint).outputs["data"]
+    validated = validate_data(data=photos, settings=settings)
+    return photos, check_split(data=photos, gate_settings=gate, roles=roles).after(validated)
+
+
+def gate_and_register(
+    photos: Any, checkpoint: Any, bundle: Any, name: str, data_pin: str, gate: str, roles: str
+) -> PipelineTask:
+    assessment = evaluate_model(data=photos, bundle=bundle).outputs["assessment"]
+    # These two read the registry, which changes between runs.
+    gated = gate_model(data=photos, bundle=bundle, assessment=assessment, name=name, settings=gate, roles=roles)
+    return register_model(
+        data=photos,
+        checkpoint=checkpoint,
+        bundle=bundle,
+        assessment=assessment,
+        verdict=gated.set_caching_options(False).outputs["verdict"],
+        name=name,
+        data_pin=data_pin,
+    ).set_caching_options(False)

@@ -1,0 +1,39 @@
+"""Options that `run` and `ablate` share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from soyops.errors import InputError
+
+Source = Annotated[Path | None, typer.Argument(metavar="[SRC]", help="Labelled photos to add first.")]
+GroupBy = Annotated[str | None, typer.Option(metavar="REGEX", help="Finds a photo's group in its name.")]
+Name = Annotated[str | None, typer.Option(help="The model's name in the registry.")]
+ImageSize = Annotated[int | None, typer.Option(help="A photo's longer side, a multiple of 32.")]
+Epochs = Annotated[float | None, typer.Option(help="Train for this many epochs.")]
+Minutes = Annotated[float | None, typer.Option(help="Train for this many minutes.")]
+Steps = Annotated[int | None, typer.Option(help="Train for this many steps.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as in training.batch_size=8.")
+]
+
+
+def settings_changes(assignments: list[str] | None, budget: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+    """Options that were left out change nothing."""
+    import yaml
+
+    changes = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        try:
+            changes[key] = yaml.safe_load(value)
+        except yaml.YAMLError:
+            equals = ""
+        if not equals:
+            raise InputError(f"--set {assignment} is not KEY=VALUE with a YAML value, as in training.batch_size=8.")
+    return changes | _given({**others, "training.budget": _given(budget) or None})
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}

@@ -1,0 +1,1 @@
+"""The v5 family: the baselines of both papers, FEI-YOLO and SWIM."""

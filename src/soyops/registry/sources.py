@@ -1,0 +1,27 @@
+"""A model named by a user: a bundle's folder, or a version in the registry."""
+
+import os
+from pathlib import Path
+
+from soyops.inference.bundle import MANIFEST_FILE, Bundle
+from soyops.training.ancestry import Ancestry
+from soyops.training.settings import TrainingSettings
+
+
+def is_folder(model: str) -> bool:
+    return Path(model).name != model or Path(model, MANIFEST_FILE).is_file()
+
+
+def open_model(model: str | os.PathLike[str]) -> tuple[Bundle, int | None]:
+    """`NAME` is the champion and `NAME:VERSION` any version. The number is None for a folder."""
+    if isinstance(model, os.PathLike) or is_folder(model):
+        return Bundle.open(Path(model)), None
+    from soyops.registry.store import Registry  # a bundle's folder needs no MLflow
+
+    registry = Registry.open()
+    version = registry.resolve(model)
+    return registry.bundle(version), version.number
+
+
+def find_ancestry(settings: TrainingSettings) -> Ancestry:
+    return Ancestry(*(open_model(model)[0] if model else None for model in (settings.init_from, settings.teacher)))

@@ -1,0 +1,49 @@
+"""Driving the product as a user does."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from soyops.boxes import pairwise_iou
+from soyops.files import file_sha256
+
+TRAINED_STEPS = 260
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+def soyops(folder, *arguments, expect=0, env=None):
+    command = [sys.executable, "-P", "-m", "soyops", *map(str, arguments)]
+    finished = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+    assert finished.returncode == expect, finished.stdout + finished.stderr
+    assert "Traceback" not in finished.stderr
+    return Outcome(finished.returncode, finished.stdout, finished.stderr)
+
+
+def snapshot(folder):
+    return {path: file_sha256(path) for path in folder.rglob("*") if path.is_file()}
+
+
+def add_settings(workspace, text):
+    with (workspace / "soyops.yaml").open("a", encoding="utf-8") as file:
+        file.write(f"\n{text}\n")
+
+
+def blocking_rules(summary):
+    return {rule["name"]: rule["outcome"] for rule in summary["gate"]["rules"] if rule["note"]}
+
+
+def assert_same_boxes(found, expected, share):
+    """For runs whose arithmetic differs: a score near a threshold or a rival's may tip either way."""
+    alike = (pairwise_iou(found, expected) > 0.9) & (found.class_ids[:, None] == expected.class_ids)
+    assert min(alike.any(axis=0).mean(), alike.any(axis=1).mean()) >= share

@@ -1,0 +1,130 @@
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from harness import assert_same_boxes, soyops
+from PIL import Image
+
+from soyops import Detector
+from soyops.boxes import Boxes
+from soyops.errors import InputError
+from soyops.images import DecodedImage, decode_image
+from soyops.inference import probe
+from soyops.inference.processing import Processing, detect
+from soyops.inference.suppression import SuppressionSettings, suppress
+from soyops.training.checkpoint import load_network
+from soyops.training.validation import TorchRuntime
+
+
+@pytest.fixture(scope="module")
+def photo(trays):
+    return trays / "images" / "tray_0002.jpg"
+
+
+@pytest.fixture(scope="module")
+def detector(bundle):
+    return Detector.load(bundle.folder, precision="fp32")
+
+
+def test_pytorch_and_every_runtime_give_the_same_boxes(bundle, photo):
+    manifest = bundle.manifest
+    network = load_network(bundle.folder, manifest.arch, manifest.backbone, len(manifest.classes))
+    expected = detect(decode_image(photo), TorchRuntime(network), manifest.processing, 0.3)
+    assert len(expected) > 30
+    for engine in ("openvino", "onnxruntime"):
+        found = Detector(bundle, engine=engine, precision="fp32")(photo, 0.3).boxes
+        assert found.class_ids.tolist() == expected.class_ids.tolist()
+        assert found.xyxy == pytest.approx(expected.xyxy, abs=0.01)
+        assert found.scores == pytest.approx(expected.scores, abs=1e-4)
+    assert_same_boxes(Detector(bundle)(photo, 0.3).boxes, expected, share=0.95)
+
+
+def test_paths_bytes_and_arrays_are_alike(detector, photo):
+    expected = detector(photo).boxes
+    assert detector(photo.read_bytes()).boxes == expected
+    assert detector(np.asarray(Image.open(photo))).boxes == expected
+
+
+def test_boxes_are_in_pixels_of_the_full_photo_as_it_is_shown(detector, photo):
+    large = Image.open(photo).resize((3840, 2880), Image.Resampling.BICUBIC).rotate(90, expand=True)
+    exif, stored = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    large.save(stored, "JPEG", quality=95, exif=exif)
+    found = detector(stored.getvalue())
+    assert found.size_wh == (3840, 2880)
+    assert_same_boxes(found.boxes.scaled(0.2, 0.2), detector(photo).boxes, share=0.8)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (7, 2000, 3), (333, 211, 3)])
+def test_any_shape_gives_boxes_inside_the_photo(detector, shape):
+    found = detector(np.random.default_rng(0).integers(0, 255, shape, np.uint8), min_score=0).boxes
+    assert len(found)
+    assert found.xyxy == pytest.approx(found.clipped((shape[1], shape[0])).xyxy)
+
+
+def test_thousands_of_objects_are_all_counted():
+    corners = np.mgrid[0:640:10, 0:640:10].reshape(2, -1).T
+    candidates = np.hstack([corners, corners + 8]).astype(np.float32), np.full((4096, 1), 0.9, np.float32)
+    image = DecodedImage(np.zeros((640, 640, 3), np.uint8), (640, 640))
+    assert len(detect(image, lambda _: candidates, Processing(image_size=640), 0.5)) == 4096
+
+
+def test_one_object_gets_one_class_by_default():
+    twice = Boxes([[0, 0, 10, 10], [0, 0, 10, 11], [0, 0, 11, 10]], [0, 1, 1], [0.6, 0.8, 0.7])
+    assert suppress(twice, SuppressionSettings()).class_ids.tolist() == [1]
+    assert suppress(twice, SuppressionSettings(across_classes=False)).class_ids.tolist() == [1, 0]
+
+
+def test_a_fast_precision_that_differs_gives_way_to_fp32(bundle, monkeypatch, caplog):
+    if Detector(bundle).precision == "fp32":
+        pytest.skip("this CPU has no bf16")
+    monkeypatch.setitem(probe.TOLERANCES, "bf16", 1e-5)
+    assert Detector(bundle).precision == "fp32"
+    assert "fp32 is used" in caplog.text
+
+
+def test_a_damaged_or_newer_bundle_is_refused(bundle, tmp_path):
+    folder = shutil.copytree(bundle.folder, tmp_path / "bundle")
+    (folder / "model.onnx").write_bytes(b"x" + (folder / "model.onnx").read_bytes()[1:])
+    with pytest.raises(InputError, match=r"model\.onnx is missing or does not match"):
+        Detector.load(folder)
+    (folder / "manifest.json").write_text('{"format_version": 2}')
+    with pytest.raises(InputError, match="format version 2"):
+        Detector.load(folder)
+
+
+def test_running_a_bundle_needs_neither_torch_nor_mlflow(bundle, photo):
+    script = "import sys, soyops; soyops.Detector.load(sys.argv[1])(sys.argv[2]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, bundle.folder, photo], text=True).split()
+    assert "openvino" in modules
+    assert not {"torch", "mlflow"} & set(modules)
+
+
+def test_predict_goes_on_past_a_bad_photo(workspace, photo, bundle):
+    folder = workspace / "=new"
+    (folder / "sub").mkdir(parents=True)
+    shutil.copy(photo, folder / "sub" / "豆荚.JPG")
+    (folder / "cut.jpg").write_bytes(photo.read_bytes()[:2000])
+    arguments = ["=new", "--model", "pods:1", "--out", "counts.csv", "--draw", "drawn", "--json"]
+    answer = soyops(workspace, "predict", *arguments, expect=2).json
+    (image,) = answer["images"]
+    assert image == Detector(bundle, parallel=True)(photo).to_dict() | {"file": "=new/sub/豆荚.JPG"}
+    good, bad = csv.DictReader((workspace / "counts.csv").read_text("utf-8-sig").splitlines())
+    assert (good["file"], int(good["total"])) == ("'=new/sub/豆荚.JPG", len(image["detections"]))
+    assert (bad["total"], "cannot be decoded" in bad["error"]) == ("", True)
+    assert Image.open(workspace / "drawn" / "sub" / "豆荚.JPG.boxes.jpg").size == (768, 576)
+    assert "among the photos" in soyops(workspace, "predict", "=new", "--draw", "=new/x", expect=2).stderr
+    assert "no champion" in soyops(workspace, "predict", photo, expect=2).stderr
+
+
+def test_score_takes_any_detectors_results(trays, tmp_path):
+    labels = json.loads((trays / "annotations.json").read_text())
+    results = [row | {"score": 0.9} for row in labels["annotations"] if row["category_id"] != 1]
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    answer = soyops(tmp_path, "score", trays / "annotations.json", "results.json", "--json").json
+    assert (answer["map50"], answer["map50_95"]) == (0.75, 0.75)

@@ -1,0 +1,125 @@
+import shutil
+from dataclasses import replace
+
+import mlflow.pyfunc
+import pytest
+from harness import add_settings, soyops
+
+from soyops.data.dataset import Dataset
+from soyops.errors import GateError, InputError
+from soyops.evaluation.assessment import unseen_test_photos
+from soyops.inference.detector import Detector
+from soyops.registry import review
+from soyops.registry.store import Registry
+
+PASSES, ALSO_PASSES, FAILS = 0.36, 0.37, 0.999  # thresholds; the last counts nothing
+
+
+@pytest.fixture
+def registry(workspace):
+    return Registry.open(workspace)
+
+
+def champion(registry):
+    version = registry.champion("pods")
+    return version and version.number
+
+
+def test_a_bare_name_needs_a_champion(registry):
+    with pytest.raises(InputError, match="soyops models approve pods:1"):
+        registry.resolve("pods")
+    for reference, words in [("pods:7", "no version"), ("beans", "no model"), ("x' or '1", "does not name")]:
+        with pytest.raises(InputError, match=words):
+            registry.resolve(reference)
+
+
+def test_reviewing_from_the_command_line(workspace, add_version):
+    assert not soyops(workspace, "models", "approve", "pods:1", "--override", "needless", "--json").json["overridden"]
+    add_version(FAILS)
+    add_version(PASSES)
+    soyops(workspace, "models", "approve", "pods:2", "--override", "a field trial")
+    assert "Override: a field trial" in soyops(workspace, "models", "show", "pods").stdout
+    soyops(workspace, "models", "reject", "pods:3", "--reason", "no gain")
+    assert soyops(workspace, "models", "rollback", "--json").json["version"] == 1
+    listed = soyops(workspace, "models", "list", "--json").json
+    assert [one["status"] for one in listed] == [["champion"], ["former champion", "overridden"], ["rejected"]]
+    assert "no earlier champion" in soyops(workspace, "models", "rollback", expect=2).stderr
+
+
+def test_a_verdict_against_an_old_champion_must_be_renewed(workspace, registry, add_version):
+    second = add_version(PASSES)
+    review.approve(registry, registry.version("pods", 1))
+    with pytest.raises(GateError, match="soyops models gate pods:2"):
+        review.approve(registry, second)
+    assert soyops(workspace, "models", "gate", "pods:2", "--json").json["gate"]["champion"] == 1
+    review.approve(registry, second)
+    assert champion(registry) == 2
+    add_settings(workspace, "gate: {min_map50: 1}")
+    soyops(workspace, "models", "gate", "pods", expect=3)
+    assert champion(registry) == 2
+
+
+def test_moving_the_alias_by_hand_does_not_get_round_the_gate(registry, add_version):
+    def move_alias(number):
+        registry.client.set_registered_model_alias("pods", "champion", str(number))
+
+    stale = add_version(PASSES)
+    move_alias(1)
+    assert champion(registry) == 1
+    failed = add_version(FAILS)
+    for version, words in [(stale, "no verdict against"), (failed, "did not pass")]:
+        move_alias(version.number)
+        assert champion(registry) == 1
+        assert words in registry.version("pods", version.number).tags["soyops.refused"]
+    registry.set_tag(failed, "soyops.override", "a field trial")
+    assert champion(registry) == 3
+    assert "soyops.refused" not in registry.version("pods", 3).tags
+    assert review.rollback(registry, "pods").number == 1
+
+
+def test_a_verdict_on_another_bundle_counts_for_nothing(registry, add_version):
+    failed = add_version(FAILS)
+    registry.set_tag(failed, "soyops.verdict", registry.version("pods", 1).tags["soyops.verdict"])
+    with pytest.raises(GateError):
+        review.approve(registry, failed)
+    with pytest.raises(InputError, match="needs a reason"):
+        review.approve(registry, failed, " ")
+
+
+def test_the_champion_cannot_be_rejected_and_a_deleted_one_is_forgotten(registry, add_version):
+    first = registry.version("pods", 1)
+    review.approve(registry, first)
+    with pytest.raises(InputError, match="is the champion"):
+        review.reject(registry, first, "no")
+    review.approve(registry, add_version(PASSES))
+    registry.client.delete_model_version("pods", "2")
+    assert champion(registry) is None
+    assert add_version(ALSO_PASSES).verdict.champion == 1
+
+
+def test_a_moved_workspace_keeps_its_models(workspace, registry, tmp_path, bundle):
+    moved = shutil.move(workspace, tmp_path / "moved 50%")
+    registry = Registry.open(moved)
+    found = registry.bundle(registry.version("pods", 1))
+    assert found.folder.is_relative_to(moved)
+    assert found.sha256 == bundle.sha256
+
+
+def test_mlflow_runs_the_registered_model(registry, bundle, trays, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", registry.connection.uri)
+    photo = trays / "images" / "tray_0001.jpg"
+    answers = mlflow.pyfunc.load_model("models:/pods@candidate").predict([str(photo), photo.read_bytes()])
+    expected = Detector(bundle)(photo).detections
+    assert len(expected) > 20
+    assert [answer["detections"] for answer in answers] == [expected, expected]
+
+
+def test_no_model_is_scored_on_a_group_that_it_learned_from(bundle, tray_dataset):
+    held_out, trained = tray_dataset.subset("test").photos, tray_dataset.subset("train").photos
+    assert unseen_test_photos(tray_dataset, [bundle]).photos == held_out
+    resplit = (
+        replace(trained[0], split="test", group="renamed"),
+        replace(held_out[0], group="renamed"),
+        held_out[2],
+    )
+    assert unseen_test_photos(Dataset(tray_dataset.classes, resplit), [bundle]).photos == (held_out[2],)
