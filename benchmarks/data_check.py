@@ -1,4 +1,4 @@
-"""Benchmarks of the data commands. docs/data.md has the figures.
+"""Benchmarks of the data commands. docs/performance.md has the figures.
 
 python benchmarks/data_check.py speed GROWINGSOY --peer-python PYTHON_WITH_SUPERVISION
 python benchmarks/data_check.py scale [--format yolo] [--add]
@@ -9,11 +9,8 @@ python benchmarks/data_check.py audit GROWINGSOY BUNDLE   (trained without video
 import argparse
 import io
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +18,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from measuring import SOYOPS, measure
 from PIL import Image, ImageEnhance
 
 from soyops import Detector
@@ -32,7 +30,6 @@ from soyops.data.formats.yolo import render_yolo
 from soyops.data.sources import read_dataset
 from soyops.workspace import Workspace
 
-SOYOPS = [sys.executable, "-m", "soyops", "data"]
 PEER = """
 import supervision as sv, sys
 dataset = sv.DetectionDataset.from_coco(sys.argv[1] + "/images", sys.argv[1] + "/annotations.json")
@@ -43,16 +40,8 @@ KINDS = ("missed", "wrong class", "badly placed")
 
 
 def timed(command: list[Any], folder: Path) -> tuple[dict[str, float], Any]:
-    """A whole process's seconds and peak memory, and the JSON that it printed."""
-    with tempfile.TemporaryFile() as output:
-        started = time.monotonic()
-        process = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        cost = {"seconds": round(time.monotonic() - started, 1), "gb": round(usage.ru_maxrss / 2**20, 2)}
-        if status:
-            sys.exit(f"{command} failed")
-        output.seek(0)
-        return cost, json.load(output)
+    run = measure(command, folder)
+    return run.cost, run.json
 
 
 def write_source(folder: Path, classes: tuple[str, ...], photos: Any, render: Callable[..., Any] = render_coco) -> Path:
@@ -77,7 +66,7 @@ def speed(options: argparse.Namespace, folder: Path) -> Any:
         (frame.path.read_bytes() + b"%d" % count, frame.size_wh, frame.boxes) for count, frame in enumerate(frames)
     )
     source = write_source(folder / "soy", soy.classes, photos)
-    ours, found = timed([*SOYOPS, "check", source, "--json"], folder)
+    ours, found = timed([*SOYOPS, "data", "check", source, "--json"], folder)
     theirs, opened = timed([options.peer_python, "-c", PEER, source], folder)
     if not found["images"] == opened == 10_000:
         sys.exit(f"SoyOps read {found['images']} photos and supervision {opened}.")
@@ -96,27 +85,22 @@ def random_photos(count: int, seed: int) -> Any:
 
 
 def write_random(folder: Path, count: int, format_name: str) -> Path:
-    """In a child, because a process's peak memory starts from its parent's."""
-    if not (child := os.fork()):
-        render = {"coco": render_coco, "yolo": render_yolo}[format_name]
-        write_source(folder, tuple("abcde"), random_photos(count, seed=count), render)
-        os._exit(0)
-    os.waitpid(child, 0)
-    return folder
+    render = {"coco": render_coco, "yolo": render_yolo}[format_name]
+    return write_source(folder, tuple("abcde"), random_photos(count, seed=count), render)
 
 
 def scale(options: argparse.Namespace, folder: Path) -> Any:
     results: dict[str, Any] = {}
     for count in options.photos:
         source = write_random(folder / f"set{count}", count, options.format)
-        results[f"check {count}"], found = timed([*SOYOPS, "check", source, "--json"], folder)
+        results[f"check {count}"], found = timed([*SOYOPS, "data", "check", source, "--json"], folder)
         if (found["images"], found["boxes"]) != (count, 10 * count):
             sys.exit(f"{found['images']} photos and {found['boxes']} boxes were read.")
         if options.add:
             root = Workspace.create(folder / f"workspace{count}").root
             more = write_random(folder / f"more{count}", 50, options.format)
             for step, added in {"add": source, "add the same": source, "add 50 to": more}.items():
-                results[f"{step} {count}"], _ = timed([*SOYOPS, "add", added, "--json"], root)
+                results[f"{step} {count}"], _ = timed([*SOYOPS, "data", "add", added, "--json"], root)
         print(json.dumps(results), file=sys.stderr)
     return results
 
@@ -186,7 +170,7 @@ def points_at(suspect: Suspect, photo: str, box: Boxes) -> bool:
 
 def audit(options: argparse.Namespace, folder: Path) -> Any:
     """The published labels have mistakes of their own, which count against the audit here."""
-    soy, detector, results = read_dataset(options.growingsoy), Detector.load(options.bundle), []
+    soy, detector, results = read_dataset(options.growingsoy), Detector.load(options.bundle, parallel=True), []
     soy = replace(soy, photos=tuple(photo for photo in soy.photos if photo.group.endswith(HELD_OUT)))
     for seed in range(3):
         spoiled, planted = plant_mistakes(soy, seed)
@@ -224,7 +208,6 @@ def main() -> None:
     parsers[scale].add_argument("--add", action="store_true", help="time `soyops data add` too")
     parsers[audit].add_argument("bundle", type=Path)
     options = parser.parse_args()
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(options.run(options, Path(folder)), indent=1))
 

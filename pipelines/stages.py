@@ -8,6 +8,7 @@ from soyops.components.check_split import check_split
 from soyops.components.evaluate_model import evaluate_model
 from soyops.components.fetch_data import fetch_data
 from soyops.components.gate_model import gate_model
+from soyops.components.quantise_model import quantise_model
 from soyops.components.register_model import register_model
 from soyops.components.validate_data import validate_data
 
@@ -22,8 +23,9 @@ def checked_data(
 
 
 def gate_and_register(
-    photos: Any, checkpoint: Any, bundle: Any, name: str, data_pin: str, gate: str, roles: str
+    photos: Any, checkpoint: Any, exported: Any, name: str, data_pin: str, gate: str, roles: str
 ) -> PipelineTask:
+    bundle = quantise_model(data=photos, exported=exported).outputs["bundle"]
     assessment = evaluate_model(data=photos, bundle=bundle).outputs["assessment"]
     # These two read the registry, which changes between runs.
     gated = gate_model(data=photos, bundle=bundle, assessment=assessment, name=name, settings=gate, roles=roles)

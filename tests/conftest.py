@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import TRAINED_STEPS
+from harness import TRAINED_STEPS, add_settings
 from harness import soyops as soyops_command
 from hypothesis import settings
 
@@ -38,6 +38,7 @@ def first_run(tmp_path_factory, trays):
     """A workspace after one real run, at a path that trips up shells and kfp. Tests change only copies of it."""
     root = tmp_path_factory.mktemp("first") / "python3 大豆 50%" / "pods"
     soyops_command(trays, "init", root)
+    add_settings(root, "export: {int8: false}")  # whether INT8 is kept turns on a timing
     return root, soyops_command(root, "run", trays, "--steps", TRAINED_STEPS, "--json").json
 
 

@@ -5,12 +5,13 @@ from harness import soyops
 from torch.nn import functional
 
 from soyops.boxes import Boxes, pairwise_iou
+from soyops.errors import InputError
 from soyops.images import DecodedImage
 from soyops.inference.processing import Processing, detect
 from soyops.inference.runtimes import open_runtime
 from soyops.models.architectures import ARCHITECTURES
 from soyops.models.catalogue import build_network, count_gflops, count_parameters
-from soyops.models.network import DecodingNetwork
+from soyops.models.network import DecodingNetwork, Targets
 from soyops.models.overlap import complete_iou
 from soyops.models.v5.attention import average_pool
 from soyops.training.batches import stack_views
@@ -24,6 +25,7 @@ from soyops.training.validation import TorchRuntime
 # Classes, parameters and GFLOPs.
 SIZES = {
     "sprout": (3, 1_276_311, 3.66),
+    "sprout-large": (3, 0, 0),
     "yolov5nu": (4, 2_509_228, 7.07),
     "yolov5su": (4, 9_123_724, 23.83),
     "yolov5mu": (4, 25_067_436, 64.0),
@@ -119,6 +121,28 @@ def test_ignore_regions_and_empty_photos(arch):
 
     assert 0 < loss(Boxes()) < np.inf
     assert loss(Boxes([[0, 0, 64, 64]], [0], ignore=[True])) == 0
+
+
+@pytest.mark.parametrize("arch", ["sprout", "fei-yolo", "swim"])
+def test_a_step_never_waits_for_the_device(arch):
+    """Meta tensors have no values, so they refuse whatever would make a GPU hand one back."""
+    objective = Objective(build_network(arch, 2), None, 1, torch.float32).to("meta")
+    pixels, targets = stack_views([squares(np.random.default_rng(0))] * 2)
+    losses = objective.network.head.losses(
+        objective.network(pixels.to("meta")), Targets(*(part.to("meta") for part in targets))
+    )
+    sum(losses.values()).backward()
+    assert all(parameter.grad.is_meta for parameter in objective.parameters())
+
+
+def test_any_convolutional_timm_backbone_fits_and_a_transformer_is_refused():
+    pixels = torch.tensor(noise(1, 64, 96, 3))
+    for backbone in ("resnet18", "convnext_atto", "efficientnet_lite0"):
+        xyxy, _ = DecodingNetwork(build_network("sprout", 2, backbone)).eval()(pixels)
+        assert xyxy.shape == (1, 96 + 24 + 6, 4)
+    for backbone, words in [("vit_tiny_patch16_224", "convolutional"), ("oak", "no model called")]:
+        with pytest.raises(InputError, match=words):
+            build_network("sprout", 2, backbone)
 
 
 def test_ciou_and_inner_ciou_by_hand():

@@ -85,7 +85,7 @@ def test_a_fast_precision_that_differs_gives_way_to_fp32(bundle, monkeypatch, ca
         pytest.skip("this CPU has no bf16")
     monkeypatch.setitem(probe.TOLERANCES, "bf16", 1e-5)
     assert Detector(bundle).precision == "fp32"
-    assert "fp32 is used" in caplog.text
+    assert "a slower precision runs" in caplog.text
 
 
 def test_a_damaged_or_newer_bundle_is_refused(bundle, tmp_path):
@@ -98,11 +98,19 @@ def test_a_damaged_or_newer_bundle_is_refused(bundle, tmp_path):
         Detector.load(folder)
 
 
-def test_running_a_bundle_needs_neither_torch_nor_mlflow(bundle, photo):
+@pytest.mark.parametrize("by_name", [False, True])
+def test_running_a_model_needs_neither_torch_nor_mlflow(by_name, first_run, bundle, photo):
     script = "import sys, soyops; soyops.Detector.load(sys.argv[1])(sys.argv[2]); print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script, bundle.folder, photo], text=True).split()
+    command = [sys.executable, "-c", script, "pods:1" if by_name else bundle.folder, photo]
+    modules = subprocess.check_output(command, cwd=first_run[0], text=True).split()
     assert "openvino" in modules
     assert not {"torch", "mlflow"} & set(modules)
+
+
+def test_the_command_line_starts_without_the_heavy_libraries():
+    script = "import sys, soyops.cli.main; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy", "pydantic", "yaml"} & set(modules)
 
 
 def test_predict_goes_on_past_a_bad_photo(workspace, photo, bundle):

@@ -19,6 +19,7 @@ UP_TO_THE_GATE = {
     "plan-augmentation",
     "train-model",
     "export-model",
+    "quantise-model",
     "evaluate-model",
 }
 
@@ -75,8 +76,11 @@ def test_an_untrained_model_is_registered_but_refused(workspace):
 def test_a_model_above_every_floor_but_worse_than_the_champion_is_refused(workspace):
     soyops(workspace, "models", "approve", "pods:1")
     add_settings(workspace, "gate: {min_map50: 0.05, min_class_ap50: 0.01, max_count_error: 5}")
-    summary = soyops(workspace, "run", "--steps", 120, "--json", expect=3).json
-    assert blocking_rules(summary) == {"mAP50 against the champion, version 1": "failed"}
+    outcome = soyops(workspace, "run", "--steps", 120, "--set", "export.int8=true", "--json", expect=3)
+    kept = re.search("INT8 is (kept|left out): it changes validation mAP50 by", outcome.stderr)[1] == "kept"
+    registry = Registry.open(workspace)
+    assert ("int8" in registry.bundle(registry.version("pods", 2)).manifest.precisions) == kept
+    assert blocking_rules(outcome.json) == {"mAP50 against the champion, version 1": "failed"}
 
 
 def test_new_data_runs_afresh_and_a_class_with_no_test_boxes_is_foreseen(workspace, tmp_path):

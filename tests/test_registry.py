@@ -10,6 +10,7 @@ from soyops.errors import GateError, InputError
 from soyops.evaluation.assessment import unseen_test_photos
 from soyops.inference.detector import Detector
 from soyops.registry import review
+from soyops.registry.shortcut import find_quickly
 from soyops.registry.store import Registry
 
 PASSES, ALSO_PASSES, FAILS = 0.36, 0.37, 0.999  # thresholds; the last counts nothing
@@ -75,6 +76,24 @@ def test_moving_the_alias_by_hand_does_not_get_round_the_gate(registry, add_vers
     assert champion(registry) == 3
     assert "soyops.refused" not in registry.version("pods", 3).tags
     assert review.rollback(registry, "pods").number == 1
+
+
+def test_the_shortcut_finds_what_the_registry_does_or_nothing(workspace, registry, add_version, monkeypatch):
+    def found(reference):
+        bundle, number = find_quickly(reference) or (None, None)
+        assert bundle is None or bundle == registry.bundle(registry.resolve(reference))
+        return number
+
+    monkeypatch.chdir(workspace)
+    assert [found("pods"), found("pods:1"), found("pods:2"), found("beans")] == [None, 1, None, None]
+    review.approve(registry, registry.version("pods", 1))
+    assert found("pods") == 1
+    registry.client.set_registered_model_alias("pods", "champion", str(add_version(FAILS).number))
+    assert [found("pods"), found("pods:2"), Detector.load("pods").version] == [None, 2, 1]
+    registry.client.delete_model_version("pods", "2")
+    assert found("pods:2") is None
+    monkeypatch.chdir(shutil.copytree(workspace, workspace.with_name("another copy")))
+    assert found("pods:1") is None
 
 
 def test_a_verdict_on_another_bundle_counts_for_nothing(registry, add_version):

@@ -29,6 +29,7 @@ _SGD: Values = {
     "warm_up_steps": 100,
     "patience": 50,
     "inner_iou_ratio": None,
+    "backbone": None,
 }
 _PLAIN_PHOTOS: Values = {
     "image_size": 640,

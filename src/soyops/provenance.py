@@ -9,6 +9,7 @@ from pathlib import Path
 _PACKAGES = ("soyops", "soyops.components", "soyops.pipelines", "soyops.serving")
 _LIBRARIES = (
     "great-expectations",
+    "nncf",
     "numpy",
     "onnx",
     "opencv-python-headless",

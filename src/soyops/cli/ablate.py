@@ -35,8 +35,8 @@ def ablate(
     from soyops.pipelines.ablation import ablation_pipeline
     from soyops.pipelines.arguments import ablation_arguments, fingerprint
     from soyops.pipelines.local import require_shell, run_locally
+    from soyops.registry.layout import REPORT_FILE
     from soyops.registry.store import Registry
-    from soyops.registry.version import REPORT_FILE
     from soyops.reports.study import study_notes, study_table
     from soyops.studies.definition import Study
     from soyops.studies.opening import open_study

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from soyops.cli.output import JsonOption, emit, progress, table
+from soyops.data.formats import FormatName
 from soyops.data.problems import counted, some
-from soyops.data.settings import FormatName
 from soyops.errors import InputError
 
 if TYPE_CHECKING:
     from soyops.data.adding import AddResult
     from soyops.settings import Settings
 
-app = typer.Typer(help="Import, check, convert and version labelled photos.", no_args_is_help=True)
+app = typer.Typer(
+    help="Import, check, convert and version labelled photos.", no_args_is_help=True, rich_markup_mode=None
+)
 
 Source = Annotated[Path, typer.Argument(metavar="SRC", help="A folder, a zip, or a label file beside its photos.")]
 GroupBy = Annotated[str | None, typer.Option(metavar="REGEX", help="Finds the video, plot or plant in a photo's name.")]
@@ -202,7 +204,7 @@ def audit(
 
     settings = _settings()[1]
     dataset = read_dataset(source, settings.data) if source else load_dataset(_root() / DATA_FOLDER)
-    detector = Detector.load(model or settings.name)
+    detector = Detector.load(model or settings.name, parallel=True)
     progress(f"Running the model on {counted(len(dataset.photos), 'photo')}.")
     suspects = audit_labels(dataset, detector)[:top]
     rows = [

@@ -47,7 +47,7 @@ def list_versions(name: Annotated[str | None, typer.Argument()] = None, as_json:
 @app.command()
 def show(reference: Reference, as_json: JsonOption = False) -> None:
     """Show a version's verdict, figures and lineage."""
-    from soyops.registry.version import REPORT_FILE
+    from soyops.registry.layout import REPORT_FILE
 
     registry = _registry()
     version = registry.resolve(reference)

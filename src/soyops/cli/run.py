@@ -23,6 +23,7 @@ def run(
     group_by: options.GroupBy = None,
     name: options.Name = None,
     arch: Annotated[str | None, typer.Option(help="The network; `soyops architectures` lists them.")] = None,
+    backbone: Annotated[str | None, typer.Option(help="A timm model for sprout, as in resnet18.a1_in1k.")] = None,
     recipe: Annotated[
         str | None, typer.Option(metavar="fei-yolo|swim", help="A paper's model, trained its way.")
     ] = None,
@@ -47,6 +48,7 @@ def run(
         {
             "name": name,
             "training.arch": arch,
+            "training.backbone": backbone,
             "training.init_from": _from_here(init_from),
             "training.teacher": _from_here(teacher),
             "training.seed": seed,

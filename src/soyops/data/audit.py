@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +10,7 @@ from soyops.boxes import Boxes, pairwise_iou
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.problems import some
 from soyops.errors import InputError
+from soyops.inference.threads import map_in_threads
 
 MIN_SCORE = 0.05
 _SAME_PLACE = 0.5  # IoU
@@ -34,8 +34,8 @@ class Suspect:
 def audit_labels(dataset: Dataset, detector: Callable[..., Any]) -> list[Suspect]:
     """The likeliest mistakes first. Classes are matched by name."""
     suspects: list[Suspect] = []
-    for photo in dataset.photos:
-        prediction = detector(Path(photo.path), min_score=MIN_SCORE)
+    predictions = map_in_threads(lambda photo: detector(photo.path, min_score=MIN_SCORE), dataset.photos)
+    for photo, prediction in zip(dataset.photos, predictions, strict=True):
         known = [name for name in dataset.classes if name in prediction.classes]
         if not known:
             raise InputError(

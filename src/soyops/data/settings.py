@@ -6,8 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from soyops.config import Frozen
-
-FormatName = Literal["coco", "yolo", "voc", "createml", "labelme", "cvat", "label-studio", "via", "csv"]
+from soyops.data.formats import FormatName
 
 
 class SplitSettings(Frozen):

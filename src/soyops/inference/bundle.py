@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from soyops.config import Frozen, describe_invalid
 from soyops.errors import InputError
-from soyops.files import file_sha256
+from soyops.files import file_sha256, write_atomically
 from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
 
@@ -20,9 +20,10 @@ ONNX_FILE = "model.onnx"
 WEIGHTS_FILE = "weights.safetensors"
 PROBE_FILE = "probe.safetensors"
 LEARNED_FILE = "learned.json"
-CONTENT_FILES = (ONNX_FILE, WEIGHTS_FILE, PROBE_FILE, LEARNED_FILE)
+INT8_FILE = "model.int8.onnx"
+INT8_PROBE_FILE = "probe.int8.safetensors"
 
-Precision = Literal["fp32", "bf16"]
+Precision = Literal["fp32", "bf16", "int8"]
 
 
 class Lineage(Frozen):
@@ -46,7 +47,12 @@ class Manifest(Frozen):
     thresholds: dict[str, float]
     precisions: tuple[Precision, ...]  # all are gated; the last is the fastest
     lineage: Lineage
-    files: dict[str, str]  # SHA-256 of each
+    files: dict[str, str] = {}  # SHA-256 of each
+
+    @property
+    def content_files(self) -> tuple[str, ...]:
+        quantised = (INT8_FILE, INT8_PROBE_FILE) if "int8" in self.precisions else ()
+        return ONNX_FILE, WEIGHTS_FILE, PROBE_FILE, LEARNED_FILE, *quantised
 
 
 @dataclass(frozen=True)
@@ -72,10 +78,21 @@ class Bundle:
         except (OSError, ValueError, KeyError, TypeError) as error:
             cause = describe_invalid(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{path} is damaged ({cause}). Copy the bundle again.") from None
-        for name in CONTENT_FILES:
+        for name in manifest.content_files:
             if not (folder / name).is_file() or file_sha256(folder / name) != manifest.files.get(name):
                 raise InputError(f"{folder / name} is missing or does not match its hash. Copy the bundle again.")
         return cls(folder, manifest, hashlib.sha256(content).hexdigest())
+
+    @classmethod
+    def seal(cls, folder: Path, manifest: Manifest) -> Self:
+        """Writes the manifest, with the hashes of the files that are in the folder."""
+        files = {name: file_sha256(folder / name) for name in manifest.content_files}
+        write_atomically(folder / MANIFEST_FILE, manifest.model_copy(update={"files": files}).model_dump_json(indent=2))
+        return cls.open(folder)
+
+    def network_and_probe(self, precision: Precision) -> tuple[Path, Path]:
+        network, probe = (INT8_FILE, INT8_PROBE_FILE) if precision == "int8" else (ONNX_FILE, PROBE_FILE)
+        return self.folder / network, self.folder / probe
 
     @property
     def learned(self) -> Learned:

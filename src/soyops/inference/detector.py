@@ -7,7 +7,7 @@ import numpy as np
 
 from soyops.errors import InputError, SoyOpsError
 from soyops.images import ImageSource, decode_image
-from soyops.inference.bundle import ONNX_FILE, PROBE_FILE, Bundle, Precision
+from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
 from soyops.inference.processing import Runtime, above_thresholds, detect
@@ -68,13 +68,13 @@ class Detector:
         usable = [name for name in self.bundle.manifest.precisions if name in supported_precisions(self.engine)]
         if wanted and wanted not in usable:
             raise InputError(f"This bundle cannot run as {wanted} on {self.engine} here. Choose {' or '.join(usable)}.")
-        probe = Probe.load(self.bundle.folder / PROBE_FILE)
         for precision in [wanted] if wanted else usable[::-1]:
-            runtime = open_runtime(self.bundle.folder / ONNX_FILE, self.engine, precision, parallel)
-            if probe.agrees(runtime, precision):
+            network, probe = self.bundle.network_and_probe(precision)
+            runtime = open_runtime(network, self.engine, precision, parallel)
+            if Probe.load(probe).agrees(runtime, precision):
                 return precision, runtime
             if not wanted and precision != "fp32":
-                _log.warning("%s gives other answers on this machine than the gated ones, so fp32 is used.", precision)
+                _log.warning("%s gives other answers here than the gated ones, so a slower precision runs.", precision)
         raise SoyOpsError(
             f"{self.engine} answers the probe of {self.bundle.folder} wrongly. Reinstall it at the pinned version."
         )

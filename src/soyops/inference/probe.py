@@ -1,4 +1,4 @@
-"""One input and PyTorch's answer to it, which show whether a machine runs a bundle rightly."""
+"""One input and the right answer to it, which show whether a machine runs a bundle rightly."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from soyops.inference.bundle import Precision
 from soyops.inference.processing import Runtime
 
 # The most that a score may differ, and a corner as a share of its box's longer side.
-TOLERANCES: dict[Precision, float] = {"fp32": 0.002, "bf16": 0.08}
+TOLERANCES: dict[Precision, float] = {"fp32": 0.002, "bf16": 0.08, "int8": 0.08}
 _BOXES_COMPARED = 50
 
 

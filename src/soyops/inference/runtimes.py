@@ -4,7 +4,7 @@ import functools
 import importlib.metadata
 import threading
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from soyops.images import Pixels
 from soyops.inference.bundle import Precision
@@ -22,7 +22,7 @@ class OpenVinoRuntime:
         self._model = self._core.read_model(onnx.read_bytes())
         # Always named: left alone, OpenVINO picks a precision that may not have been gated.
         self._config = {
-            "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
             "PERFORMANCE_HINT": "THROUGHPUT" if parallel else "LATENCY",
             "ENABLE_CPU_PINNING": False,
         }
@@ -63,9 +63,10 @@ def default_engine() -> Engine:
 
 
 def supported_precisions(engine: Engine) -> tuple[Precision, ...]:
-    if engine == "openvino" and "BF16" in _openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
-        return "fp32", "bf16"
-    return ("fp32",)
+    if engine != "openvino":
+        return ("fp32",)
+    abilities = _openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return tuple(precision for precision in get_args(Precision) if precision.upper() in abilities)
 
 
 def open_runtime(onnx: Path, engine: Engine, precision: Precision, parallel: bool) -> OpenVinoRuntime | OnnxRuntime:

@@ -7,6 +7,12 @@ Unit = Literal["bottleneck", "faster", "faster-ema", "pconv"]
 
 
 @dataclass(frozen=True)
+class SproutDesign:
+    backbone: str
+    width: int
+
+
+@dataclass(frozen=True)
 class V5Design:
     width: int
     head: Literal["anchor", "anchor-free"]
@@ -39,8 +45,11 @@ V5_DESIGNS = {
     "swim": replace(_SWIM_T, mlca_strides=(32,)),
     "swim-a": replace(_SWIM_T, mlca_strides=(8, 16, 32)),
 }
-ARCHITECTURES = ("sprout", *V5_DESIGNS)
-DEFAULT_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
+SPROUT_DESIGNS = {
+    "sprout": SproutDesign("mobilenetv4_conv_small.e2400_r224_in1k", width=48),
+    "sprout-large": SproutDesign("resnet50.a1_in1k", width=128),
+}
+ARCHITECTURES = (*SPROUT_DESIGNS, *V5_DESIGNS)
 
 
 def check_architecture(name: str) -> str:

@@ -21,8 +21,11 @@ class Backbone(nn.Module):
         super().__init__()
         self.features = _create(name, weights)
         info = self.features.feature_info
-        if not set(STRIDES) <= set(info.reduction()):
-            raise InputError(f"The backbone {name} has no maps at strides {STRIDES}. Choose a convolutional one.")
+        if not set(STRIDES) <= set(info.reduction()) or not _takes_any_size(self.features):
+            raise InputError(
+                f"The backbone {name} gives no maps at strides {STRIDES} for photos of any size. "
+                "Choose a convolutional one."
+            )
         self.levels = [info.reduction().index(stride) for stride in STRIDES]
         self.channels: list[int] = [info.channels()[level] for level in self.levels]
         if name.startswith("mobilenetv4"):
@@ -45,6 +48,21 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.features((images - self.mean) * self.inverse_std)
         return [maps[level] for level in self.levels]
+
+
+@torch.no_grad()
+def _takes_any_size(features: nn.Module) -> bool:
+    info = features.feature_info
+    try:
+        maps = features.eval()(torch.zeros(1, 3, 64, 96))
+    except (AssertionError, RuntimeError):
+        return False
+    finally:
+        features.train()
+    shapes = [
+        (width, 64 // stride, 96 // stride) for width, stride in zip(info.channels(), info.reduction(), strict=True)
+    ]
+    return [tuple(level.shape[1:]) for level in maps][-len(STRIDES) :] == shapes[-len(STRIDES) :]
 
 
 def _stem(features: nn.Module) -> list[nn.Module]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from soyops.models.architectures import DEFAULT_BACKBONE, V5_DESIGNS
+from soyops.models.architectures import SPROUT_DESIGNS, V5_DESIGNS
 from soyops.models.network import Network
 from soyops.models.v5.anchor_free_head import AnchorFreeHead
 from soyops.models.v5.anchor_head import AnchorHead
@@ -22,10 +22,10 @@ def build_network(
     inner_iou_ratio: float | None = None,
 ) -> Network:
     """The backbone and its weights concern sprout alone."""
-    if arch == "sprout":
+    if own := SPROUT_DESIGNS.get(arch):
         from soyops.models.sprout import sprout  # timm takes seconds to import
 
-        return sprout(class_count, backbone or DEFAULT_BACKBONE, backbone_weights, inner_iou_ratio or 1.0)
+        return sprout(class_count, backbone or own.backbone, backbone_weights, inner_iou_ratio or 1.0, own.width)
     design = V5_DESIGNS[arch]
     body = V5Body(design)
     head = AnchorHead if design.head == "anchor" else AnchorFreeHead

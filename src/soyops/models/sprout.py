@@ -76,5 +76,5 @@ def _boxes(raw: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
     return corners(centres + raw[..., :2] * strides, size_wh)
 
 
-def sprout(class_count: int, backbone: str, weights: Path | None, inner_iou_ratio: float, width: int = 48) -> Network:
+def sprout(class_count: int, backbone: str, weights: Path | None, inner_iou_ratio: float, width: int) -> Network:
     return Network(SproutBody(Backbone(backbone, weights), width), SproutHead(width, class_count, inner_iou_ratio))

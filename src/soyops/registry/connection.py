@@ -16,11 +16,11 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from soyops.files import write_atomically
+from soyops.registry.layout import DATABASE_FILE, LOCATION_FILE
 from soyops.workspace import STATE_FOLDER, find_root
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
-_DATABASE = "mlflow.db"
 _COLUMNS_WITH_LOCATIONS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -42,7 +42,7 @@ class Connection:
             return cls(uri, MlflowClient(uri, uri), None, contextlib.nullcontext())
         state = (root or find_root()).resolve() / STATE_FOLDER
         state.mkdir(exist_ok=True)
-        uri = f"sqlite:///{quote((state / _DATABASE).as_posix(), safe='/:')}"
+        uri = f"sqlite:///{quote((state / DATABASE_FILE).as_posix(), safe='/:')}"
         lock = FileLock(state / "registry.lock")
         with lock:
             _follow_move(state)
@@ -72,12 +72,12 @@ def is_absent(error: MlflowException) -> bool:
 
 def _follow_move(state: Path) -> None:
     """MLflow records absolute locations, so a moved or copied workspace would lose its models."""
-    note, here = state / "location", state.as_uri()
+    note, here = state / LOCATION_FILE, state.as_uri()
     before = note.read_text() if note.exists() else None
     if before == here:
         return
-    if before and (state / _DATABASE).exists():
-        with contextlib.closing(sqlite3.connect(state / _DATABASE)) as database, database:
+    if before and (state / DATABASE_FILE).exists():
+        with contextlib.closing(sqlite3.connect(state / DATABASE_FILE)) as database, database:
             for table, column in _COLUMNS_WITH_LOCATIONS:
                 database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
     write_atomically(note, here)

@@ -11,10 +11,10 @@ from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.verdict import RULE_COLUMNS, Verdict
 from soyops.files import write_atomically
 from soyops.inference.bundle import WEIGHTS_FILE, Bundle
-from soyops.registry import version as tags
-from soyops.registry.store import CANDIDATE, HISTORY_TAG, Registry
+from soyops.registry import layout
+from soyops.registry.store import Registry
 from soyops.registry.tracking import run_of
-from soyops.registry.version import REPORT_FILE, Version
+from soyops.registry.version import Version
 from soyops.reports.markdown import markdown_table, markdown_text
 from soyops.reports.run import render_run_report
 from soyops.training.record import TRAINING_FOLDER
@@ -46,9 +46,9 @@ def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, da
         if name not in registry.names():
             if not client.search_registered_models(f"name = '{name}'"):
                 client.create_registered_model(name)
-            client.set_registered_model_tag(name, HISTORY_TAG, "[]")
+            client.set_registered_model_tag(name, layout.HISTORY_TAG, "[]")
         source = f"{client.get_run(run.id).info.artifact_uri}/{folder}/model"
-        known = {tags.BUNDLE_TAG: bundle.sha256, tags.DATA_TAG: data_pin, **_verdict_tags(judged)}
+        known = {layout.BUNDLE_TAG: bundle.sha256, layout.DATA_TAG: data_pin, **_verdict_tags(judged)}
         return Version.of(client.create_model_version(name, source, run.id, known)), True
 
 
@@ -57,20 +57,20 @@ def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str
     client, verdict = registry.client, judged.verdict
     training = registry.download(version, TRAINING_FOLDER)
     page = render_run_report(str(version), judged.bundle, judged.dataset, judged.assessment, verdict, training)
-    report = f"{version.artifact_folder}/{REPORT_FILE}"
+    report = f"{version.artifact_folder}/{layout.REPORT_FILE}"
     run = client.get_run(version.run_id).info
     with registry.connection.lock:
         if run.lifecycle_stage == "active":
             with tempfile.TemporaryDirectory() as scratch:
-                write_atomically(Path(scratch, REPORT_FILE), page)
+                write_atomically(Path(scratch, layout.REPORT_FILE), page)
                 registry.connection.upload(version.run_id, Path(scratch), version.artifact_folder)
         for key, value in _verdict_tags(judged).items():
             registry.set_tag(version, key, value)
         link = f"#/experiments/{run.experiment_id}/runs/{run.run_id}/artifacts/{report}"
         client.update_model_version(version.name, str(version.number), _description(verdict, link))
-        decided = tags.REJECTED_TAG in version.tags or tags.WAS_CHAMPION_TAG in version.tags
+        decided = layout.REJECTED_TAG in version.tags or layout.WAS_CHAMPION_TAG in version.tags
         if verdict.passed and not decided:
-            client.set_registered_model_alias(version.name, CANDIDATE, str(version.number))
+            client.set_registered_model_alias(version.name, layout.CANDIDATE, str(version.number))
         else:
             registry.withdraw_candidate(version)
     return page
@@ -90,9 +90,9 @@ def _save_mlflow_model(bundle: Bundle, path: Path) -> None:
 
 def _verdict_tags(judged: Judged) -> dict[str, str]:
     return {
-        tags.VERDICT_TAG: judged.verdict.model_dump_json(),
-        tags.METRICS_TAG: judged.assessment.evaluation.metrics.model_dump_json(exclude={"confusion"}),
-        tags.GATE_TAG: "passed" if judged.verdict.passed else "failed",
+        layout.VERDICT_TAG: judged.verdict.model_dump_json(),
+        layout.METRICS_TAG: judged.assessment.evaluation.metrics.model_dump_json(exclude={"confusion"}),
+        layout.GATE_TAG: "passed" if judged.verdict.passed else "failed",
     }
 
 

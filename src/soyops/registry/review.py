@@ -1,8 +1,9 @@
 """People's decisions on versions."""
 
 from soyops.errors import GateError, InputError
+from soyops.registry.layout import OVERRIDE_TAG, REJECTED_TAG
 from soyops.registry.store import Registry
-from soyops.registry.version import OVERRIDE_TAG, REJECTED_TAG, Version
+from soyops.registry.version import Version
 
 
 def approve(registry: Registry, version: Version, override: str | None = None) -> bool:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from soyops.inference.bundle import MANIFEST_FILE, Bundle
+from soyops.registry.shortcut import find_quickly
 from soyops.training.ancestry import Ancestry
 from soyops.training.settings import TrainingSettings
 
@@ -16,7 +17,9 @@ def open_model(model: str | os.PathLike[str]) -> tuple[Bundle, int | None]:
     """`NAME` is the champion and `NAME:VERSION` any version. The number is None for a folder."""
     if isinstance(model, os.PathLike) or is_folder(model):
         return Bundle.open(Path(model)), None
-    from soyops.registry.store import Registry  # a bundle's folder needs no MLflow
+    if found := find_quickly(model):
+        return found
+    from soyops.registry.store import Registry
 
     registry = Registry.open()
     version = registry.resolve(model)

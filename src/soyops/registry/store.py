@@ -10,13 +10,18 @@ from mlflow.exceptions import MlflowException
 from soyops.errors import InputError, SoyOpsError
 from soyops.inference.bundle import Bundle
 from soyops.registry.connection import Connection, is_absent
+from soyops.registry.layout import (
+    BUNDLE_IN_MODEL,
+    CANDIDATE,
+    CHAMPION,
+    HISTORY_TAG,
+    OVERRIDE_TAG,
+    REFUSED_TAG,
+    REJECTED_TAG,
+    WAS_CHAMPION_TAG,
+)
 from soyops.registry.names import parse_reference
-from soyops.registry.version import OVERRIDE_TAG, REFUSED_TAG, REJECTED_TAG, WAS_CHAMPION_TAG, Version
-
-CHAMPION = "champion"
-CANDIDATE = "candidate"
-HISTORY_TAG = "soyops.champions"
-BUNDLE_IN_MODEL = "data/bundle"
+from soyops.registry.version import Version
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,7 @@ from mlflow.entities.model_registry import ModelVersion
 from pydantic import ValidationError
 
 from soyops.evaluation.verdict import Verdict
-
-REPORT_FILE = "report.html"
-
-BUNDLE_TAG = "soyops.bundle"
-DATA_TAG = "soyops.data"
-VERDICT_TAG = "soyops.verdict"
-METRICS_TAG = "soyops.metrics"
-GATE_TAG = "soyops.gate"
-OVERRIDE_TAG = "soyops.override"
-REJECTED_TAG = "soyops.rejected"
-REFUSED_TAG = "soyops.refused"
-WAS_CHAMPION_TAG = "soyops.was_champion"
+from soyops.registry import layout
 
 
 @dataclass(frozen=True)
@@ -43,12 +32,12 @@ class Version:
 
     @property
     def bundle_hash(self) -> str | None:
-        return self.tags.get(BUNDLE_TAG)
+        return self.tags.get(layout.BUNDLE_TAG)
 
     @property
     def data_pin(self) -> str:
         """The text of data.dvc when it was trained."""
-        return self.tags[DATA_TAG]
+        return self.tags[layout.DATA_TAG]
 
     @property
     def artifact_folder(self) -> str:
@@ -57,20 +46,20 @@ class Version:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        return json.loads(self.tags.get(METRICS_TAG, "{}"))
+        return json.loads(self.tags.get(layout.METRICS_TAG, "{}"))
 
     @property
     def verdict(self) -> Verdict | None:
         """None unless it is readable and about this very bundle."""
         try:
-            verdict = Verdict.model_validate_json(self.tags.get(VERDICT_TAG, ""))
+            verdict = Verdict.model_validate_json(self.tags.get(layout.VERDICT_TAG, ""))
         except ValidationError:
             return None
         return verdict if verdict.bundle_hash == self.bundle_hash else None
 
     @property
     def is_exempt(self) -> bool:
-        return WAS_CHAMPION_TAG in self.tags or bool(self.tags.get(OVERRIDE_TAG, "").strip())
+        return layout.WAS_CHAMPION_TAG in self.tags or bool(self.tags.get(layout.OVERRIDE_TAG, "").strip())
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -79,10 +68,10 @@ class Version:
             "created": datetime.fromtimestamp(self.created_ms / 1000, UTC).isoformat(timespec="seconds"),
             "metrics": self.metrics | (self.verdict.role_figures if self.verdict else {}),
             "gate": self.verdict.model_dump() if self.verdict else None,
-            "was_champion": WAS_CHAMPION_TAG in self.tags,
-            "override": self.tags.get(OVERRIDE_TAG),
-            "rejected": self.tags.get(REJECTED_TAG),
-            "refused": self.tags.get(REFUSED_TAG),
+            "was_champion": layout.WAS_CHAMPION_TAG in self.tags,
+            "override": self.tags.get(layout.OVERRIDE_TAG),
+            "rejected": self.tags.get(layout.REJECTED_TAG),
+            "refused": self.tags.get(layout.REFUSED_TAG),
         }
 
     def is_stale(self, champion: int | None) -> bool:

@@ -9,7 +9,7 @@ import torch
 from soyops.data.dataset import Dataset
 from soyops.errors import SoyOpsError
 from soyops.evaluation.precision import choose_thresholds
-from soyops.files import file_sha256, write_atomically
+from soyops.files import write_atomically
 from soyops.images import decode_image
 from soyops.inference import bundle as layout
 from soyops.inference.bundle import Bundle, Lineage, Manifest, Precision
@@ -62,7 +62,7 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
 
     manifest = Manifest(
         arch=training.arch,
-        backbone=training.backbone if training.arch == "sprout" else None,
+        backbone=training.chosen_backbone,
         parameters=count_parameters(network),
         gflops=count_gflops(network),
         classes=record.classes,
@@ -78,16 +78,15 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
             teacher=record.teacher,
             settings={**record.as_settings(), "export": settings.model_dump(mode="json")},
         ),
-        files={name: file_sha256(folder / name) for name in layout.CONTENT_FILES},
     )
-    write_atomically(folder / layout.MANIFEST_FILE, manifest.model_dump_json(indent=2))
-    return Bundle.open(folder)
+    return Bundle.seal(folder, manifest)
 
 
 def _runtimes_that_agree(onnx: Path, probe: Probe, settings: ExportSettings) -> dict[Precision, Runtime]:
     engine = default_engine()
     agreeing: dict[Precision, Runtime] = {}
-    for precision in supported_precisions(engine)[: None if settings.fast else 1]:
+    wanted = ("fp32", "bf16") if settings.fast else ("fp32",)
+    for precision in (precision for precision in supported_precisions(engine) if precision in wanted):
         runtime = open_runtime(onnx, engine, precision, parallel=True)
         if probe.agrees(runtime, precision):
             agreeing[precision] = runtime

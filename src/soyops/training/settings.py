@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from soyops.config import Frozen
-from soyops.models.architectures import DEFAULT_BACKBONE, check_architecture
+from soyops.models.architectures import SPROUT_DESIGNS, check_architecture
 
 MAX_IMAGE_SIZE = 4096
 ScheduleShape = Literal["hold", "linear", "cosine"]
@@ -53,7 +53,7 @@ class Budget(Frozen):
 
 class TrainingSettings(Frozen):
     arch: str = "sprout"
-    backbone: str = DEFAULT_BACKBONE
+    backbone: str | None = None  # a timm model, in place of the sprout's own
     backbone_weights: str = "pretrained"  # or "none", or a .safetensors file
     init_from: str | None = None  # this and the teacher are NAME[:VERSION], or a bundle's folder
     teacher: str | None = None
@@ -75,6 +75,18 @@ class TrainingSettings(Frozen):
 
     _check_arch = field_validator("arch")(check_architecture)
 
+    @model_validator(mode="after")
+    def _backbone_fits(self) -> Self:
+        if self.backbone and self.arch not in SPROUT_DESIGNS:
+            raise ValueError(f"{self.arch} has its own backbone; only {' and '.join(SPROUT_DESIGNS)} take another")
+        return self
+
+    @property
+    def chosen_backbone(self) -> str | None:
+        """None for the papers' networks, which have their own."""
+        return (self.backbone or SPROUT_DESIGNS[self.arch].backbone) if self.arch in SPROUT_DESIGNS else None
+
 
 class ExportSettings(Frozen):
-    fast: bool = True  # also offer bf16, where this CPU has it
+    fast: bool = True  # also offer bf16 and INT8, where this CPU has them
+    int8: bool = True

@@ -4,12 +4,11 @@ import csv
 from collections.abc import Callable
 from typing import Any
 
-from soyops.data.formats import coco, createml, cvat, label_studio, labelme, tables, via, voc, yolo
+from soyops.data.formats import FormatName, coco, createml, cvat, label_studio, labelme, tables, via, voc, yolo
 from soyops.data.formats.documents import parse_json, parse_xml
 from soyops.data.formats.labels import MALFORMED, Findings, as_unusable
 from soyops.data.listing import suffix_of
 from soyops.data.problems import Unusable
-from soyops.data.settings import FormatName
 
 Format = tuple[FormatName, Callable[[Any], bool], Callable[[Any, str, Findings], None]]  # name, test, reader
 

@@ -1,0 +1,43 @@
+"""Finding a bundle in a workspace's own registry without importing MLflow, which takes longer than detecting."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from soyops.inference.bundle import Bundle
+from soyops.registry import layout
+from soyops.registry.names import parse_reference
+from soyops.workspace import STATE_FOLDER, find_root
+
+_CHAMPION = """SELECT version, value FROM registered_model_aliases JOIN registered_model_tags USING (name)
+    WHERE name = ? AND alias = ? AND key = ?"""
+_VERSION = """SELECT source, value FROM model_versions JOIN model_version_tags USING (name, version)
+    WHERE name = ? AND version = ? AND key = ? AND current_stage != 'Deleted_Internal'"""
+
+
+def find_quickly(reference: str) -> tuple[Bundle, int] | None:
+    """None unless the case is plain. The registry itself then decides, or says what is wrong."""
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        return None
+    name, number = parse_reference(reference)
+    state = find_root().resolve() / STATE_FOLDER
+    try:
+        if (state / layout.LOCATION_FILE).read_text() != state.as_uri():
+            return None
+        address = f"{(state / layout.DATABASE_FILE).as_uri()}?mode=ro"
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            if number is None:
+                ((number, history),) = database.execute(_CHAMPION, (name, layout.CHAMPION, layout.HISTORY_TAG))
+                if json.loads(history)[-1:] != [number]:  # the alias was moved by hand, and is yet to be judged
+                    return None
+            ((source, bundle_hash),) = database.execute(_VERSION, (name, number, layout.BUNDLE_TAG))
+    except (OSError, ValueError, sqlite3.Error):
+        return None
+    folder = Path(url2pathname(urlsplit(source).path), layout.BUNDLE_IN_MODEL)
+    if folder.is_dir() and (bundle := Bundle.open(folder)).sha256 == bundle_hash:
+        return bundle, number
+    return None

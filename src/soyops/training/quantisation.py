@@ -1,0 +1,99 @@
+"""Adding an INT8 file to a bundle, where it is faster and as good."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import onnx
+
+from soyops.data.dataset import Dataset
+from soyops.evaluation.assessment import run_bundle
+from soyops.evaluation.latency import latencies_ms
+from soyops.images import Pixels, decode_image
+from soyops.inference import bundle as layout
+from soyops.inference.bundle import Bundle
+from soyops.inference.detector import Detector
+from soyops.inference.probe import Probe
+from soyops.inference.processing import network_input
+from soyops.inference.runtimes import default_engine, open_runtime, supported_precisions
+from soyops.inference.threads import map_in_threads
+from soyops.training.ancestry import without_validation_groups
+from soyops.training.settings import ExportSettings
+
+MAX_MAP50_LOSS = 0.01
+_MIN_SPEED_UP = 1.05  # less is within the noise of timing
+_CALIBRATION_PHOTOS = 32
+
+
+def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
+    """Copies the bundle to `folder`, with INT8 if that earns its place. Returns what it decided, in words."""
+    shutil.copytree(bundle.folder, folder, dirs_exist_ok=True)
+    settings = ExportSettings.model_validate(bundle.manifest.lineage.settings["export"])
+    if not (settings.fast and settings.int8):
+        return "INT8 is turned off."
+    if "int8" not in supported_precisions(default_engine()):
+        return "INT8 is left out: it runs on OpenVINO, which this machine does not use."
+    quantised = add_int8(Bundle.open(folder), dataset)
+    validation = without_validation_groups(dataset, bundle.learned.train).subset("validation")
+    loss = _map50(Detector(bundle, precision="fp32", parallel=True), validation)
+    loss -= _map50(Detector(quantised, precision="int8", parallel=True), validation)
+    rival = Detector(bundle)
+    slow, fast = latencies_ms([rival, Detector(quantised, precision="int8")], validation.photos[0].path)
+    kept = loss < MAX_MAP50_LOSS and slow / fast >= _MIN_SPEED_UP
+    if not kept:
+        shutil.rmtree(folder)
+        shutil.copytree(bundle.folder, folder)
+    return (
+        f"INT8 is {'kept' if kept else 'left out'}: it changes validation mAP50 by {-loss:+.3f}, "
+        f"at {slow / fast:.2f} times the speed of {rival.precision}."
+    )
+
+
+def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
+    """In place. Only training photos calibrate it."""
+    import nncf
+
+    nncf.set_log_level(logging.ERROR)
+    folder, model = bundle.folder, onnx.load(bundle.folder / layout.ONNX_FILE)
+    inputs = _calibration_inputs(bundle, dataset)
+    quantised = nncf.quantize(
+        model,
+        nncf.Dataset(inputs, lambda pixels: {"pixels": pixels[None]}),
+        preset=nncf.QuantizationPreset.MIXED,
+        subset_size=len(inputs),
+        ignored_scope=nncf.IgnoredScope(names=_decoding_nodes(model), validate=False),
+        # 7-bit weights: without VNNI, sums of full 8-bit products saturate.
+        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
+    )
+    onnx.save(quantised, folder / layout.INT8_FILE)
+    pixels = Probe.load(folder / layout.PROBE_FILE).pixels
+    runtime = open_runtime(folder / layout.INT8_FILE, "openvino", "int8", parallel=False)
+    Probe(pixels, *runtime(pixels)).save(folder / layout.INT8_PROBE_FILE)
+    return Bundle.seal(folder, bundle.manifest.model_copy(update={"precisions": (*bundle.manifest.precisions, "int8")}))
+
+
+def _calibration_inputs(bundle: Bundle, dataset: Dataset) -> list[Pixels]:
+    """Hashes stand in for a shuffle. A photo of each class comes first, so that rare ones are not clipped."""
+    shuffled = sorted(dataset.subset("train").photos, key=lambda photo: photo.sha256)
+    of_each_class = {class_id: photo for photo in shuffled for class_id in photo.boxes.class_ids.tolist()}
+    paths = list(dict.fromkeys(photo.path for photo in [*of_each_class.values(), *shuffled]))[:_CALIBRATION_PHOTOS]
+    processing = bundle.manifest.processing
+    return list(
+        map_in_threads(lambda path: network_input(decode_image(path, processing.image_size), processing), paths)
+    )
+
+
+def _decoding_nodes(model: onnx.ModelProto) -> list[str]:
+    """Those that no convolution follows. Pixels and scores on one 8-bit scale would zero the scores."""
+    feeds_a_convolution: set[str] = set()
+    names = []
+    for node in reversed(model.graph.node):
+        if node.op_type == "Conv" or feeds_a_convolution.intersection(node.output):
+            feeds_a_convolution.update(node.input)
+        else:
+            names.append(node.name)
+    return names
+
+
+def _map50(detector: Detector, photos: Dataset) -> float:
+    return run_bundle(detector, photos)[0].metrics.map50 or 0.0

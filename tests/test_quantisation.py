@@ -1,0 +1,70 @@
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from harness import assert_same_boxes, soyops
+
+from soyops import Detector
+from soyops.boxes import Boxes
+from soyops.data.dataset import Dataset
+from soyops.errors import InputError
+from soyops.evaluation.assessment import assess
+from soyops.inference.bundle import Bundle
+from soyops.training import quantisation
+
+
+@pytest.fixture(scope="module")
+def quantised(bundle, tray_dataset, tmp_path_factory):
+    folder = shutil.copytree(bundle.folder, tmp_path_factory.mktemp("int8") / "bundle")
+    photos = tuple(p if p.split == "train" else replace(p, path=Path("unreadable")) for p in tray_dataset.photos)
+    return quantisation.add_int8(Bundle.open(folder), Dataset(tray_dataset.classes, photos))
+
+
+def test_int8_is_calibrated_on_training_photos_and_scored_for_the_gate(quantised, bundle, tray_dataset):
+    assessment = assess(quantised, tray_dataset)
+    assert (assessment.served, quantised.sha256 != bundle.sha256) == ("int8", True)
+    int8, fp32 = (assessment.evaluations[precision].metrics.map50 for precision in ("int8", "fp32"))
+    assert int8 != fp32
+    assert int8 == pytest.approx(fp32, abs=0.04)
+    assert (quantised.folder / "model.int8.onnx").stat().st_size < 0.4 * (bundle.folder / "model.onnx").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("loss", "milliseconds", "kept"), [(0.005, [10, 7], True), (0.011, [10, 7], False), (0, [10, 10], False)]
+)
+def test_it_is_kept_only_when_as_good_and_faster(
+    loss, milliseconds, kept, quantised, bundle, tray_dataset, tmp_path, monkeypatch
+):
+    def add_int8(copy, _):
+        return Bundle.open(shutil.copytree(quantised.folder, copy.folder, dirs_exist_ok=True))
+
+    def map50(detector, photos):
+        assert {photo.split for photo in photos.photos} == {"validation"}
+        return 0.9 - loss * (detector.precision == "int8")
+
+    monkeypatch.setattr(quantisation, "add_int8", add_int8)
+    monkeypatch.setattr(quantisation, "_map50", map50)
+    monkeypatch.setattr(quantisation, "latencies_ms", lambda *_: milliseconds)
+    monkeypatch.setitem(bundle.manifest.lineage.settings["export"], "int8", True)
+    assert ("is kept" in quantisation.quantise_bundle(bundle, tray_dataset, tmp_path / "out")) == kept
+    assert Bundle.open(tmp_path / "out").sha256 == (quantised if kept else bundle).sha256
+    assert (tmp_path / "out" / "model.int8.onnx").exists() == kept
+
+
+def test_the_bundle_stays_right_on_a_cpu_without_vnni_or_bf16(quantised, trays):
+    photo = trays / "images" / "tray_0002.jpg"
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    answer = soyops(trays, "predict", photo, "--model", quantised.folder, "--json", env=environment).json
+    (found,) = (image["detections"] for image in answer["images"])
+    boxes = Boxes([one["xyxy"] for one in found], [quantised.manifest.classes.index(one["label"]) for one in found])
+    assert_same_boxes(boxes, Detector(quantised)(photo).boxes, share=0.9)
+
+
+def test_onnx_runtime_takes_the_float_file_and_a_damaged_int8_file_is_refused(quantised, tmp_path):
+    assert Detector(quantised, engine="onnxruntime").precision == "fp32"
+    folder = shutil.copytree(quantised.folder, tmp_path / "bundle")
+    (folder / "model.int8.onnx").write_bytes(b"x")
+    with pytest.raises(InputError, match=r"model\.int8\.onnx"):
+        Detector.load(folder)
