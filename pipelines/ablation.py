@@ -37,7 +37,7 @@ def ablation_pipeline(
     """
     photos, checked = checked_data(data_pin, data_remote, fingerprint, data, gate, roles)
     # One at a time: a trial takes all of a machine's cores.
-    with dsl.ParallelFor(trials, parallelism=1) as trial:  # type: ignore[arg-type]
+    with dsl.ParallelFor(trials, parallelism=1) as trial:
         done = run_trial(data=photos, trial=trial, name=name, study_run=study_run, data_pin=data_pin).after(checked)
         done.set_caching_options(False)  # MLflow knows which are finished; a cache would also keep failures
     concluded = conclude_study(data=photos, trials=trials, name=name, study=study, study_run=study_run, roles=roles)

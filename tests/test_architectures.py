@@ -25,7 +25,7 @@ from soyops.training.validation import TorchRuntime
 # Classes, parameters and GFLOPs.
 SIZES = {
     "sprout": (3, 1_276_311, 3.66),
-    "sprout-large": (3, 0, 0),
+    "sprout-large": (3, 24_854_727, 73.17),
     "yolov5nu": (4, 2_509_228, 7.07),
     "yolov5su": (4, 9_123_724, 23.83),
     "yolov5mu": (4, 25_067_436, 64.0),
@@ -165,11 +165,21 @@ def test_pooling_by_matrices_is_adaptive_pooling(shape, size):
 def test_anchors_are_refitted_only_when_boxes_cannot_match():
     head = build_network("swim", 1).head
     stock = head.anchors_wh.clone()
-    assert head.adapt_to(np.full((50, 2), 30.0)) is None
+    assert head.adapt_to(np.full((50, 2), 30.0), 640) is None
     assert torch.equal(head.anchors_wh, stock)
     needles = np.random.default_rng(0).uniform((2, 150), (4, 400), (50, 2))
-    assert "100% of the boxes" in head.adapt_to(needles)
+    assert "100% of the boxes" in head.adapt_to(needles, 640)
     assert (head.anchors_wh[..., 0] < 4).all()
+
+
+@pytest.mark.parametrize(("image_size", "gain"), [(320, 1), (640, 1), (1280, 4)])
+def test_the_objectness_gain_follows_the_photo_and_not_the_crop(image_size, gain):
+    head = build_network("swim", 1).head
+    head.adapt_to(np.full((50, 2), 30.0), image_size)
+    _, no_objects = stack_views([View(noise(64, 64, 3), Boxes())])
+    for crop_size in (64, 256):
+        undecided = [torch.zeros(1, 18, crop_size // stride, crop_size // stride) for stride in (8, 16, 32)]
+        assert head.losses(undecided, no_objects)["objectness"].item() == pytest.approx(gain * 5.4 * np.log(2))
 
 
 def test_the_command_lists_them_all(tmp_path):

@@ -85,7 +85,7 @@ def _decode(image: Image.Image, long_side: int | None) -> DecodedImage:
     orientation = image.info.get("original_orientation") or orientation  # libheif has turned a HEIC already
     ImageOps.exif_transpose(image, in_place=True)
     return DecodedImage(
-        _to_rgb(image), (width, height), orientation if orientation in range(2, 9) else 1, image.format or ""
+        _to_rgb(image), (width, height), int(orientation or 1) if orientation in range(2, 9) else 1, image.format or ""
     )
 
 

@@ -53,7 +53,7 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
     version = registry.resolve(reference)
     bundle = registry.bundle(version)
     lineage = bundle.manifest.lineage
-    summary = _summaries(registry, version.name, [version])[0] | {
+    summary: dict[str, Any] = _summaries(registry, version.name, [version])[0] | {
         "lineage": lineage.model_dump(),
         "bundle": str(bundle.folder),
         "report": str(registry.download(version, REPORT_FILE)),
@@ -83,7 +83,7 @@ def gate(reference: Reference, as_json: JsonOption = False) -> None:
     registry = _registry()
     version = registry.resolve(reference)
     report = regate(Workspace.find(), registry, version)
-    summary = registry.version(version.name, version.number).summary() | {"report": str(report)}
+    summary: dict[str, Any] = registry.version(version.name, version.number).summary() | {"report": str(report)}
     emit(summary, f"{describe_version(summary)}\n\nReport: {report}", as_json)
     if not summary["gate"]["passed"]:
         raise typer.Exit(GateError.exit_code)

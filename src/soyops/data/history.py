@@ -126,7 +126,8 @@ def push(root: Path, remote: str | None = None) -> tuple[int, int]:
     with versions.locked(root), objects.open_repo(root, remote) as repo:
         if not objects.has_remote(repo):
             raise InputError("There is no remote. Pass --remote URL, or set one with `dvc remote add -d NAME URL`.")
-        listings, contents = set(), set()
+        listings: set[str] = set()
+        contents: set[str] = set()
         for version in {current, *(entry["hash"] for entry in read_history(root))}:
             if version != current and not objects.object_path(repo, version).exists():
                 continue

@@ -63,7 +63,7 @@ def place_boxes(
     if (inside != points).any() or (inside[:, 1] <= inside[:, 0]).any():
         overhang = np.abs(inside - points)
         clipped = int((overhang > 0.05).any(axis=(1, 2)).sum())  # less is the rounding of a normalised file
-        is_flat = (points[:, 1] <= points[:, 0]).any(axis=1)
+        is_flat = (points[:, 1] - points[:, 0]).min(axis=1) <= 0
         is_outside = (inside[:, 1] <= inside[:, 0]).any(axis=1) | (overhang > _MAX_OVERHANG * size).any(axis=(1, 2))
         for row in np.flatnonzero(is_flat | is_outside):
             box = "the box ({:g}, {:g}, {:g}, {:g})".format(*points[row].ravel())

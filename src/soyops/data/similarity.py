@@ -61,7 +61,7 @@ def _describe(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
     """Sizes of the low cosine frequencies. A flip changes only their signs, and a quarter turn transposes them."""
     places = (np.arange(THUMBNAIL_SIDE) + 0.5) / THUMBNAIL_SIDE
     basis = np.cos(np.pi * np.arange(_FREQUENCIES)[:, None] * places).astype(np.float32) / THUMBNAIL_SIDE
-    sizes = np.abs(basis @ (thumbnails @ np.float32([0.3, 0.6, 0.1])) @ basis.T)
+    sizes = np.abs(basis @ (thumbnails @ np.array([0.3, 0.6, 0.1], np.float32)) @ basis.T)
     rows, columns = (axis[1:] for axis in np.triu_indices(_FREQUENCIES))
     descriptors = (sizes + sizes.transpose(0, 2, 1))[:, rows, columns] * np.hypot(rows, columns).astype(np.float32)
     lengths = np.linalg.norm(descriptors, axis=1, keepdims=True)

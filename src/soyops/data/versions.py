@@ -156,7 +156,7 @@ def files_on_disk(root: Path, repo: "Repo") -> objects.Files:
     from dvc_data.hashfile.build import build
 
     cache = repo.cache.local
-    _, _, tree = build(cache, str((root / DATA_FOLDER).resolve()), cache.fs, "md5", dry_run=True)
+    tree: Any = build(cache, str((root / DATA_FOLDER).resolve()), cache.fs, "md5", dry_run=True)[2]
     # Finder and Explorer drop these wherever they look.
     return {"/".join(key): info.value for key, _, info in tree if key[-1] not in (".DS_Store", "Thumbs.db")}
 

@@ -71,7 +71,7 @@ def assess(bundle: Bundle, dataset: Dataset) -> Assessment:
             WorstPhoto(
                 sha256=test.photos[index].sha256,
                 mistakes=mistakes[index],
-                tallies=evaluation.tallies(index),
+                tallies=evaluation.tallies(int(index)),
                 detections=StoredBoxes.of(above_thresholds(detections[index], thresholds)),
             )
             for index in worst

@@ -148,6 +148,6 @@ def _confusion(matcher: Matcher, class_count: int) -> NDArray[np.int64]:
     missed[matches[matches >= 0]] = False
     confusion = np.zeros((class_count + 1, class_count + 1), np.int64)
     np.add.at(confusion, (labels[matches[matches >= 0]], detected[matches >= 0]), 1)
-    np.add.at(confusion, (class_count, detected[matches == UNMATCHED]), 1)
-    np.add.at(confusion, (labels[missed], class_count), 1)
+    np.add.at(confusion[class_count], detected[matches == UNMATCHED], 1)
+    np.add.at(confusion[:, class_count], labels[missed], 1)
     return confusion

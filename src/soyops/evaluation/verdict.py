@@ -10,16 +10,16 @@ Outcome = Literal["passed", "failed", "not shown", "waived"]
 
 
 class GateSettings(Frozen):
-    min_map50: float = Field(0.5, gt=0, le=1)
-    min_class_ap50: float = Field(0.3, gt=0, le=1)
+    min_map50: float = Field(default=0.5, gt=0, le=1)
+    min_class_ap50: float = Field(default=0.3, gt=0, le=1)
     class_ap50: dict[str, float] = {}  # floors for single classes, in place of min_class_ap50
-    max_count_error: float = Field(0.35, ge=0)
-    max_seed_error: float | None = Field(None, ge=0)
-    min_weed_ap50: float | None = Field(None, gt=0, le=1)
-    min_test_boxes: int = Field(10, ge=1)
-    champion_margin: float = Field(0.01, ge=0, lt=1)
-    max_megabytes: float | None = Field(None, gt=0)
-    max_latency_ms: float | None = Field(None, gt=0)
+    max_count_error: float = Field(default=0.35, ge=0)
+    max_seed_error: float | None = Field(default=None, ge=0)
+    min_weed_ap50: float | None = Field(default=None, gt=0, le=1)
+    min_test_boxes: int = Field(default=10, ge=1)
+    champion_margin: float = Field(default=0.01, ge=0, lt=1)
+    max_megabytes: float | None = Field(default=None, gt=0)
+    max_latency_ms: float | None = Field(default=None, gt=0)
     waive: dict[str, str] = {}  # class name: the reason
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import timm
 import torch
@@ -14,6 +14,7 @@ from soyops.models.network import STRIDES
 
 
 class Backbone(nn.Module):
+    features: Any  # timm adds attributes that no type declares
     mean: Tensor
     inverse_std: Tensor
 
@@ -51,7 +52,7 @@ class Backbone(nn.Module):
 
 
 @torch.no_grad()
-def _takes_any_size(features: nn.Module) -> bool:
+def _takes_any_size(features: Any) -> bool:
     info = features.feature_info
     try:
         maps = features.eval()(torch.zeros(1, 3, 64, 96))
@@ -65,10 +66,10 @@ def _takes_any_size(features: nn.Module) -> bool:
     return [tuple(level.shape[1:]) for level in maps][-len(STRIDES) :] == shapes[-len(STRIDES) :]
 
 
-def _stem(features: nn.Module) -> list[nn.Module]:
+def _stem(features: Any) -> list[nn.Module]:
     """The layers up to stride 4. Their pretrained edges and colours need no tuning, and their maps cost the most."""
     last = next((level["module"] for level in features.feature_info.info if level["reduction"] == 4), None)
-    stem = []
+    stem: list[nn.Module] = []
     for name, module in features.named_modules():
         if name == last:
             return [*stem, module]
@@ -77,7 +78,7 @@ def _stem(features: nn.Module) -> list[nn.Module]:
     return []
 
 
-def _create(name: str, weights: Path | None) -> nn.Module:
+def _create(name: str, weights: Path | None) -> Any:
     if not timm.is_model(name):
         raise InputError(f"timm has no model called {name}. Mend training.backbone in soyops.yaml.")
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier's weights go unused

@@ -55,8 +55,8 @@ class Head(nn.Module, ABC):
     def misfit(self, xyxy: Tensor, truth: Tensor) -> Tensor:
         return 1 - complete_iou(xyxy, truth, self.inner_iou_ratio)
 
-    def adapt_to(self, sizes_wh: NDArray[np.float64]) -> str | None:
-        """Sees the training boxes' sizes before training. Returns what it changed, in words."""
+    def adapt_to(self, sizes_wh: NDArray[np.float64], image_size: int) -> str | None:
+        """Sees the sizes of the boxes and photos before training. Returns what it changed, in words."""
         return None
 
     @abstractmethod

@@ -85,6 +85,7 @@ def _plot(summary: Summary) -> str:
     axes.set_xlim(0, 1.1 * max((row.latency_ms or 0 for row in rows), default=1))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    for text in plot.legend(marks, [row.variant for row in rows], loc="outside right upper", frameon=False).get_texts():
+    names = [row.variant for row in rows]
+    for text in plot.legend(marks, names, loc="outside right upper", frameon=False).get_texts():  # type: ignore[call-overload]
         text.set_parse_math(False)
     return figure_uri(plot)

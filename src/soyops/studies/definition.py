@@ -25,7 +25,7 @@ class OutsideResults(Frozen):
     annotations: Path
     parameters: int | None = None
     gflops: float | None = None
-    latency_ms: float | None = Field(None, gt=0)
+    latency_ms: float | None = Field(default=None, gt=0)
 
 
 class Trial(Frozen):
@@ -50,7 +50,7 @@ class Study(Frozen):
     base: dict[str, Any] = {}
     variants: dict[str, dict[str, Any] | None] = Field(min_length=1)  # the first is the baseline
     outside: dict[str, OutsideResults] = {}
-    seeds: tuple[NonNegativeInt, ...] = Field((0, 1, 2), min_length=1)
+    seeds: tuple[NonNegativeInt, ...] = Field(default=(0, 1, 2), min_length=1)
 
     _check_name = field_validator("name")(check_model_name)
 

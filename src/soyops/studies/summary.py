@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from soyops.config import Frozen
 from soyops.data.dataset import Dataset
@@ -58,7 +59,8 @@ def summarise(
     truths = [photo.boxes for photo in photos]
     resampler = GroupResampler(truths, [photo.group for photo in photos], len(dataset.classes))
 
-    rows, baseline = [], None
+    rows = []
+    baseline: NDArray[np.float64] | None = None
     for place, variant in enumerate(dict.fromkeys(trial.variant for trial, _ in outcomes)):
         own = [(trial, outcome) for trial, outcome in outcomes if trial.variant == variant]
         results = [outcome for _, outcome in own if isinstance(outcome, TrialResult)]

@@ -34,7 +34,7 @@ class _FullPrecisionConv(nn.Conv2d):
 
 
 def tune_for_training(network: nn.Module, device: torch.device) -> None:
-    network.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(device).to(memory_format=torch.channels_last)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
         return

@@ -27,7 +27,10 @@ class Objective(nn.Module):
             adapted = [adapter(level) for adapter, level in zip(self.adapters, features, strict=False)]
         losses = self.network.head.losses([level.float() for level in maps], targets)
         if self.teacher:
-            gaps = [functional.mse_loss(*map(_standardised, pair)) for pair in zip(adapted, taught, strict=True)]
+            gaps = [
+                functional.mse_loss(_standardised(ours), _standardised(theirs))
+                for ours, theirs in zip(adapted, taught, strict=True)
+            ]
             losses["teacher"] = self._teacher_weight * torch.stack(gaps).mean()
         return losses
 

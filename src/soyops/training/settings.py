@@ -12,22 +12,22 @@ ScheduleShape = Literal["hold", "linear", "cosine"]
 
 
 class AugmentationSettings(Frozen):
-    image_size: int | None = Field(None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
-    crop_size: int | None = Field(None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
+    image_size: int | None = Field(default=None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
+    crop_size: int | None = Field(default=None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
     views: Literal["crops", "whole"] = "crops"
-    dataaug: int = Field(0, ge=0, le=100)
-    mosaic: float = Field(0, ge=0, le=1)
-    translate: float = Field(0.1, ge=0, le=0.5)
+    dataaug: int = Field(default=0, ge=0, le=100)
+    mosaic: float = Field(default=0, ge=0, le=1)
+    translate: float = Field(default=0.1, ge=0, le=0.5)
     zoom: tuple[float, float] = (0.55, 1.8)
-    stretch: float = Field(1.15, ge=1)
+    stretch: float = Field(default=1.15, ge=1)
     flip_left_right: bool = True
     flip_up_down: bool = True
     quarter_turns: bool = True
-    hue: float = Field(0.02, ge=0, le=0.5)
-    saturation: float = Field(0.5, ge=0, le=1)
-    brightness: float = Field(0.4, ge=0, le=1)
-    balanced_share: float = Field(0.5, ge=0, le=1)
-    paste: int = Field(3, ge=0, le=16)
+    hue: float = Field(default=0.02, ge=0, le=0.5)
+    saturation: float = Field(default=0.5, ge=0, le=1)
+    brightness: float = Field(default=0.4, ge=0, le=1)
+    balanced_share: float = Field(default=0.5, ge=0, le=1)
+    paste: int = Field(default=3, ge=0, le=16)
 
     @model_validator(mode="after")
     def _zoom_is_a_range(self) -> Self:
@@ -39,10 +39,10 @@ class AugmentationSettings(Frozen):
 class Budget(Frozen):
     """One of epochs, minutes and steps. With none, the length follows from the data."""
 
-    epochs: float | None = Field(None, gt=0)
-    minutes: float | None = Field(None, gt=0)
-    steps: int | None = Field(None, ge=0)
-    stop_after: int | None = Field(None, ge=0)  # cuts the schedule short, to rebuild a run that the clock ended
+    epochs: float | None = Field(default=None, gt=0)
+    minutes: float | None = Field(default=None, gt=0)
+    steps: int | None = Field(default=None, ge=0)
+    stop_after: int | None = Field(default=None, ge=0)  # cuts the schedule short, to rebuild a run that the clock ended
 
     @model_validator(mode="after")
     def _one_at_most(self) -> Self:
@@ -57,19 +57,21 @@ class TrainingSettings(Frozen):
     backbone_weights: str = "pretrained"  # or "none", or a .safetensors file
     init_from: str | None = None  # this and the teacher are NAME[:VERSION], or a bundle's folder
     teacher: str | None = None
-    teacher_weight: float = Field(1, gt=0)
-    inner_iou_ratio: float | None = Field(None, ge=0.5, le=1.5)  # None is the architecture's own; 1 is plain CIoU
+    teacher_weight: float = Field(default=1, gt=0)
+    inner_iou_ratio: float | None = Field(
+        default=None, ge=0.5, le=1.5
+    )  # None is the architecture's own; 1 is plain CIoU
     budget: Budget = Budget()
-    seed: int = Field(0, ge=0, lt=2**32)
-    batch_size: int = Field(16, ge=2)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    batch_size: int = Field(default=16, ge=2)
     optimiser: Literal["adamw", "sgd"] = "adamw"
     schedule: ScheduleShape = "hold"
-    warm_up_steps: int = Field(40, ge=1)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    learning_rate: float = Field(0.004, gt=0)
-    backbone_rate_share: float = Field(0.25, gt=0)
-    weight_decay: float = Field(0.05, ge=0)
-    patience: int = Field(12, ge=1)
+    warm_up_steps: int = Field(default=40, ge=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    learning_rate: float = Field(default=0.004, gt=0)
+    backbone_rate_share: float = Field(default=0.25, gt=0)
+    weight_decay: float = Field(default=0.05, ge=0)
+    patience: int = Field(default=12, ge=1)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     mixed_precision: bool = True
 

@@ -71,7 +71,7 @@ def train(
         settings.arch, len(dataset.classes), settings.backbone, backbone_weights, settings.inner_iou_ratio
     )
     notes = [load_matching_weights(network, dataset.classes, ancestry.parent)] if ancestry.parent else []
-    if adapted := network.head.adapt_to(relative_boxes(dataset).sizes_wh * plan.image_size):
+    if adapted := network.head.adapt_to(relative_boxes(dataset).sizes_wh * plan.image_size, plan.image_size):
         notes.append(adapted)
     for note in notes:
         on_notice(note)

@@ -27,6 +27,7 @@ class AnchorHead(Head):
     def __init__(self, channels: list[int], class_count: int, inner_iou_ratio: float) -> None:
         super().__init__(inner_iou_ratio)
         self.class_count = class_count
+        self._objectness_gain = 1.0
         self.register_buffer("anchors_wh", torch.tensor(_ANCHORS_WH, dtype=torch.float32))
         bias = [0.0] * 4 + [math.log(_PRIOR_OBJECTNESS)] + [-math.log(class_count)] * class_count
         outputs = [nn.Conv2d(width, _ANCHORS_A_CELL * len(bias), 1) for width in channels]
@@ -35,9 +36,12 @@ class AnchorHead(Head):
         self.anchor_outputs = nn.ModuleList(outputs)
         self.class_layers = [ClassLayer(f"anchor_outputs.{level}", _ANCHORS_A_CELL, 5) for level in range(len(outputs))]
 
-    def adapt_to(self, sizes_wh: NDArray[np.float64]) -> str | None:
+    def adapt_to(self, sizes_wh: NDArray[np.float64], image_size: int) -> str | None:
         from scipy.cluster.vq import kmeans2
 
+        # By the photo's size, not the view's: a crop has as many objects to a cell as the photo that it is cut from.
+        # Below 1 the box loss drowns objectness, and a short run finds little.
+        self._objectness_gain = max(1.0, (image_size / 640) ** 2)
         sizes = torch.from_numpy(sizes_wh).float().clamp(min=1)
         before = _matchable_share(sizes, self.anchors_wh)
         if before >= _MIN_MATCHABLE_SHARE:
@@ -72,10 +76,9 @@ class AnchorHead(Head):
     def losses(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         by_level = [self._level_losses(index, level, targets) for index, level in enumerate(maps)]
         box, objectness, classes = torch.stack(by_level).sum(0)
-        area_share = maps[0].shape[2] * maps[0].shape[3] * STRIDES[0] ** 2 / 640**2
         return {
             "box": 0.05 * box,
-            "objectness": area_share * objectness,
+            "objectness": self._objectness_gain * objectness,
             "class": 0.5 * self.class_count / 80 * classes,
         }
 
