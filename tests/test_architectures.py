@@ -69,6 +69,7 @@ def test_contract(arch, tmp_path):
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
+            torch.nn.init.ones_(module.weight)  # a ResNet starts each branch at zero, for its first step only
     sizes = [(8, 8), (20, 30), (60, 50), (120, 150)]
     boxes = Boxes([[4, 4, 4 + width, 4 + height] for width, height in sizes], [0, 1, 2, 0])
     pixels, targets = stack_views([View(photo, boxes) for photo in noise(2, 160, 160, 3)])

@@ -103,9 +103,10 @@ def _same_scene(first: Photo, second: Photo, turn: int, residual: float) -> bool
     nearest = distances.min(axis=1)
     if residual <= _MAX_RESIDUAL:
         # The pixels decide, unless the objects are too small to show in a thumbnail and lie in other places.
-        if (nearest <= 0.5 / THUMBNAIL_SIDE).mean() >= 0.5:
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        in_place = nearest <= np.minimum(sizes.min(axis=1), 1 / THUMBNAIL_SIDE) / 2
+        if in_place.mean() >= 0.5 or np.median(sizes.prod(axis=1)) * THUMBNAIL_SIDE**2 >= 1:
             return True
-        return bool(np.median((boxes[:, 2:] - boxes[:, :2]).prod(axis=1)) * THUMBNAIL_SIDE**2 >= 1)
     # A crop or a second shot: one scale and shift carries the boxes over, and explains why the pixels differ.
     rows = np.flatnonzero(nearest <= _MAX_SHIFT)
     if len(rows) < max(3, 0.7 * max(len(boxes), len(others))):

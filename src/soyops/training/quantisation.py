@@ -61,7 +61,7 @@ def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
         nncf.Dataset(inputs, lambda pixels: {"pixels": pixels[None]}),
         preset=nncf.QuantizationPreset.MIXED,
         subset_size=len(inputs),
-        ignored_scope=nncf.IgnoredScope(names=_decoding_nodes(model), validate=False),
+        ignored_scope=nncf.Scope(names=_decoding_nodes(model), validate=False),
         # 7-bit weights: without VNNI, sums of full 8-bit products saturate.
         advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
     )
