@@ -130,6 +130,14 @@ def test_a_second_shot_of_a_tray_is_found(tmp_path):
     assert groups_of(tmp_path) == ["a", "a"]
 
 
+def test_a_copy_that_lost_its_highlights_is_found(tmp_path):
+    image, boxes = _tray(1, 40, 12)
+    ImageDraw.Draw(image).rectangle((700, 500, 800, 600), fill="white")
+    labels = coco({"a.jpg": boxes, "b.jpg": boxes}, image.size)
+    write(tmp_path, {"a.jpg": image, "b.jpg": ImageEnhance.Brightness(image).enhance(1.25), "x.json": labels})
+    assert groups_of(tmp_path) == ["a", "a"]
+
+
 def test_rendered_trays_are_each_their_own_group(trays):
     assert len(set(groups_of(trays))) == 20
 

@@ -12,10 +12,10 @@ from soyops.data.inspection import THUMBNAIL_SIDE, PhotoFacts
 
 _NEIGHBOURS = 6
 _FREQUENCIES = 6
-_MAX_DESCRIPTOR_DISTANCE = 0.2
+_MAX_DESCRIPTOR_DISTANCE = 0.25
 _MIN_DETAIL = 1.5  # grey levels: a blank photo resembles every other
 _MAX_RESIDUAL = 0.35  # of the thumbnail's contrast, in its worst cell
-_MIN_CORRELATION = 0.9
+_MIN_CORRELATION = 0.8
 _MAX_SHIFT = 0.06  # of a side
 _MAX_BOX_ERROR = 0.15  # of a box's shorter side
 _MAX_BOXES = 1500  # compared, of a photo's
@@ -36,7 +36,9 @@ def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts
         turns, correlations, residuals = _compare(thumbnails[chunk[:, 0]], thumbnails[chunk[:, 1]])
         for row in np.flatnonzero(correlations >= _MIN_CORRELATION):
             first, second = chunk[row].tolist()
-            if _same_scene(photos[first], photos[second], turns[row], residuals[row]) and joined.merge(first, second):
+            burnt = _burnt_out(thumbnails[first], thumbnails[second])
+            same = _same_scene(photos[first], photos[second], turns[row], residuals[row], burnt)
+            if same and joined.merge(first, second):
                 pairs.append((first, second))
     return pairs
 
@@ -94,7 +96,13 @@ def _standardised(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
     return values / np.maximum(values.std(axis=(1, 2, 3), keepdims=True), 1e-3)
 
 
-def _same_scene(first: Photo, second: Photo, turn: int, residual: float) -> bool:
+def _burnt_out(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> float:
+    """How much of a residual the highlights that the brighter photo lost can explain."""
+    darker, brighter = sorted((first.mean(), second.mean()))
+    return min(1.0, 5 * float(brighter - darker) / max(float(brighter), 1))
+
+
+def _same_scene(first: Photo, second: Photo, turn: int, residual: float, burnt: float) -> bool:
     """Two trays on one background correlate as well as two copies do. What differs is where the objects are."""
     if not len(first.boxes) or not len(second.boxes):
         return residual <= _MAX_RESIDUAL
@@ -107,7 +115,7 @@ def _same_scene(first: Photo, second: Photo, turn: int, residual: float) -> bool
         in_place = nearest <= np.minimum(sizes.min(axis=1), 1 / THUMBNAIL_SIDE) / 2
         if in_place.mean() >= 0.5 or np.median(sizes.prod(axis=1)) * THUMBNAIL_SIDE**2 >= 1:
             return True
-    # A crop or a second shot: one scale and shift carries the boxes over, and explains why the pixels differ.
+    # A crop, a second shot or a brighter copy: one scale and shift carries the boxes over.
     rows = np.flatnonzero(nearest <= _MAX_SHIFT)
     if len(rows) < max(3, 0.7 * max(len(boxes), len(others))):
         return False
@@ -116,7 +124,7 @@ def _same_scene(first: Photo, second: Photo, turn: int, residual: float) -> bool
     carried = theirs * scale + np.median(mine - theirs * scale, axis=0)
     errors = np.abs(carried - mine).reshape(-1, 4).max(axis=1) / (mine[1::2] - mine[0::2]).min(axis=1)
     shift_in_cells = np.abs(carried - theirs).max() * THUMBNAIL_SIDE
-    return bool(np.median(errors) <= _MAX_BOX_ERROR and residual <= _MAX_RESIDUAL + 6 * shift_in_cells)
+    return bool(np.median(errors) <= _MAX_BOX_ERROR and residual <= _MAX_RESIDUAL + 6 * shift_in_cells + burnt)
 
 
 def _as_shares(photo: Photo, turn: int) -> NDArray[np.float64]:
