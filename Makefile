@@ -16,8 +16,9 @@ $(INSTALLED): pyproject.toml requirements.txt
 demo: install
 	$(BIN)/soyops demo
 
+# Most tests wait on a command that uses one core, so two tests at once beat two threads in one.
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # mypy and import-linter do not follow setuptools' package-dir, so they are shown the package as a wheel lays it out.
 lint: install

@@ -4,11 +4,13 @@ python peer.py TASK OPTIONS_AS_JSON
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from ultralytics import YOLO
 
 _QUIET = {"plots": False, "val": False, "amp": False, "verbose": False, "exist_ok": True}
@@ -19,11 +21,18 @@ class _Enough(Exception):
     pass
 
 
+def _trainee(model: str) -> Any:
+    """It is given every core, as ours is, whatever its own default."""
+    detector = YOLO(model)
+    detector.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count() or 1))
+    return detector
+
+
 def accuracy(model: str, size: int, minutes: float, seed: int, data: str, photos: list[str], device: str) -> Any:
     """Trains for that long, and gives each photo's rows of x1, y1, x2, y2, score and class."""
     # At 640 px only a few epochs fit, so the default warm-up and accumulation would waste most of them.
     short_run = {"warmup_epochs": 1, "nbs": 16, "close_mosaic": 2} if size > 320 else {}
-    detector, moments = YOLO(f"{model}.yaml"), []
+    detector, moments = _trainee(f"{model}.yaml"), []
     for event in ("on_train_start", "on_train_batch_end"):
         detector.add_callback(event, lambda _: moments.append(time.monotonic()))
     detector.train(
@@ -42,7 +51,7 @@ def training_speed(size: int, batch: int, steps: int, data: str, device: str) ->
         if len(moments) == _UNTIMED_STEPS + steps:
             raise _Enough
 
-    detector = YOLO("yolov5s.yaml")
+    detector = _trainee("yolov5s.yaml")
     detector.add_callback("on_train_batch_end", note_step)
     try:
         detector.train(data=data, imgsz=size, batch=batch, device=device, cache="ram", **_QUIET)

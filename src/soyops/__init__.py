@@ -12,8 +12,8 @@ __all__ = ["Detector"]
 for _name, _value in {
     "BENTOML_DO_NOT_TRACK": "True",
     "DVC_NO_ANALYTICS": "1",
-    # With the default of 300,000, one other busy program slows training a hundredfold.
-    "GOMP_SPINCOUNT": "2000",
+    # With the default of 300,000, one other busy program slows training a hundredfold. Far fewer slow it when alone.
+    "GOMP_SPINCOUNT": "10000",
     "GX_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
