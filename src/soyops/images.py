@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from soyops.errors import InputError
 
@@ -29,6 +29,7 @@ _ORIENTATION_TAG = 0x0112
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would warn about a 108 MP phone photo
+ImageFile.MAXBLOCK = 1 << 20  # fewer reads, so that threads that decode seldom wait for each other
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `_decode` refuses these
 
 

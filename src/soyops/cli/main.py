@@ -1,5 +1,6 @@
 """The `soyops` command."""
 
+import gc
 import json
 import os
 import sys
@@ -36,6 +37,8 @@ app.add_typer(pipelines.app, name="pipelines")
 
 
 def main() -> None:
+    # By default the collector walks every import and every label again and again, for a tenth of a command's time.
+    gc.set_threshold(100_000)
     try:
         app()
     except Exception as error:

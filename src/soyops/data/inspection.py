@@ -66,7 +66,7 @@ class Inspector:
         stamps = [_stamp(path) if self._cache_file and remember_files else "" for path in paths]
         results: list[PhotoFacts | str] = [self.facts.get(self._seen.get(stamp, ""), "") for stamp in stamps]
         unknown = [place for place, result in enumerate(results) if not result]
-        workers = min(8, os.cpu_count() or 1)
+        workers = min(8, (os.cpu_count() or 1) + 1)  # one more fills the others' waits for the interpreter
 
         def inspect_share(worker: int) -> None:
             for place in unknown[worker::workers]:

@@ -1,6 +1,7 @@
 """Finds photos that show the same thing: saved again, scaled, brightened, flipped, turned or barely moved."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ _MIN_CORRELATION = 0.8
 _MAX_SHIFT = 0.06  # of a side
 _MAX_BOX_ERROR = 0.15  # of a box's shorter side
 _MAX_BOXES = 1500  # compared, of a photo's
-_CHUNK = 512
+_CHUNK = 128
 
 
 def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts]) -> list[tuple[int, int]]:
@@ -28,6 +29,7 @@ def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts
         return []
     thumbnails = np.frombuffer(b"".join(facts[photo.sha256].thumbnail for photo in photos), np.uint8)
     thumbnails = thumbnails.reshape(len(photos), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
+    brightness = thumbnails.mean(axis=(1, 2, 3)).tolist()
     pairs, joined = [], DisjointSet(range(len(photos)))
     for chunk in np.array_split(candidates := _propose_pairs(thumbnails), len(candidates) // _CHUNK + 1):
         chunk = chunk[[not joined.connected(*pair) for pair in chunk.tolist()]]
@@ -36,7 +38,7 @@ def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts
         turns, correlations, residuals = _compare(thumbnails[chunk[:, 0]], thumbnails[chunk[:, 1]])
         for row in np.flatnonzero(correlations >= _MIN_CORRELATION):
             first, second = chunk[row].tolist()
-            burnt = _burnt_out(thumbnails[first], thumbnails[second])
+            burnt = _burnt_out(brightness[first], brightness[second])
             same = _same_scene(photos[first], photos[second], turns[row], residuals[row], burnt)
             if same and joined.merge(first, second):
                 pairs.append((first, second))
@@ -70,10 +72,10 @@ def _describe(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
     return np.where(lengths >= _MIN_DETAIL, descriptors / np.maximum(lengths, _MIN_DETAIL), 0)
 
 
-def _turn(images: NDArray[np.float32], turn: int) -> NDArray[np.float32]:
+def _turn(images: NDArray[Any], turn: int) -> NDArray[Any]:
     """One of a square's eight symmetries: bit 2 swaps the axes, then bit 0 mirrors x and bit 1 mirrors y."""
-    images = images.transpose(0, 2, 1, 3) if turn & 4 else images
-    return images[:, :: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
+    images = images.swapaxes(-1, -2) if turn & 4 else images
+    return images[..., :: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
 
 
 def _compare(
@@ -81,25 +83,29 @@ def _compare(
 ) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32]]:
     """For each pair: the turn of the second that fits best, its correlation, and the worst cell's difference."""
     first, second = _standardised(firsts), _standardised(seconds)
-    fits = np.stack([np.einsum("nijc,nijc->n", first, _turn(second, turn)) for turn in range(8)]) / first[0].size
+    turned = np.empty_like(second)
+    fits = np.empty((8, len(first)), np.float32)
+    for turn in range(8):
+        turned[:] = _turn(second, turn)
+        fits[turn] = np.einsum("ncij,ncij->n", first, turned) / first[0].size
     turns = fits.argmax(axis=0)
-    residuals = np.empty(len(first), np.float32)
     for turn in np.unique(turns):
-        rows = turns == turn
-        residuals[rows] = np.abs(first[rows] - _turn(second[rows], turn)).mean(axis=3).max(axis=(1, 2))
-    return turns, fits.max(axis=0), residuals
+        turned[turns == turn] = _turn(second[turns == turn], turn)
+    return turns, fits.max(axis=0), np.abs(first - turned).mean(axis=1).max(axis=(1, 2))
 
 
 def _standardised(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
-    values = thumbnails.astype(np.float32)
-    values -= values.mean(axis=(1, 2), keepdims=True)
-    return values / np.maximum(values.std(axis=(1, 2, 3), keepdims=True), 1e-3)
+    """With channels first, over which NumPy sums far faster."""
+    values = np.ascontiguousarray(thumbnails.transpose(0, 3, 1, 2), np.float32)
+    values -= values.mean(axis=(2, 3), keepdims=True)
+    spreads = np.sqrt(np.einsum("ncij,ncij->n", values, values) / values[0].size)
+    values /= np.maximum(spreads, 1e-3)[:, None, None, None]
+    return values
 
 
-def _burnt_out(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> float:
+def _burnt_out(first_brightness: float, second_brightness: float) -> float:
     """How much of a residual the highlights that the brighter photo lost can explain."""
-    darker, brighter = sorted((first.mean(), second.mean()))
-    return min(1.0, 5 * float(brighter - darker) / max(float(brighter), 1))
+    return min(1.0, 5 * abs(first_brightness - second_brightness) / max(first_brightness, second_brightness, 1))
 
 
 def _same_scene(first: Photo, second: Photo, turn: int, residual: float, burnt: float) -> bool:
