@@ -103,8 +103,9 @@ def test_different_trays_on_one_background_stay_apart_and_a_copy_among_them_is_f
     assert groups_of(tmp_path) == [f"{seed:02}" for seed in [*range(24), 0]]
 
 
+@pytest.mark.parametrize("darkest", [1, 0.7])
 @pytest.mark.parametrize("jitter", [0, 12])
-def test_trays_with_objects_in_the_same_cells_stay_apart(tmp_path, jitter):
+def test_trays_with_objects_in_the_same_cells_stay_apart(tmp_path, jitter, darkest):
     random, labels = np.random.default_rng(0), {}
     for tray in range(12):
         image, labels[f"{tray}.jpg"] = picture(0, (960, 720)), []
@@ -112,7 +113,7 @@ def test_trays_with_objects_in_the_same_cells_stay_apart(tmp_path, jitter):
             box = (np.r_[cell, cell + 70] + random.integers(-jitter, jitter + 1, 4)).tolist()
             ImageDraw.Draw(image).ellipse(box, fill=tuple(random.integers(60, 160, 3).tolist()))
             labels[f"{tray}.jpg"].append(("seedling", *box))
-        write(tmp_path, {f"{tray}.jpg": image})
+        write(tmp_path, {f"{tray}.jpg": ImageEnhance.Brightness(image).enhance(darkest ** (tray / 11))})
     assert len(set(groups_of(write(tmp_path, {"x.json": coco(labels, (960, 720))})))) == 12
 
 
@@ -127,14 +128,6 @@ def test_a_second_shot_of_a_tray_is_found(tmp_path):
     moved = [(name, x1 - 8, y1 - 6, x2 - 8, y2 - 6) for name, x1, y1, x2, y2 in boxes]
     labels = coco({"a.jpg": boxes, "b.jpg": moved}, (940, 700))
     write(tmp_path, {"a.jpg": image.crop((0, 0, 940, 700)), "b.jpg": image.crop((8, 6, 948, 706)), "x.json": labels})
-    assert groups_of(tmp_path) == ["a", "a"]
-
-
-def test_a_copy_that_lost_its_highlights_is_found(tmp_path):
-    image, boxes = _tray(1, 40, 12)
-    ImageDraw.Draw(image).rectangle((700, 500, 800, 600), fill="white")
-    labels = coco({"a.jpg": boxes, "b.jpg": boxes}, image.size)
-    write(tmp_path, {"a.jpg": image, "b.jpg": ImageEnhance.Brightness(image).enhance(1.25), "x.json": labels})
     assert groups_of(tmp_path) == ["a", "a"]
 
 

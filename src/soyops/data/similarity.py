@@ -1,7 +1,6 @@
 """Finds photos that show the same thing: saved again, scaled, brightened, flipped, turned or barely moved."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +28,6 @@ def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts
         return []
     thumbnails = np.frombuffer(b"".join(facts[photo.sha256].thumbnail for photo in photos), np.uint8)
     thumbnails = thumbnails.reshape(len(photos), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
-    brightness = thumbnails.mean(axis=(1, 2, 3)).tolist()
     pairs, joined = [], DisjointSet(range(len(photos)))
     for chunk in np.array_split(candidates := _propose_pairs(thumbnails), len(candidates) // _CHUNK + 1):
         chunk = chunk[[not joined.connected(*pair) for pair in chunk.tolist()]]
@@ -38,9 +36,7 @@ def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts
         turns, correlations, residuals = _compare(thumbnails[chunk[:, 0]], thumbnails[chunk[:, 1]])
         for row in np.flatnonzero(correlations >= _MIN_CORRELATION):
             first, second = chunk[row].tolist()
-            burnt = _burnt_out(brightness[first], brightness[second])
-            same = _same_scene(photos[first], photos[second], turns[row], residuals[row], burnt)
-            if same and joined.merge(first, second):
+            if _same_scene(photos[first], photos[second], turns[row], residuals[row]) and joined.merge(first, second):
                 pairs.append((first, second))
     return pairs
 
@@ -72,7 +68,7 @@ def _describe(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
     return np.where(lengths >= _MIN_DETAIL, descriptors / np.maximum(lengths, _MIN_DETAIL), 0)
 
 
-def _turn(images: NDArray[Any], turn: int) -> NDArray[Any]:
+def _turn(images: NDArray[np.float32], turn: int) -> NDArray[np.float32]:
     """One of a square's eight symmetries: bit 2 swaps the axes, then bit 0 mirrors x and bit 1 mirrors y."""
     images = images.swapaxes(-1, -2) if turn & 4 else images
     return images[..., :: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
@@ -103,12 +99,7 @@ def _standardised(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
     return values
 
 
-def _burnt_out(first_brightness: float, second_brightness: float) -> float:
-    """How much of a residual the highlights that the brighter photo lost can explain."""
-    return min(1.0, 5 * abs(first_brightness - second_brightness) / max(first_brightness, second_brightness, 1))
-
-
-def _same_scene(first: Photo, second: Photo, turn: int, residual: float, burnt: float) -> bool:
+def _same_scene(first: Photo, second: Photo, turn: int, residual: float) -> bool:
     """Two trays on one background correlate as well as two copies do. What differs is where the objects are."""
     if not len(first.boxes) or not len(second.boxes):
         return residual <= _MAX_RESIDUAL
@@ -121,7 +112,7 @@ def _same_scene(first: Photo, second: Photo, turn: int, residual: float, burnt: 
         in_place = nearest <= np.minimum(sizes.min(axis=1), 1 / THUMBNAIL_SIDE) / 2
         if in_place.mean() >= 0.5 or np.median(sizes.prod(axis=1)) * THUMBNAIL_SIDE**2 >= 1:
             return True
-    # A crop, a second shot or a brighter copy: one scale and shift carries the boxes over.
+    # A crop or a second shot: one scale and shift carries the boxes over, and explains why the pixels differ.
     rows = np.flatnonzero(nearest <= _MAX_SHIFT)
     if len(rows) < max(3, 0.7 * max(len(boxes), len(others))):
         return False
@@ -130,7 +121,7 @@ def _same_scene(first: Photo, second: Photo, turn: int, residual: float, burnt: 
     carried = theirs * scale + np.median(mine - theirs * scale, axis=0)
     errors = np.abs(carried - mine).reshape(-1, 4).max(axis=1) / (mine[1::2] - mine[0::2]).min(axis=1)
     shift_in_cells = np.abs(carried - theirs).max() * THUMBNAIL_SIDE
-    return bool(np.median(errors) <= _MAX_BOX_ERROR and residual <= _MAX_RESIDUAL + 6 * shift_in_cells + burnt)
+    return bool(np.median(errors) <= _MAX_BOX_ERROR and residual <= _MAX_RESIDUAL + 6 * shift_in_cells)
 
 
 def _as_shares(photo: Photo, turn: int) -> NDArray[np.float64]:
