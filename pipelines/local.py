@@ -2,55 +2,72 @@
 
 import contextlib
 import io
+import queue
 import re
-import shlex
 import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TextIO
-
-import kfp.local
-from kfp.local import logging_utils, subprocess_task_handler
+from typing import Any, Self, TextIO
 
 from soyops.errors import InputError, SoyOpsError
 from soyops.events import read_event
+from soyops.pipelines.task_process import TaskProcess
 from soyops.workspace import STATE_FOLDER
 
 OnEvent = Callable[[dict[str, Any]], None]
 _REUSED = re.compile(r"Task (\S+) cache hit")
 
 
-def require_shell() -> None:
-    if sys.platform == "win32":
-        raise InputError("Kubeflow starts its tasks through sh, so on Windows pipelines need WSL2. Run this there.")
+class LocalRunner:
+    """Open it early: its first task process gets ready in the background."""
 
+    def __init__(self, root: Path) -> None:
+        if sys.platform == "win32":
+            raise InputError("Kubeflow's local runner does not support Windows. Run pipelines in WSL2.")
+        self._root = root
+        self._started = [TaskProcess(root)]
+        self._idle = queue.SimpleQueue[TaskProcess]()
+        self._idle.put(self._started[0])
 
-def run_locally(pipeline: Callable[..., Any], arguments: dict[str, Any], root: Path, on_event: OnEvent) -> Any:
-    """The pipeline's outputs. Kubeflow's own output goes to a log in the workspace."""
-    folder = root / STATE_FOLDER / "pipeline"
-    folder.mkdir(parents=True, exist_ok=True)
-    log_path = root / STATE_FOLDER / "pipeline.log"
-    subprocess_task_handler.replace_python_executable = _name_the_interpreter
-    with log_path.open("w", 1, "utf-8") as log, contextlib.chdir(root), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="kfp")
-        listener = _Listener(log, on_event)
-        kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(folder), enable_caching=True)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self._started:
+            process.close()
+
+    def run(self, pipeline: Callable[..., Any], arguments: dict[str, Any], on_event: OnEvent) -> Any:
+        """The pipeline's outputs. Kubeflow's own output goes to a log in the workspace."""
+        import kfp.local
+        from kfp.local import logging_utils, subprocess_task_handler
+
+        folder = self._root / STATE_FOLDER / "pipeline"
+        folder.mkdir(parents=True, exist_ok=True)
+        log_path = self._root / STATE_FOLDER / "pipeline.log"
+        # kfp would replace `python3` in every argument, users' paths too.
+        subprocess_task_handler.replace_python_executable = lambda full_command, _: full_command
+        subprocess_task_handler.run_local_subprocess = self._run_task
+        with log_path.open("w", 1, "utf-8") as log, contextlib.chdir(self._root), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="kfp")
+            listener = _Listener(log, on_event)
+            kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(folder), enable_caching=True)
+            try:
+                # kfp logs a reused task outside its own logging context, so ours is around the whole run.
+                with contextlib.redirect_stdout(listener), logging_utils.local_logger_context():
+                    return pipeline(**arguments).outputs
+            except RuntimeError as error:
+                raise listener.failure(error, log_path) from None
+
+    def _run_task(self, full_command: list[str], env_vars: object = None) -> int:
         try:
-            # kfp logs a reused task outside its own logging context, so ours is around the whole run.
-            with contextlib.redirect_stdout(listener), logging_utils.local_logger_context():
-                return pipeline(**arguments).outputs
-        except RuntimeError as error:
-            raise listener.failure(error, log_path) from None
-
-
-def _name_the_interpreter(full_command: list[str], new_executable: str) -> list[str]:
-    """kfp replaces `python3` in every argument, users' paths too, and does not quote the interpreter's path."""
-    launch = "python3 -m kfp.dsl.executor_main"
-    # -P keeps the workspace's own files from shadowing installed modules.
-    ours = f"{shlex.quote(new_executable)} -P -m kfp.dsl.executor_main"
-    script = next(index for index, part in enumerate(full_command) if launch in part)
-    return [part.replace(launch, ours) if index == script else part for index, part in enumerate(full_command)]
+            process = self._idle.get_nowait()
+        except queue.Empty:
+            self._started.append(process := TaskProcess(self._root))
+        exit_code = process.run(full_command)
+        if not exit_code:  # after a failure its state is unknown
+            self._idle.put(process)
+        return exit_code
 
 
 class _Listener(io.TextIOBase):

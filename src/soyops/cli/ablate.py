@@ -34,7 +34,7 @@ def ablate(
     from soyops.data.versions import current_pin
     from soyops.pipelines.ablation import ablation_pipeline
     from soyops.pipelines.arguments import ablation_arguments, fingerprint
-    from soyops.pipelines.local import require_shell, run_locally
+    from soyops.pipelines.local import LocalRunner
     from soyops.registry.layout import REPORT_FILE
     from soyops.registry.store import Registry
     from soyops.reports.study import study_notes, study_table
@@ -43,7 +43,6 @@ def ablate(
     from soyops.studies.summary import Summary
     from soyops.workspace import Workspace
 
-    require_shell()
     workspace, study = Workspace.find(), Study.find(study_name)
     root, settings = workspace.root, workspace.settings.changed({"name": name} if name else {}, "The options")
     if seeds:
@@ -53,14 +52,14 @@ def ablate(
         settings, options.settings_changes(assignments, budget, {"augmentation.image_size": image_size})
     )
     fingerprinted = [(trial, fingerprint(root, trial.settings or settings)) for trial in planned]
-    dataset = prepare_data(workspace, source, group_by).dataset
-
-    registry, pin = Registry.open(root), current_pin(root)
-    study_run, trials = open_study(registry.connection, settings.name, study, fingerprinted, dataset, pin)
-    with PipelineDisplay() as display:
-        outputs = run_locally(
-            ablation_pipeline, ablation_arguments(settings, study, study_run, trials, pin), root, display
-        )
+    with LocalRunner(root) as runner:
+        dataset = prepare_data(workspace, source, group_by).dataset
+        registry, pin = Registry.open(root), current_pin(root)
+        study_run, trials = open_study(registry.connection, settings.name, study, fingerprinted, dataset, pin)
+        with PipelineDisplay() as display:
+            outputs = runner.run(
+                ablation_pipeline, ablation_arguments(settings, study, study_run, trials, pin), display
+            )
 
     folder = shutil.copytree(outputs["tables"].path, root / "reports" / study.name, dirs_exist_ok=True)
     summary, registered = Summary.model_validate_json(outputs["summary"]), json.loads(outputs["registered"])

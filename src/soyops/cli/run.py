@@ -63,19 +63,20 @@ def run(
 
 
 def add_and_train(workspace: "Workspace", source: Path | None, group_by: str | None) -> dict[str, Any]:
-    from soyops.cli.pipeline_display import PipelineDisplay
-    from soyops.data.versions import current_pin
-    from soyops.pipelines.arguments import fingerprint, training_arguments
-    from soyops.pipelines.local import require_shell, run_locally
-    from soyops.pipelines.training import training_pipeline
+    from soyops.pipelines.local import LocalRunner
 
     root, settings = workspace.root, workspace.settings
-    # Whatever can be refused is refused before the workspace changes.
-    require_shell()
-    arguments = {**training_arguments(settings), "fingerprint": fingerprint(root, settings)}
-    prepare_data(workspace, source, group_by)
-    with PipelineDisplay() as display:
-        outputs = run_locally(training_pipeline, {**arguments, "data_pin": current_pin(root)}, root, display)
+    with LocalRunner(root) as runner:
+        from soyops.cli.pipeline_display import PipelineDisplay
+        from soyops.data.versions import current_pin
+        from soyops.pipelines.arguments import fingerprint, training_arguments
+        from soyops.pipelines.training import training_pipeline
+
+        # Whatever can be refused is refused before the workspace changes.
+        arguments = {**training_arguments(settings), "fingerprint": fingerprint(root, settings)}
+        prepare_data(workspace, source, group_by)
+        with PipelineDisplay() as display:
+            outputs = runner.run(training_pipeline, {**arguments, "data_pin": current_pin(root)}, display)
     summary, page = json.loads(outputs["summary"]), Path(outputs["report"].path).read_text("utf-8")
     report = workspace.save_report(summary["model"], summary["version"], page)
     return {**summary, "report": str(report), "reused": display.reused}

@@ -1,0 +1,94 @@
+"""A process that runs one Kubeflow task after another, so that they import torch and MLflow once between them."""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+_ENDED = "soyops-task-ended "
+_SECONDS_TO_STOP = 3
+# Loaded until the first task comes, while the data is still being added. Every run needs the first three.
+_SLOW_IMPORTS = (
+    "kfp.dsl.executor_main",
+    "soyops.registry.publishing",
+    "mlflow.store.tracking.sqlalchemy_store",
+    "great_expectations",
+    "torch",
+    "timm",
+)
+
+
+class TaskProcess:
+    def __init__(self, root: Path) -> None:
+        # -P keeps the workspace's own files from shadowing installed modules.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            cwd=root,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        self._busy = False
+
+    def run(self, command: list[str]) -> int:
+        """Prints the task's output, and returns its exit code."""
+        assert self._process.stdin and self._process.stdout
+        self._busy = True
+        with contextlib.suppress(BrokenPipeError):  # it has died, and its output says why
+            print(json.dumps(command), file=self._process.stdin, flush=True)
+        for line in self._process.stdout:
+            if line.startswith(_ENDED):
+                self._busy = False
+                return int(line.removeprefix(_ENDED))
+            print(line, end="")
+        return self._process.wait() or 1
+
+    def close(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):  # after Ctrl-C, a task first closes its MLflow run
+            self._process.wait(_SECONDS_TO_STOP if self._busy else 0)
+        self._process.terminate()
+        self._process.communicate()
+
+
+def _execute(command: list[str]) -> int:
+    """What the command's shell script does in a pod: save the component's source, and hand it to kfp's executor."""
+    from kfp.dsl.executor_main import executor_main
+
+    script = next(index for index, part in enumerate(command) if "kfp.dsl.executor_main" in part)
+    source, *arguments = command[script + 1 :]
+    with tempfile.TemporaryDirectory() as scratch:
+        module = Path(scratch, "ephemeral_component.py")
+        module.write_text(source, "utf-8")
+        sys.argv[1:] = ["--component_module_path", str(module), *arguments]
+        try:
+            executor_main()
+        except SystemExit:
+            return 1
+        except Exception:
+            traceback.print_exc()
+            return 1
+    return 0
+
+
+def _serve() -> None:
+    gc.set_threshold(100_000)
+    with os.fdopen(os.dup(0)) as commands:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a task must not read the next one's command
+        for module in _SLOW_IMPORTS:
+            if not select.select([commands], [], [], 0)[0]:
+                importlib.import_module(module)
+        for line in commands:
+            print(f"\n{_ENDED}{_execute(json.loads(line))}", flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
