@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint data pins
+.PHONY: install tools demo test lint data pins
 
 install: $(INSTALLED)
 
@@ -12,6 +12,15 @@ $(INSTALLED): pyproject.toml requirements.txt
 	$(BIN)/pip install --quiet --no-compile --constraint requirements.txt uv torch torchvision
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.txt --editable ".[dev]"
 	touch $@
+
+# On Debian, the programs that some tests drive. Prometheus is only unpacked, since its package starts a daemon.
+AS_ROOT := $(shell test "$$(id -u)" = 0 || echo sudo)
+tools: build/tools/usr/bin/prometheus
+build/tools/usr/bin/prometheus:
+	$(AS_ROOT) apt-get update -qq
+	command -v chromium || $(AS_ROOT) apt-get install -qq --no-install-recommends chromium > /dev/null
+	mkdir -p build/tools && cd build/tools && apt-get download -qq prometheus
+	dpkg --extract build/tools/prometheus_*.deb build/tools
 
 demo: install
 	$(BIN)/soyops demo

@@ -11,18 +11,23 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from soyops.errors import InputError
 
 KEY_VARIABLE = "SOYOPS_API_KEY"
-_OPEN_PATHS = ("/livez", "/healthz", "/readyz")
+PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_OPEN_PATHS = ("/livez", "/healthz", "/readyz", *PAGE_FILES)
 
 
 def require_key_beyond_loopback(address: str) -> None:
-    if not ipaddress.ip_address(address).is_loopback and not os.environ.get(KEY_VARIABLE):
+    if not _is_loopback(address) and not os.environ.get(KEY_VARIABLE):
         raise InputError(
             f"Other machines can reach {address}. Set {KEY_VARIABLE} to a long random key, or drop --host."
         )
 
 
 class KeyGuard:
-    """With a key set, everything but the health checks needs `Authorization: Bearer KEY`."""
+    """With a key set, everything but the health checks and the empty page needs `Authorization: Bearer KEY`."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -30,9 +35,18 @@ class KeyGuard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
-        if self._key and scope["type"] == "http" and scope["path"] not in _OPEN_PATHS:
-            given = Headers(scope=scope).get("authorization", "")
-            if not hmac.compare_digest(given.encode("latin-1"), f"Bearer {self._key}".encode()):
-                detail = {"detail": "Send the service's key as `Authorization: Bearer KEY`."}
-                answer = JSONResponse(detail, 401, {"WWW-Authenticate": "Bearer"})
+        if scope["type"] == "http" and scope["path"] not in _OPEN_PATHS and (objection := self._objection(scope)):
+            answer = JSONResponse({"detail": objection}, 401, {"WWW-Authenticate": "Bearer"})
         await answer(scope, receive, send)
+
+    def _objection(self, scope: Scope) -> str | None:
+        if not self._key:  # `bentoml serve` can be given any address without asking us
+            return None if _is_loopback(scope["server"][0]) else f"Beyond loopback, the service needs {KEY_VARIABLE}."
+        given = Headers(scope=scope).get("authorization", "")
+        if hmac.compare_digest(given.encode("latin-1"), f"Bearer {self._key}".encode()):
+            return None
+        return "Send the service's key as `Authorization: Bearer KEY`."
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback

@@ -1,73 +1,94 @@
 """The HTTP routes."""
 
-import asyncio
-import time
-from concurrent.futures import ThreadPoolExecutor
+import re
+from importlib.resources import files
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from soyops.errors import InputError
-from soyops.inference.threads import THREADS
-from soyops.serving import metrics
-from soyops.serving.champions import Served
-from soyops.serving.uploads import read_photo
+from soyops.reports.drawing import class_colour
+from soyops.serving import metrics, schemas
+from soyops.serving.access import PAGE_FILES
+from soyops.serving.answering import Answerer
 
-MAX_WAITING = 128
+_DETECT_PATH = re.compile(r"/v1/models/([^/]+)/detect")
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
 
 # FastAPI's documentation pages load scripts from other hosts.
-app = FastAPI(title="SoyOps", docs_url=None, redoc_url=None)
-app.state.waiting = 0
-_detecting = ThreadPoolExecutor(THREADS)
+app = FastAPI(title="SoyOps", version="1", docs_url=None, redoc_url=None)
 
 
-@app.get("/", include_in_schema=False)  # in place of BentoML's page, which loads a tracker
-@app.get("/v1/models")
+def _answerer() -> Answerer:
+    return app.state.answerer
+
+
+@app.get("/v1/models", response_model=list[schemas.ServedModel], responses=schemas.KEY_REFUSAL)
 async def list_models() -> list[dict[str, Any]]:
     """The models being served."""
     return [
-        {"model": name, "version": served.version, "classes": served.detector.classes}
-        for name, served in app.state.champions.served.items()
+        {
+            "model": name,
+            "version": detector.version,
+            "classes": detector.classes,
+            "colours": [class_colour(class_id) for class_id in range(len(detector.classes))],
+        }
+        for name, detector in sorted(_answerer().models.served.items())
     ]
+
+
+@app.post(
+    "/v1/models/{name}/detect",
+    response_model=schemas.OnePhoto | schemas.SeveralPhotos,
+    responses=schemas.REFUSALS,
+    openapi_extra=schemas.PHOTO_BODY,
+)
+async def detect(name: str, request: Request, query: Annotated[schemas.DetectQuery, Query()]) -> Response:
+    """Detects and counts in one photo sent as the raw body, or in one or more sent as multipart files."""
+    return JSONResponse(await _answerer().answer(name, request, query))
 
 
 @app.get("/metrics", include_in_schema=False)
 def prometheus_metrics() -> Response:
-    return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+    text = metrics.exposition(_answerer().models.served, _answerer().recent)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@app.post("/v1/models/{name}/detect")
-async def detect(name: str, request: Request, min_score: Annotated[float | None, Query(ge=0, le=1)] = None) -> Response:
-    """Detects objects in one photo, sent as the raw body or as a multipart file."""
-    served = app.state.champions.served.get(name)
-    status = 500
-    try:
-        if served is None:
-            raise HTTPException(404, "No approved model has that name. GET /v1/models lists those that are served.")
-        answer = await _answer(name, served, request, min_score)
-        status = 200
-        return JSONResponse(answer)
-    except HTTPException as error:
-        status = error.status_code
-        raise
-    finally:
-        metrics.REQUESTS.labels(name if served else "", status).inc()
+async def _page_file(request: Request) -> Response:
+    name, media_type = PAGE_FILES[request.url.path]
+    return Response(files(__package__).joinpath("page", name).read_bytes(), 200, _PAGE_HEADERS, media_type)
 
 
-async def _answer(name: str, served: Served, request: Request, min_score: float | None) -> dict[str, Any]:
-    if app.state.waiting >= MAX_WAITING:
-        raise HTTPException(429, "The service is busy. Try again shortly.", {"Retry-After": "1"})
-    app.state.waiting += 1
-    started = time.perf_counter()
-    try:
-        file, content = await read_photo(request)
-        prediction = await asyncio.get_running_loop().run_in_executor(_detecting, served.detector, content, min_score)
-    except InputError as error:
-        raise HTTPException(400, str(error)) from None
-    finally:
-        app.state.waiting -= 1
-    metrics.LATENCY.labels(name).observe(time.perf_counter() - started)
-    metrics.count_detections(name, prediction)
-    return {"model": name, "version": served.version, **prediction.to_dict(), "file": file}
+for _path in PAGE_FILES:  # `/` takes the place of BentoML's page, which loads a tracker
+    app.add_api_route(_path, _page_file, include_in_schema=False)
+
+
+class RequestCounter:
+    """Outside the routes, so that it also counts what never reaches them."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not (scope["type"] == "http" and (match := _DETECT_PATH.fullmatch(scope["path"]))):
+            return await self._app(scope, receive, send)
+        model, answered = match[1] if match[1] in _answerer().models.served else "", False
+
+        async def counting(message: Message) -> None:
+            nonlocal answered
+            if message["type"] == "http.response.start":
+                answered = True
+                metrics.REQUESTS.labels(model, message["status"]).inc()
+            await send(message)
+
+        try:
+            await self._app(scope, receive, counting)
+        finally:
+            if not answered:
+                metrics.REQUESTS.labels(model, 500).inc()

@@ -2,53 +2,63 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import httpx
 
 from soyops.errors import SoyOpsError
 from soyops.ports import require_free_port, resolve_host
 from soyops.serving.access import KEY_VARIABLE, require_key_beyond_loopback
+from soyops.serving.options import ServiceOptions
 from soyops.workspace import STATE_FOLDER, find_root
 
-WORKSPACE_VARIABLE = "SOYOPS_WORKSPACE"
 _START_SECONDS = 120
+_KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep an idle connection, so none closes under a request
+_GRACE_SECONDS = 20
 
 
-def serve_command(host: str, port: int, root: Path | None = None) -> tuple[list[str], dict[str, str]]:
+def serve_command(host: str, port: int, options: ServiceOptions) -> tuple[list[str], dict[str, str]]:
     """The command and its environment. With MLFLOW_TRACKING_URI set, no workspace is needed."""
     require_key_beyond_loopback(resolve_host(host))
     require_free_port(resolve_host(host), port)
-    environment = dict(os.environ)
-    if not environment.get("MLFLOW_TRACKING_URI"):
-        root = root or find_root()
-        environment[WORKSPACE_VARIABLE] = str(root)
-        environment.setdefault("BENTOML_HOME", str(root / STATE_FOLDER / "bentoml"))
-    arguments = ["soyops.serving.service:SoyOps", "--host", resolve_host(host), "--port", str(port)]
-    # BentoML imports from its working folder, so that is not left to be one that holds users' files.
-    return [
-        sys.executable,
-        "-P",
-        "-m",
-        "bentoml",
-        "serve",
-        *arguments,
-        "--working-dir",
-        str(Path(__file__).parent),
-    ], environment
+    shared_registry = bool(os.environ.get("MLFLOW_TRACKING_URI"))
+    options = options.model_copy(update={"workspace": None if shared_registry else options.workspace or find_root()})
+    # BentoML empties its folder of metrics as it starts, so two services must not share a home.
+    environment = os.environ | options.as_environment() | {"BENTOML_HOME": str(options.state / f"bentoml-{port}")}
+    arguments = {
+        "--host": resolve_host(host),
+        "--port": port,
+        "--timeout-keep-alive": _KEEP_ALIVE_SECONDS,
+        "--timeout-graceful-shutdown": _GRACE_SECONDS,
+        "--working-dir": Path(__file__).parent / "page",  # it imports from here, so not from among users' files
+    }
+    command = [sys.executable, "-P", "-m", "bentoml", "serve", "soyops.serving.service:SoyOps"]
+    return [*command, *(f"{key}={value}" for key, value in arguments.items())], environment
 
 
 @contextlib.contextmanager
-def running_service(root: Path) -> Iterator[httpx.Client]:
+def running_service(root: Path, **options: Any) -> Iterator[httpx.Client]:
     """The service on a free loopback port until the block ends, and a client for it."""
     port = require_free_port("127.0.0.1", 0)
-    command, environment = serve_command("127.0.0.1", port, root)
+    command, environment = serve_command("127.0.0.1", port, ServiceOptions(workspace=root, **options))
+    try:
+        with running_server(command, environment, port, root / STATE_FOLDER / "service.log") as client:
+            yield client
+    finally:
+        shutil.rmtree(environment["BENTOML_HOME"], ignore_errors=True)
+
+
+@contextlib.contextmanager
+def running_server(
+    command: list[Any], environment: dict[str, str], port: int, log_path: Path, ready_path: str = "/readyz"
+) -> Iterator[httpx.Client]:
     headers = {"Authorization": f"Bearer {key}"} if (key := environment.get(KEY_VARIABLE)) else {}
-    log_path = root / STATE_FOLDER / "service.log"
     with (
         log_path.open("wb") as log,
         subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
@@ -56,7 +66,7 @@ def running_service(root: Path) -> Iterator[httpx.Client]:
     ):
         try:
             deadline = time.monotonic() + _START_SECONDS
-            while not _is_ready(client):
+            while not _is_ready(client, ready_path):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise SoyOpsError(f"The service did not start. Its log is {log_path}")
                 time.sleep(0.2)
@@ -65,8 +75,8 @@ def running_service(root: Path) -> Iterator[httpx.Client]:
             process.terminate()
 
 
-def _is_ready(client: httpx.Client) -> bool:
+def _is_ready(client: httpx.Client, path: str) -> bool:
     try:
-        return client.get("/readyz").is_success
+        return client.get(path).is_success
     except httpx.TransportError:
         return False

@@ -1,29 +1,56 @@
-"""The BentoML service: every approved model of one registry."""
+"""The BentoML service: every approved model of one registry, or the one that a Bento holds."""
 
-import os
-from pathlib import Path
+import contextlib
 
 import bentoml
 
-from soyops.registry.store import Registry
+from soyops.inference.detector import Detector
 from soyops.serving.access import KeyGuard
-from soyops.serving.api import app
-from soyops.serving.champions import Champions
-from soyops.serving.launch import WORKSPACE_VARIABLE
+from soyops.serving.answering import Answerer
+from soyops.serving.api import RequestCounter, app
+from soyops.serving.models import Models
+from soyops.serving.options import ServiceOptions
+from soyops.serving.recent import RecentPhotos
+
+_OPTIONS = ServiceOptions.from_environment()
 
 
-# BentoML's own metrics make a new series for each unknown path, so the app serves ours instead.
-@bentoml.service(name="soyops", workers=1, metrics={"enabled": False}, logging={"access": {"enabled": False}})
+# BentoML's own metrics make a new series for each unknown path, so the app serves ours instead. It has no BentoML
+# API, whose inputs would fetch a URL or load a pickle.
+@bentoml.service(
+    name="soyops",
+    workers=_OPTIONS.workers,
+    http={"host": "127.0.0.1"},
+    traffic={"timeout": 600},
+    metrics={"enabled": False},
+    logging={"access": {"enabled": False}},
+)
 @bentoml.asgi_app(app)
 class SoyOps:
     def __init__(self) -> None:
-        root = os.environ.get(WORKSPACE_VARIABLE)
-        self.champions = app.state.champions = Champions(Registry.open(Path(root) if root else None))
-        self.champions.start()
+        self._models, self._stopping = Models(), contextlib.ExitStack()
+        recent = RecentPhotos(_OPTIONS.state)
+        self._stopping.callback(recent.stop)
+        app.state.answerer = Answerer(self._models, recent)
+        if _OPTIONS.exported:
+            detector = Detector.load(_OPTIONS.exported, parallel=True)
+            self._models.put(str(detector.identity.model), detector)
+            self._models.known = True
+        else:
+            from soyops.serving.following import Follower, fail_fast  # a Bento has no MLflow
+
+            fail_fast()
+            follower = Follower(self._models, _OPTIONS)
+            follower.start()
+            self._stopping.callback(follower.stop)
+
+    async def __is_ready__(self) -> bool:
+        return self._models.is_ready
 
     @bentoml.on_shutdown
     def stop(self) -> None:
-        self.champions.stop()
+        self._stopping.close()
 
 
-SoyOps.add_asgi_middleware(KeyGuard)  # type: ignore[attr-defined]
+for _middleware in (RequestCounter, KeyGuard):
+    SoyOps.add_asgi_middleware(_middleware)  # type: ignore[attr-defined]

@@ -1,9 +1,11 @@
+import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
-from harness import TRAINED_STEPS, add_settings
+from filelock import FileLock
+from harness import POD_ROLES, TRAINED_STEPS, add_settings
 from harness import soyops as soyops_command
 from hypothesis import settings
 
@@ -24,22 +26,49 @@ def real_photos():
 
 
 @pytest.fixture(scope="session")
-def trays(tmp_path_factory):
-    """A few rendered trays, as COCO."""
-    from soyops.sample.export import write_sample
+def made_once(tmp_path_factory, worker_id):
+    """Calls `make(folder)` in whichever of pytest's workers asks first."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
 
-    folder = tmp_path_factory.mktemp("trays")
-    write_sample(folder, count=20)
-    return folder
+    def folder_of(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / f"{name}.done").exists():
+                shutil.rmtree(shared / name, ignore_errors=True)
+                make(shared / name)
+                (shared / f"{name}.done").touch()
+        return shared / name
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
-def first_run(tmp_path_factory, trays):
+def trays(made_once):
+    """A few rendered trays, as COCO."""
+    from soyops.sample.export import write_sample
+
+    return made_once("trays", lambda folder: write_sample(folder, count=20))
+
+
+@pytest.fixture(scope="session")
+def first_run(made_once, trays):
     """A workspace after one real run, at a path that trips up shells and kfp. Tests change only copies of it."""
-    root = tmp_path_factory.mktemp("first") / "python3 大豆 50%" / "pods"
-    soyops_command(trays, "init", root)
-    add_settings(root, "export: {int8: false}")  # whether INT8 is kept turns on a timing
-    return root, soyops_command(root, "run", trays, "--steps", TRAINED_STEPS, "--json").json
+
+    def run(folder):
+        soyops_command(trays, "init", folder / inside)
+        add_settings(folder / inside, "export: {int8: false}")  # whether INT8 is kept turns on a timing
+        add_settings(folder / inside, f"roles: {json.dumps(POD_ROLES)}")
+        outcome = soyops_command(folder / inside, "run", trays, "--steps", TRAINED_STEPS, "--json")
+        (folder / "summary.json").write_text(outcome.stdout)
+
+    inside = "python3 大豆 50%/pods"
+    folder = made_once("first", run)
+    return folder / inside, json.loads((folder / "summary.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def photo(trays):
+    return trays / "images" / "tray_0002.jpg"
 
 
 @pytest.fixture
@@ -81,7 +110,9 @@ def add_version(workspace, bundle, tray_dataset, tmp_path):
         (folder / "manifest.json").write_text(manifest.model_dump_json())
         other = Bundle.open(folder)
         assessment = assess(other, tray_dataset)
-        verdict = run_gate(registry, "pods", other, assessment, tray_dataset, "data", GateSettings(), Roles())
+        verdict = run_gate(
+            registry, "pods", other, assessment, tray_dataset, "data", GateSettings(), Roles(**POD_ROLES)
+        )
         judged = Judged(other, tray_dataset, assessment, verdict)
         version, _ = register(registry, "pods", judged, registry.download(first, "training"), first.data_pin)
         publish_verdict(registry, version, judged)

@@ -1,14 +1,22 @@
 """Driving the product as a user does."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
 
 from soyops.boxes import pairwise_iou
 from soyops.files import file_sha256
 
 TRAINED_STEPS = 260
+POD_ROLES = {"seeds": {"1-seed": 1, "2-seed": 2, "3-seed": 3, "4-seed": 4}}
+PROJECT = Path(__file__).resolve().parents[1]
 
 
 @dataclass
@@ -28,6 +36,22 @@ def soyops(folder, *arguments, expect=0, env=None):
     assert finished.returncode == expect, finished.stdout + finished.stderr
     assert "Traceback" not in finished.stderr
     return Outcome(finished.returncode, finished.stdout, finished.stderr)
+
+
+def program(name):
+    if found := shutil.which(name) or shutil.which(name, path=PROJECT / "build/tools/usr/bin"):
+        return found
+    stop = pytest.fail if os.environ.get("SOYOPS_REQUIRE_TOOLS") else pytest.skip
+    return stop(f"{name} is not installed; `make tools` installs it")
+
+
+def eventually(condition):
+    """Its first true value. The limit only ends a test that would hang."""
+    deadline = time.monotonic() + 90
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.2)
+    return value
 
 
 def snapshot(folder):

@@ -1,4 +1,6 @@
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from soyops.data.dataset import Dataset, Photo
 from soyops.presets import RECIPES
 from soyops.training.dataaug import add_photon_noise, dataaug_copy, dataaug_matrix
 from soyops.training.geometry import View, cut_to_frame, move_boxes, rotation, scale, shear, shift, warp
+from soyops.training.photo_cache import PhotoCache
 from soyops.training.plan import plan_training
 from soyops.training.settings import AugmentationSettings
 from soyops.training.views import TrainingViews
@@ -114,3 +117,11 @@ def test_the_multiplier_gives_each_photo_that_many_fixed_copies(dataset):
     assert plan.views_an_epoch == len(epochs[0]) == 12
     assert epochs[0] == epochs[1]
     assert pairwise_iou(views.photo(0).boxes, painted(0).boxes).diagonal().tolist() == [1, 1]
+
+
+def test_photos_beyond_the_memory_limit_are_read_once_too(dataset, tmp_path):
+    photos = [replace(photo, path=Path(shutil.copy(photo.path, tmp_path))) for photo in dataset.subset("train").photos]
+    uncached, cache = PhotoCache(photos, 160, max_bytes=0), PhotoCache(photos, 160, max_bytes=60_000)
+    expected = [uncached[index] for index in range(4)]
+    shutil.rmtree(tmp_path)
+    assert all(np.array_equal(cache[index], expected[index]) for index in range(4))

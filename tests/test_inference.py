@@ -22,11 +22,6 @@ from soyops.training.validation import TorchRuntime
 
 
 @pytest.fixture(scope="module")
-def photo(trays):
-    return trays / "images" / "tray_0002.jpg"
-
-
-@pytest.fixture(scope="module")
 def detector(bundle):
     return Detector.load(bundle.folder, precision="fp32")
 
@@ -41,7 +36,12 @@ def test_pytorch_and_every_runtime_give_the_same_boxes(bundle, photo):
         assert found.class_ids.tolist() == expected.class_ids.tolist()
         assert found.xyxy == pytest.approx(expected.xyxy, abs=0.01)
         assert found.scores == pytest.approx(expected.scores, abs=1e-4)
-    assert_same_boxes(Detector(bundle)(photo, 0.3).boxes, expected, share=0.95)
+
+
+def test_the_fast_precision_gives_nearly_the_same_boxes(bundle, detector, tray_dataset):
+    several = np.hstack([decode_image(one.path).pixels for one in tray_dataset.photos[:8]])
+    fast, exact = (one(several, 0.3, tile=True).boxes for one in (Detector(bundle), detector))
+    assert_same_boxes(fast, exact, share=0.95)
 
 
 def test_paths_bytes_and_arrays_are_alike(detector, photo):
@@ -65,6 +65,13 @@ def test_any_shape_gives_boxes_inside_the_photo(detector, shape):
     found = detector(np.random.default_rng(0).integers(0, 255, shape, np.uint8), min_score=0).boxes
     assert len(found)
     assert found.xyxy == pytest.approx(found.clipped((shape[1], shape[0])).xyxy)
+
+
+def test_a_photo_gives_the_same_boxes_however_many_shapes_came_before(bundle, detector, photo):
+    pixels, busy = np.asarray(Image.open(photo)), Detector(bundle, precision="fp32")
+    for height in (40, 100, 160, 220):
+        busy(pixels[:height])
+    assert busy(pixels[:400]).boxes.xyxy == pytest.approx(detector(pixels[:400]).boxes.xyxy, abs=0.01)
 
 
 def test_thousands_of_objects_are_all_counted():
@@ -93,9 +100,20 @@ def test_a_damaged_or_newer_bundle_is_refused(bundle, tmp_path):
     (folder / "model.onnx").write_bytes(b"x" + (folder / "model.onnx").read_bytes()[1:])
     with pytest.raises(InputError, match=r"model\.onnx is missing or does not match"):
         Detector.load(folder)
-    (folder / "manifest.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
+    (folder / "manifest.json").write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match="format version 3"):
         Detector.load(folder)
+
+
+def test_a_bundle_of_format_1_gives_the_same_boxes(bundle, detector, photo, tmp_path):
+    folder = bundle.copy_to(tmp_path).folder
+    manifest = bundle.manifest.model_dump(exclude={"photo_size": True, "reference": True, "processing": {"tiling"}})
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 1}))
+    old = Detector.load(folder, precision="fp32")
+    assert old(photo).boxes == detector(photo).boxes
+    assert len(old(photo, tile_size=768).boxes) == len(detector(photo, tile=True).boxes)
+    with pytest.raises(InputError, match="tile size"):
+        old(photo, tile=True)
 
 
 @pytest.mark.parametrize("by_name", [False, True])
@@ -121,9 +139,10 @@ def test_predict_goes_on_past_a_bad_photo(workspace, photo, bundle):
     arguments = ["=new", "--model", "pods:1", "--out", "counts.csv", "--draw", "drawn", "--json"]
     answer = soyops(workspace, "predict", *arguments, expect=2).json
     (image,) = answer["images"]
-    assert image == Detector(bundle, parallel=True)(photo).to_dict() | {"file": "=new/sub/豆荚.JPG"}
+    assert image["detections"] == Detector(bundle, parallel=True)(photo).detections
     good, bad = csv.DictReader((workspace / "counts.csv").read_text("utf-8-sig").splitlines())
     assert (good["file"], int(good["total"])) == ("'=new/sub/豆荚.JPG", len(image["detections"]))
+    assert int(good["seeds"]) == image["totals"]["seeds"] == sum(int(one["label"][0]) for one in image["detections"])
     assert (bad["total"], "cannot be decoded" in bad["error"]) == ("", True)
     assert Image.open(workspace / "drawn" / "sub" / "豆荚.JPG.boxes.jpg").size == (768, 576)
     assert "among the photos" in soyops(workspace, "predict", "=new", "--draw", "=new/x", expect=2).stderr

@@ -80,9 +80,11 @@ def test_moving_the_alias_by_hand_does_not_get_round_the_gate(registry, add_vers
 
 def test_the_shortcut_finds_what_the_registry_does_or_nothing(workspace, registry, add_version, monkeypatch):
     def found(reference):
-        bundle, number = find_quickly(reference) or (None, None)
-        assert bundle is None or bundle == registry.bundle(registry.resolve(reference))
-        return number
+        if not (quick := find_quickly(reference)):
+            return None
+        version = registry.resolve(reference)
+        assert quick == (registry.bundle(version), version.identity)
+        return version.number
 
     monkeypatch.chdir(workspace)
     assert [found("pods"), found("pods:1"), found("pods:2"), found("beans")] == [None, 1, None, None]

@@ -1,16 +1,22 @@
+import copy
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from soyops.boxes import Boxes
 from soyops.data.dataset import Dataset, Photo
 from soyops.errors import InputError, SoyOpsError
 from soyops.inference.suppression import SuppressionSettings
+from soyops.inference.tiling import Tiling
+from soyops.models.catalogue import build_network
+from soyops.training.cpu_layers import speed_up_layers
 from soyops.training.plan import plan_training
 from soyops.training.pretrained import find_backbone_weights
 from soyops.training.settings import AugmentationSettings, Budget, TrainingSettings
 from soyops.training.trainer import train
+from soyops.training.views import TrainingViews
 
 SMALL = AugmentationSettings(image_size=192, crop_size=64)
 
@@ -58,10 +64,41 @@ def test_local_backbone_weights_give_the_pretrained_network(tray_dataset, tmp_pa
 
 @pytest.mark.parametrize(
     ("photo_side", "box_side", "image_size", "crop_size"),
-    [(640, 20, 640, 192), (4000, 2000, 320, 288), (4000, 160, 800, 192), (4000, 30, 1280, 192), (100, 50, 128, 128)],
+    [
+        (640, 20, 640, 192),
+        (4000, 2000, 320, 288),
+        (4000, 160, 960, 192),
+        (4000, 80, 1280, 192),
+        (4000, 30, 2688, 192),
+        (100, 50, 128, 128),
+    ],
 )
 def test_sizes_follow_from_the_training_boxes(photo_side, box_side, image_size, crop_size):
     photo = Photo("a", "a", Path("a"), (photo_side, photo_side), Boxes([[0, 0, box_side, box_side]], [0]), "a", "train")
     held_out = replace(photo, boxes=Boxes([[0, 0, 1, 1]] * 9, [0] * 9), split="test")
     plan = plan_training(Dataset(("a",), (photo, held_out)), AugmentationSettings())
     assert (plan.image_size, plan.crop_size) == (image_size, crop_size)
+    assert (plan.wide_size, plan.tiling) == (None, Tiling(size=1280, overlap=192) if image_size > 1280 else None)
+
+
+def test_a_few_huge_objects_get_wide_views_of_as_many_pixels(photo):
+    boxes = Boxes([[0, 0, 40, 40]] * 30 + [[0, 0, 500, 500]], [0] * 31)
+    dataset = Dataset(("a",), (Photo("a", "a", photo, (768, 576), boxes, "a", "train"),))
+    views = TrainingViews(dataset, plan_training(dataset, AugmentationSettings()), 0)
+    assert [[view.size_wh for view in views.batch(step, 8)] for step in (1, 2)] == [[(192, 192)] * 8, [(384, 384)] * 2]
+    assert plan_training(dataset, AugmentationSettings(wide_views=False)).wide_size is None
+
+
+@pytest.mark.parametrize("arch", ["sprout", "swim"])
+def test_the_quicker_cpu_layers_give_pytorchs_own_outputs_and_gradients(arch):
+    weights = find_backbone_weights(TrainingSettings(arch=arch))
+    plain = build_network(arch, 2, backbone_weights=weights).train()
+    quick, pixels = copy.deepcopy(plain), torch.randint(0, 255, (3, 96, 160, 3), dtype=torch.uint8)
+    speed_up_layers(quick)
+    assert {type(layer) for layer in quick.modules()} > {type(layer) for layer in plain.modules()}
+    losses = [sum(level.square().mean() for level in network(pixels)) for network in (plain, quick)]
+    torch.autograd.backward(losses)
+    assert losses[1].item() == pytest.approx(losses[0].item(), rel=1e-4)
+    for (name, theirs), ours in zip(plain.named_parameters(), quick.parameters(), strict=True):
+        if theirs.ndim == 4 and theirs.requires_grad:
+            assert (ours.grad - theirs.grad).norm() <= 0.03 * theirs.grad.norm(), name

@@ -6,6 +6,7 @@ import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import cv2
 import numpy as np
@@ -16,7 +17,7 @@ from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from soyops.errors import InputError
 
 Pixels = NDArray[np.uint8]  # height × width × RGB
-ImageSource = str | os.PathLike[str] | bytes | Pixels
+ImageSource = str | os.PathLike[str] | bytes | IO[bytes] | Pixels
 
 PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
@@ -42,43 +43,55 @@ class DecodedImage:
 
 
 def find_photos(folder: Path) -> list[Path]:
-    """Photos at any depth, in name order, without hidden files and folders."""
+    return find_files(folder, PHOTO_SUFFIXES)
+
+
+def find_files(folder: Path, suffixes: frozenset[str]) -> list[Path]:
+    """At any depth, in name order, without hidden files and folders."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in PHOTO_SUFFIXES
+        if path.suffix.lower() in suffixes
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and not path.is_dir()
     )
 
 
-def decode_image(source: ImageSource, long_side: int | None = None) -> DecodedImage:
-    """Upright 8-bit RGB. With `long_side`, a JPEG is decoded at the smallest scale that is still that large."""
+def decode_image(
+    source: ImageSource, long_side: int | None = None, *, scale: float = 1, max_pixels: int = MAX_PIXELS
+) -> DecodedImage:
+    """Upright 8-bit RGB. With `long_side` or `scale`, a JPEG is decoded at the smallest scale that is that large.
+
+    `max_pixels` limits what is decoded, so a JPEG that is decoded at reduced scale may have more.
+    """
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3 or not source.size:
             raise InputError(f"The array is {source.dtype} {source.shape}. Pass uint8 RGB of height × width × 3.")
         return DecodedImage(np.ascontiguousarray(source), (source.shape[1], source.shape[0]))
-    name = "The photo" if isinstance(source, bytes) else os.fspath(source)
+    name = file_name(source) or "The photo"
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
-            return _decode(image, long_side)
+            return _decode(image, long_side / max(image.size) if long_side else scale, max_pixels)
     except FileNotFoundError:
         raise InputError(f"{name} does not exist. Check the path.") from None
     except UnidentifiedImageError:
         raise InputError(f"{name} is empty or not an image. Save it as one of {', '.join(_FORMATS)}.") from None
     except Image.DecompressionBombError:
-        raise InputError(f"{name} has over {MAX_PIXELS:,} pixels. Scale it down or cut it up.") from None
+        raise InputError(f"{name} has over {max_pixels:,} pixels. Scale it down or cut it up.") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{name} cannot be decoded ({error}). Copy it again from its origin.") from None
 
 
-def _decode(image: Image.Image, long_side: int | None) -> DecodedImage:
+def file_name(source: ImageSource) -> str | None:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _decode(image: Image.Image, scale: float, max_pixels: int) -> DecodedImage:
     width, height = image.size
-    if width * height > MAX_PIXELS:
-        raise Image.DecompressionBombError
-    if long_side:
-        scale = long_side / max(width, height)
+    if scale < 1:
         image.draft("RGB", (math.ceil(width * scale), math.ceil(height * scale)))
+    if width * height > MAX_PIXELS or image.width * image.height > max_pixels:
+        raise Image.DecompressionBombError
     orientation = image.getexif().get(_ORIENTATION_TAG)
     # Pillow reports a TIFF's size already upright.
     if image.format != "TIFF" and orientation in (5, 6, 7, 8):
@@ -101,16 +114,33 @@ def _to_rgb(image: Image.Image) -> Pixels:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
+def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
+    """From bare pixels, so it carries no GPS tags or other metadata."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+def fitted_size(size_wh: tuple[int, int], long_side: int) -> tuple[int, int]:
+    scale = long_side / max(size_wh)
+    width, height = (max(1, round(side * scale)) for side in size_wh)
+    return width, height
+
+
 def fit_long_side(image: DecodedImage, long_side: int) -> Pixels:
     """The photo scaled, up or down, so that its longer side is `long_side`."""
-    scale = long_side / max(image.size_wh)
-    width, height = (max(1, round(side * scale)) for side in image.size_wh)
+    width, height = fitted_size(image.size_wh, long_side)
     pixels = image.pixels
     if pixels.shape[:2] == (height, width):
         return pixels
     # Bilinear sampling aliases beyond a factor of two, and area averaging is slow below it.
     method = cv2.INTER_AREA if pixels.shape[1] >= 2 * width else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(pixels, (width, height), interpolation=method), np.uint8)
+
+
+def middle(pixels: Pixels, side: int) -> Pixels:
+    top, left = (max(0, length - side) // 2 for length in pixels.shape[:2])
+    return pixels[top : top + side, left : left + side]
 
 
 def letterbox(pixels: Pixels, multiple: int) -> Pixels:

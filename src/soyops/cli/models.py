@@ -1,12 +1,13 @@
 """`soyops models`."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from soyops.cli.output import JsonOption, emit, progress, table
-from soyops.cli.verdicts import class_table, describe_version
+from soyops.cli.verdicts import class_table, describe_shadow, describe_version
 from soyops.errors import GateError, InputError
 
 if TYPE_CHECKING:
@@ -46,15 +47,17 @@ def list_versions(name: Annotated[str | None, typer.Argument()] = None, as_json:
 
 @app.command()
 def show(reference: Reference, as_json: JsonOption = False) -> None:
-    """Show a version's verdict, figures and lineage."""
+    """Show a version's verdict, figures and lineage, and how it differed from the champion in shadow."""
     from soyops.registry.layout import REPORT_FILE
+    from soyops.registry.shadowing import disagreements
 
     registry = _registry()
     version = registry.resolve(reference)
     bundle = registry.bundle(version)
-    lineage = bundle.manifest.lineage
+    lineage, shadowed = bundle.manifest.lineage, disagreements(version)
     summary: dict[str, Any] = _summaries(registry, version.name, [version])[0] | {
         "lineage": lineage.model_dump(),
+        "shadow": [tally.model_dump() for tally in shadowed],
         "bundle": str(bundle.folder),
         "report": str(registry.download(version, REPORT_FILE)),
     }
@@ -69,6 +72,7 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
     parts = [
         describe_version(summary),
         class_table(summary["metrics"]),
+        *map(describe_shadow, shadowed),
         "\n".join(f"{key}: {value}" for key, value in facts.items() if value),
     ]
     emit(summary, "\n\n".join(parts), as_json)
@@ -132,6 +136,32 @@ def rollback(
 
     version = review.rollback(_registry(), name or Workspace.find().settings.name)
     emit(_named(version), f"{version} is the champion again.", as_json)
+
+
+@app.command()
+def export(
+    reference: Annotated[
+        str | None, typer.Argument(metavar="[NAME[:VERSION]]", help="The workspace's champion, if left out.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="NAME-VERSION, if left out.")] = None,
+    bento: Annotated[bool, typer.Option("--bento", help="Also build a Bento that serves it.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a folder that runs with no registry, no network and no torch."""
+    from soyops.registry.exporting import build_bento, export_version
+    from soyops.registry.layout import WAS_CHAMPION_TAG
+    from soyops.workspace import Workspace
+
+    registry = _registry()
+    version = registry.resolve(reference or Workspace.find().settings.name)
+    folder = out or Path(f"{version.name}-{version.number}")
+    export_version(registry, version, folder, bento)
+    if WAS_CHAMPION_TAG not in version.tags:
+        progress(f"Nobody has approved {version}. `soyops models show {version}` has its verdict.")
+    tag = build_bento(folder) if bento else None
+    lines = [f"Wrote {version} to {folder}. Its README.txt says how to run it."]
+    lines += [f"Built the Bento {tag}. To serve it: bentoml serve {tag}"] if tag else []
+    emit(_named(version) | {"folder": str(folder), "bento": tag}, "\n".join(lines), as_json)
 
 
 def _registry() -> "Registry":

@@ -14,12 +14,18 @@ Port = Annotated[int, typer.Option(min=1, max=65535)]
 def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")] = "127.0.0.1",
     port: Port = 3000,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="Processes, each with a thread a core.")] = 1,
+    shadow: Annotated[
+        float, typer.Option(min=0, max=1, metavar="SHARE", help="Also run the candidate on this share of the photos.")
+    ] = 0,
 ) -> None:
-    """Serve every approved model over HTTP, with Prometheus metrics at /metrics."""
+    """Serve every approved model over HTTP, with a page at / and Prometheus metrics at /metrics."""
     from soyops.serving.launch import serve_command
+    from soyops.serving.options import ServiceOptions
 
-    command, environment = serve_command(host, port)
-    progress(f"Try: curl --data-binary @photo.jpg http://{host}:{port}/v1/models/NAME/detect")
+    command, environment = serve_command(host, port, ServiceOptions(workers=workers, shadow_share=shadow))
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    progress(f"Open {address}, or try: curl --data-binary @photo.jpg {address}/v1/models/NAME/detect")
     os.execve(command[0], command, environment)
 
 

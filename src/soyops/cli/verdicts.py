@@ -1,8 +1,11 @@
 """A version's verdict as text."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from soyops.cli.output import table
+
+if TYPE_CHECKING:
+    from soyops.evaluation.disagreement import Disagreement
 
 
 def describe_version(summary: dict[str, Any]) -> str:
@@ -17,6 +20,16 @@ def describe_version(summary: dict[str, Any]) -> str:
         f"mAP50-95 {figure(metrics['map50_95'])} on {metrics['photos']} test photos."
     )
     return "\n".join([headline, "", table(RULE_COLUMNS, [rule.cells for rule in verdict.rules]), *verdict.notes])
+
+
+def describe_shadow(tally: "Disagreement") -> str:
+    from soyops.evaluation.disagreement import DISAGREEMENT_COLUMNS
+
+    headline = (
+        f"In shadow of version {tally.champion}: other counts in {tally.photos_with_other_counts} of {tally.photos} "
+        f"photos{f', and it failed on {tally.failures} more' if tally.failures else ''}."
+    )
+    return f"{headline}\n{table(DISAGREEMENT_COLUMNS, tally.rows)}"
 
 
 def class_table(metrics: dict[str, Any]) -> str:

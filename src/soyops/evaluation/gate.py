@@ -68,6 +68,7 @@ def judge(
         data_hash=data_hash,
         champion=contest.champion_version if contest else None,
         rules=rules,
+        roles=roles,
         role_figures=assessment.evaluation.role_figures(roles),
     )
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from soyops.config import Frozen
+from soyops.evaluation.roles import Roles
 
 Outcome = Literal["passed", "failed", "not shown", "waived"]
 
@@ -51,6 +52,7 @@ class Verdict(Frozen):
     data_hash: str  # of the data that it was judged on
     champion: int | None  # the version that it met
     rules: list[Rule]
+    roles: Roles = Roles()  # the version's answers use these
     role_figures: dict[str, float] = {}
 
     @property

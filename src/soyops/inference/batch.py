@@ -1,15 +1,17 @@
 """A detector over many files."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from soyops.errors import InputError
-from soyops.images import PHOTO_SUFFIXES, find_photos
-from soyops.inference.detector import Detector
+from soyops.images import PHOTO_SUFFIXES, ImageSource, find_files
 from soyops.inference.prediction import Prediction
 from soyops.inference.threads import map_in_threads
+from soyops.inference.video import VIDEO_SUFFIXES, Frame, is_video, read_frames
+
+OnPrediction = Callable[[ImageSource, Prediction], None]
 
 
 @dataclass(frozen=True)
@@ -24,31 +26,41 @@ class Batch:
         }
 
 
-def photos_at(path: Path) -> list[Path]:
+def files_at(path: Path) -> tuple[list[Path], list[Path]]:
+    """Those to read, and the videos that are left out: among photos, they are mostly a phone's live-photo clips."""
     if not path.exists():
-        raise InputError(f"{path} does not exist. Give a photo, or a folder of them.")
-    if not (photos := find_photos(path) if path.is_dir() else [path]):
+        raise InputError(f"{path} does not exist. Give a photo, a video, or a folder of them.")
+    if not (files := find_files(path, PHOTO_SUFFIXES | VIDEO_SUFFIXES) if path.is_dir() else [path]):
         raise InputError(f"{path} holds no photos. Their names must end in {', '.join(sorted(PHOTO_SUFFIXES))}.")
-    return photos
+    photos, videos = [file for file in files if not is_video(file)], [file for file in files if is_video(file)]
+    return (photos, videos) if photos else (videos, [])
 
 
-def predict_photos(
-    detector: Detector,
-    photos: list[Path],
-    min_score: float | None = None,
-    on_prediction: Callable[[Path, Prediction], None] | None = None,
+def predict_files(
+    detect: Callable[[ImageSource], Prediction], files: Iterable[Path], on_prediction: OnPrediction | None = None
 ) -> Batch:
-    def attempt(photo: Path) -> Prediction | InputError:
+    failures: dict[str, str] = {}
+
+    def pictures() -> Iterator[tuple[Path, Frame | None]]:
+        for file in files:
+            try:
+                yield from ((file, frame) for frame in read_frames(file)) if is_video(file) else [(file, None)]
+            except InputError as error:
+                failures[str(file)] = str(error)
+
+    def attempt(picture: tuple[Path, Frame | None]) -> Prediction | None:
+        file, frame = picture
+        source = frame.pixels if frame else file
         try:
-            prediction = detector(photo, min_score)
+            prediction = detect(source)
         except InputError as error:
-            return error
+            failures[str(file)] = str(error)
+            return None
+        if frame:
+            prediction = replace(prediction, file=str(file), frame=frame.number, seconds=frame.seconds)
         if on_prediction:
-            on_prediction(photo, prediction)
+            on_prediction(source, prediction)
         return prediction
 
-    outcomes = dict(zip(photos, map_in_threads(attempt, photos), strict=True))
-    return Batch(
-        [outcome for outcome in outcomes.values() if isinstance(outcome, Prediction)],
-        {str(photo): str(outcome) for photo, outcome in outcomes.items() if isinstance(outcome, InputError)},
-    )
+    predictions = [prediction for prediction in map_in_threads(attempt, pictures()) if prediction]
+    return Batch(predictions, dict(sorted(failures.items())))

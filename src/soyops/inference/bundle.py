@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,10 +12,11 @@ from pydantic import ValidationError
 from soyops.config import Frozen, describe_invalid
 from soyops.errors import InputError
 from soyops.files import file_sha256, write_atomically
+from soyops.inference.drift import Reference
 from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 ONNX_FILE = "model.onnx"
 WEIGHTS_FILE = "weights.safetensors"
@@ -47,6 +49,9 @@ class Manifest(Frozen):
     thresholds: dict[str, float]
     precisions: tuple[Precision, ...]  # all are gated; the last is the fastest
     lineage: Lineage
+    # Format 1 has neither of these two.
+    photo_size: int | None = None  # the training photos' usual longer side
+    reference: Reference | None = None
     files: dict[str, str] = {}  # SHA-256 of each
 
     @property
@@ -89,6 +94,12 @@ class Bundle:
         files = {name: file_sha256(folder / name) for name in manifest.content_files}
         write_atomically(folder / MANIFEST_FILE, manifest.model_copy(update={"files": files}).model_dump_json(indent=2))
         return cls.open(folder)
+
+    def copy_to(self, folder: Path) -> "Bundle":
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (*self.manifest.content_files, MANIFEST_FILE):
+            shutil.copyfile(self.folder / name, folder / name)
+        return Bundle.open(folder)
 
     def network_and_probe(self, precision: Precision) -> tuple[Path, Path]:
         network, probe = (INT8_FILE, INT8_PROBE_FILE) if precision == "int8" else (ONNX_FILE, PROBE_FILE)

@@ -1,19 +1,28 @@
 """A bundle, ready to run."""
 
 import logging
+import math
 import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from soyops.errors import InputError, SoyOpsError
-from soyops.images import ImageSource, decode_image
+from soyops.images import MAX_PIXELS, DecodedImage, ImageSource, decode_image, file_name, fit_long_side
+from soyops.inference.batch import Batch, files_at, predict_files
 from soyops.inference.bundle import Bundle, Precision
+from soyops.inference.identity import Identity
 from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
-from soyops.inference.processing import Runtime, above_thresholds, detect
+from soyops.inference.processing import Processing, Runtime, above_thresholds, detect
+from soyops.inference.question import Question
 from soyops.inference.runtimes import Engine, default_engine, open_runtime, supported_precisions
 from soyops.registry.sources import open_model
 
+_MAX_ENLARGEMENT = 4
 _log = logging.getLogger(__name__)
 
 
@@ -28,13 +37,13 @@ class Detector:
         self,
         bundle: Bundle,
         *,
-        version: int | None = None,
+        identity: Identity | None = None,
         engine: Engine | None = None,
         precision: Precision | None = None,
         parallel: bool = False,
     ) -> None:
         self.bundle = bundle
-        self.version = version
+        self.identity = identity or Identity(bundle_hash=bundle.sha256)
         self.classes = bundle.manifest.classes
         self.engine = engine or default_engine()
         self._thresholds = np.array([bundle.manifest.thresholds[name] for name in self.classes])
@@ -50,19 +59,57 @@ class Detector:
         parallel: bool = False,
     ) -> "Detector":
         """`NAME` is the champion, `NAME:VERSION` any version, and a path with a separator in it a bundle's folder."""
-        bundle, version = open_model(model)
-        return cls(bundle, version=version, engine=engine, precision=precision, parallel=parallel)
+        bundle, identity = open_model(model)
+        return cls(bundle, identity=identity, engine=engine, precision=precision, parallel=parallel)
 
-    def __call__(self, source: ImageSource, min_score: float | None = None) -> Prediction:
-        """`min_score` replaces the bundle's thresholds."""
-        if min_score is not None and not 0 <= min_score <= 1:
-            raise InputError(f"The least score is {min_score}. Give a number from 0 to 1.")
-        thresholds = self._thresholds if min_score is None else np.full(len(self.classes), min_score)
-        processing = self.bundle.manifest.processing
-        image = decode_image(source, processing.image_size)
-        boxes = above_thresholds(detect(image, self._runtime, processing, thresholds.min()), thresholds)
-        file = None if isinstance(source, bytes | np.ndarray) else os.fspath(source)
-        return Prediction(file, image.size_wh, self.classes, boxes)
+    @property
+    def version(self) -> int | None:
+        return self.identity.version
+
+    def __call__(self, source: ImageSource, min_score: float | None = None, **options: Any) -> Prediction:
+        """`min_score` replaces the bundle's thresholds. The options are `ground_width`, `tile` and `tile_size`."""
+        return self.answer(source, Question.parse(min_score=min_score, **options))
+
+    def batch(self, path: str | os.PathLike[str], **options: Any) -> Batch:
+        """Every photo in a folder, or every frame of a video. It goes on past a bad file."""
+        return predict_files(partial(self.answer, question=Question.parse(**options)), files_at(Path(path))[0])
+
+    def answer(self, source: ImageSource, question: Question) -> Prediction:
+        return self.detect(self.decode(source, question), question, file_name(source))
+
+    def decode(self, source: ImageSource, question: Question, max_pixels: int = MAX_PIXELS) -> DecodedImage:
+        """At the scale at which the network sees it."""
+        image_size = self.bundle.manifest.processing.image_size
+        if not question.is_mosaic:
+            image = decode_image(source, image_size, max_pixels=max_pixels)
+        else:
+            scale = image_size / self._photo_size(question)
+            image = decode_image(source, scale=scale, max_pixels=max_pixels)
+            if math.prod(image.size_wh) * scale**2 > max_pixels:
+                raise InputError(
+                    f"{file_name(source) or 'The photo'} would be enlarged to over {max_pixels:,} pixels. "
+                    "Give a larger tile size, or cut it up."
+                )
+        return replace(image, pixels=fit_long_side(image, self._processing(image, question).image_size))
+
+    def detect(self, image: DecodedImage, question: Question, file: str | None = None) -> Prediction:
+        least = question.min_score
+        thresholds = self._thresholds if least is None else np.full(len(self.classes), least)
+        found = detect(image, self._runtime, self._processing(image, question), thresholds.min())
+        boxes = above_thresholds(found, thresholds)
+        return Prediction(file, image.size_wh, self.classes, boxes, self.identity.roles, question.ground_width)
+
+    def _processing(self, image: DecodedImage, question: Question) -> Processing:
+        own = self.bundle.manifest.processing
+        return own.for_mosaic(image.size_wh, self._photo_size(question)) if question.is_mosaic else own
+
+    def _photo_size(self, question: Question) -> int:
+        least = self.bundle.manifest.processing.image_size // _MAX_ENLARGEMENT
+        if question.tile_size and question.tile_size < least:
+            raise InputError(f"Tiles would be enlarged over {_MAX_ENLARGEMENT} times. Give a size of {least} or more.")
+        if size := question.tile_size or self.bundle.manifest.photo_size:
+            return size
+        raise InputError("This bundle does not record its training photos' size. Give their longer side as tile size.")
 
     def _first_right_runtime(self, wanted: Precision | None, parallel: bool) -> tuple[Precision, Runtime]:
         usable = [name for name in self.bundle.manifest.precisions if name in supported_precisions(self.engine)]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from soyops.boxes import Boxes
+from soyops.evaluation.roles import Roles
+from soyops.inference.totals import photo_totals
 
 
 @dataclass(frozen=True)
@@ -12,10 +14,22 @@ class Prediction:
     size_wh: tuple[int, int]
     classes: tuple[str, ...]
     boxes: Boxes
+    roles: Roles
+    ground_width: float | None = None
+    frame: int | None = None  # this and the time are for a video
+    seconds: float | None = None
 
     @property
     def counts(self) -> dict[str, int]:
         return dict(zip(self.classes, self.boxes.counts(len(self.classes)).tolist(), strict=True))
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        return photo_totals(self.boxes, self.classes, self.size_wh, self.roles, self.ground_width)
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return {"file": self.file} | ({} if self.frame is None else {"frame": self.frame, "seconds": self.seconds})
 
     @property
     def detections(self) -> list[dict[str, Any]]:
@@ -27,9 +41,10 @@ class Prediction:
         """As the command line and the service give it."""
         width, height = self.size_wh
         return {
-            "file": self.file,
+            **self.place,
             "width": width,
             "height": height,
             "counts": self.counts,
+            "totals": self.totals,
             "detections": self.detections,
         }

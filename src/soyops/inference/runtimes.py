@@ -11,7 +11,8 @@ from soyops.inference.bundle import Precision
 from soyops.inference.processing import Candidates
 
 Engine = Literal["openvino", "onnxruntime"]
-_COMPILED_SHAPES = 8
+_FIXED_SHAPES = 4
+_ANY_SHAPE = (-1, -1, 3)
 
 
 class OpenVinoRuntime:
@@ -27,17 +28,21 @@ class OpenVinoRuntime:
             "ENABLE_CPU_PINNING": False,
         }
         self._lock = threading.Lock()
-        self._compiled = functools.lru_cache(_COMPILED_SHAPES)(self._compile)
+        self._compiled: dict[tuple[int, ...], tuple[Any, list[Any]]] = {}  # each with its idle requests
 
-    def _compile(self, shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
-        """A graph with a fixed shape runs faster, and a camera gives only one or two. The list holds idle requests."""
-        model = self._model.clone()
-        model.reshape([1, *shape])
-        return self._core.compile_model(model, "CPU", self._config), []
+    def _graph_for(self, shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
+        """One of a fixed shape runs a sixth faster, and a camera gives only one or two. But each is slow to compile."""
+        if shape not in self._compiled and len(self._compiled) >= _FIXED_SHAPES:
+            shape = _ANY_SHAPE
+        if shape not in self._compiled:
+            model = self._model.clone()
+            model.reshape([1, *shape])
+            self._compiled[shape] = self._core.compile_model(model, "CPU", self._config), []
+        return self._compiled[shape]
 
     def __call__(self, pixels: Pixels) -> Candidates:
         with self._lock:
-            compiled, idle = self._compiled(pixels.shape)
+            compiled, idle = self._graph_for(pixels.shape)
             request = idle.pop() if idle else compiled.create_infer_request()
         outputs = request.infer(pixels[None], share_inputs=True)
         idle.append(request)

@@ -8,7 +8,7 @@ from soyops.config import Frozen
 
 
 class SuppressionSettings(Frozen):
-    iou: float = Field(default=0.6, gt=0, le=1)
+    iou: float = Field(default=0.5, gt=0, le=1)
     across_classes: bool = True
 
 

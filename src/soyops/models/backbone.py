@@ -7,6 +7,7 @@ from typing import Any, Self
 import timm
 import torch
 from safetensors import SafetensorError
+from timm.models._efficientnet_blocks import ConvBnAct
 from torch import Tensor, nn
 
 from soyops.errors import InputError
@@ -46,8 +47,19 @@ class Backbone(nn.Module):
             module.eval()
         return self
 
+    def frozen_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        """Each frozen convolution with the norm that alone takes its output. Only MobileNetV4's wiring is known."""
+        if not (self.frozen and self.features.pretrained_cfg["architecture"].startswith("mobilenetv4_conv")):
+            return []
+        blocks = [block for block in self.frozen[-1].modules() if isinstance(block, ConvBnAct)]
+        return [(self.features.conv_stem, self.features.bn1), *((block.conv, block.bn1) for block in blocks)]
+
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.features((images - self.mean) * self.inverse_std)
+        mean, inverse_std = self.mean, self.inverse_std
+        if self.training:  # a whole row at a time is far quicker than three numbers, but would not export
+            row = images[:1, :, :1]
+            mean, inverse_std = (torch.empty_like(row).copy_(part) for part in (mean, inverse_std))
+        maps = self.features((images - mean) * inverse_std)
         return [maps[level] for level in self.levels]
 
 

@@ -61,9 +61,9 @@ class Connection:
         location = self.client.get_run(run_id).info.artifact_uri
         get_artifact_repository(location, tracking_uri=self.uri).log_artifacts(str(folder), path)
 
-    def download(self, uri: str) -> Path:
-        """A local file or folder is used where it lies."""
-        return Path(download_artifacts(uri, tracking_uri=self.uri))
+    def download(self, uri: str, into: Path | None = None) -> Path:
+        """Without `into`, a local file or folder is used where it lies."""
+        return Path(download_artifacts(uri, dst_path=str(into) if into else None, tracking_uri=self.uri))
 
 
 def is_absent(error: MlflowException) -> bool:

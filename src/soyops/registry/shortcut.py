@@ -9,17 +9,19 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from soyops.inference.bundle import Bundle
+from soyops.inference.identity import Identity
 from soyops.registry import layout
 from soyops.registry.names import parse_reference
+from soyops.registry.version import Version
 from soyops.workspace import STATE_FOLDER, find_root
 
 _CHAMPION = """SELECT version, value FROM registered_model_aliases JOIN registered_model_tags USING (name)
     WHERE name = ? AND alias = ? AND key = ?"""
-_VERSION = """SELECT source, value FROM model_versions JOIN model_version_tags USING (name, version)
-    WHERE name = ? AND version = ? AND key = ? AND current_stage != 'Deleted_Internal'"""
+_VERSION = """SELECT source, key, value FROM model_versions JOIN model_version_tags USING (name, version)
+    WHERE name = ? AND version = ? AND current_stage != 'Deleted_Internal'"""
 
 
-def find_quickly(reference: str) -> tuple[Bundle, int] | None:
+def find_quickly(reference: str) -> tuple[Bundle, Identity] | None:
     """None unless the case is plain. The registry itself then decides, or says what is wrong."""
     if os.environ.get("MLFLOW_TRACKING_URI"):
         return None
@@ -34,10 +36,11 @@ def find_quickly(reference: str) -> tuple[Bundle, int] | None:
                 ((number, history),) = database.execute(_CHAMPION, (name, layout.CHAMPION, layout.HISTORY_TAG))
                 if json.loads(history)[-1:] != [number]:  # the alias was moved by hand, and is yet to be judged
                     return None
-            ((source, bundle_hash),) = database.execute(_VERSION, (name, number, layout.BUNDLE_TAG))
+            sources, keys, values = zip(*database.execute(_VERSION, (name, number)), strict=True)
     except (OSError, ValueError, sqlite3.Error):
         return None
-    folder = Path(url2pathname(urlsplit(source).path), layout.BUNDLE_IN_MODEL)
-    if folder.is_dir() and (bundle := Bundle.open(folder)).sha256 == bundle_hash:
-        return bundle, number
+    version = Version(name, number, sources[0], run_id="", created_ms=0, tags=dict(zip(keys, values, strict=True)))
+    folder = Path(url2pathname(urlsplit(version.source).path), layout.BUNDLE_IN_MODEL)
+    if folder.is_dir() and (bundle := Bundle.open(folder)).sha256 == version.bundle_hash:
+        return bundle, version.identity
     return None

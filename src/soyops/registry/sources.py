@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from soyops.inference.bundle import MANIFEST_FILE, Bundle
+from soyops.inference.identity import Identity
 from soyops.registry.shortcut import find_quickly
 from soyops.training.ancestry import Ancestry
 from soyops.training.settings import TrainingSettings
@@ -13,17 +14,18 @@ def is_folder(model: str) -> bool:
     return Path(model).name != model or Path(model, MANIFEST_FILE).is_file()
 
 
-def open_model(model: str | os.PathLike[str]) -> tuple[Bundle, int | None]:
-    """`NAME` is the champion and `NAME:VERSION` any version. The number is None for a folder."""
+def open_model(model: str | os.PathLike[str]) -> tuple[Bundle, Identity]:
+    """`NAME` is the champion and `NAME:VERSION` any version."""
     if isinstance(model, os.PathLike) or is_folder(model):
-        return Bundle.open(Path(model)), None
+        bundle = Bundle.open(Path(model))
+        return bundle, Identity.beside(bundle)
     if found := find_quickly(model):
         return found
     from soyops.registry.store import Registry
 
     registry = Registry.open()
     version = registry.resolve(model)
-    return registry.bundle(version), version.number
+    return registry.bundle(version), version.identity
 
 
 def find_ancestry(settings: TrainingSettings) -> Ancestry:

@@ -122,15 +122,15 @@ class Registry:
     def set_tag(self, version: Version, key: str, value: str) -> None:
         self.client.set_model_version_tag(version.name, str(version.number), key, value)
 
-    def download(self, version: Version, path: str) -> Path:
+    def download(self, version: Version, path: str, into: Path | None = None) -> Path:
         """A file or folder beside the version's MLflow model."""
         try:
-            return self.connection.download(f"{version.source.rpartition('/')[0]}/{path}")
+            return self.connection.download(f"{version.source.rpartition('/')[0]}/{path}", into)
         except (MlflowException, OSError) as error:
             raise SoyOpsError(f"The files of {version} cannot be read ({error}). Restore them from a backup.") from None
 
-    def bundle(self, version: Version) -> Bundle:
-        bundle = Bundle.open(self.download(version, f"model/{BUNDLE_IN_MODEL}"))
+    def bundle(self, version: Version, into: Path | None = None) -> Bundle:
+        bundle = Bundle.open(self.download(version, f"model/{BUNDLE_IN_MODEL}", into))
         if bundle.sha256 != version.bundle_hash:
             raise SoyOpsError(f"{bundle.folder} is not the bundle that was registered as {version}. Restore it.")
         return bundle

@@ -3,13 +3,16 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from mlflow.entities.model_registry import ModelVersion
 from pydantic import ValidationError
 
 from soyops.evaluation.verdict import Verdict
+from soyops.inference.identity import Identity
 from soyops.registry import layout
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Version:
     tags: dict[str, str]
 
     @classmethod
-    def of(cls, found: ModelVersion) -> Self:
+    def of(cls, found: "ModelVersion") -> Self:
         return cls(
             found.name, int(found.version), found.source or "", found.run_id or "", found.creation_timestamp, found.tags
         )
@@ -56,6 +59,11 @@ class Version:
         except ValidationError:
             return None
         return verdict if verdict.bundle_hash == self.bundle_hash else None
+
+    @property
+    def identity(self) -> Identity:
+        named = Identity(bundle_hash=self.bundle_hash or "", model=self.name, version=self.number)
+        return named.model_copy(update={"roles": verdict.roles}) if (verdict := self.verdict) else named
 
     @property
     def is_exempt(self) -> bool:

@@ -30,23 +30,34 @@ def draw_boxes(pixels: Pixels, boxes: Boxes, classes: Sequence[str], captions: b
     """A copy, with no metadata. `boxes` are in its pixels. Without captions, colour alone tells the class."""
     image = Image.fromarray(pixels)
     canvas = ImageDraw.Draw(image)
-    line = max(2, round(max(image.size) / 600))
+    # In a mosaic the objects are tiny, and lines and text that suit the picture's size would bury them.
+    unit = min(max(image.size), 25 * np.sqrt(np.median(boxes.areas))) if boxes else 0
     for xyxy, class_id, ignore in zip(boxes.xyxy.tolist(), boxes.class_ids, boxes.ignore, strict=True):
-        canvas.rectangle(xyxy, outline=_IGNORE_COLOUR if ignore else class_colour(class_id), width=line)
+        colour = _IGNORE_COLOUR if ignore else class_colour(class_id)
+        canvas.rectangle(xyxy, outline=colour, width=max(2, round(unit / 600)))
     if captions:
-        size = max(10, round(max(image.size) / 75))
-        named = boxes[~boxes.ignore][::-1]
-        for (x, y, _, _), class_id, score in zip(named.xyxy.tolist(), named.class_ids, named.scores, strict=True):
-            name = classes[class_id]
-            font = _font(size, name.isascii())
-            if font is None:  # better a number than a row of empty squares
-                name, font = f"#{class_id + 1}", _font(size, True)
-            caption = name if score == 1 else f"{name} {score:.2f}"
-            width = canvas.textlength(caption, font) + 4
-            left, top = max(0, min(x, image.width - width)), max(0, y - size - 2)
-            canvas.rectangle((left, top, left + width, top + size + 2), fill=class_colour(class_id))
-            canvas.text((left + 2, top + 1 + size / 2), caption, "black", font, anchor="lm")
+        _caption(canvas, image.width, boxes[~boxes.ignore], classes, size=max(10, round(unit / 75)))
     return np.asarray(image)
+
+
+def _caption(canvas: ImageDraw.ImageDraw, right: int, boxes: Boxes, classes: Sequence[str], size: int) -> None:
+    """Above its box or else below it, and left out where both would cover an earlier caption."""
+    taken, count = np.empty((len(boxes), 4)), 0
+    for (x, y, _, below), class_id, score in zip(boxes.xyxy.tolist(), boxes.class_ids, boxes.scores, strict=True):
+        name = classes[class_id]
+        font = _font(size, name.isascii())
+        if font is None:  # better a number than a row of empty squares
+            name, font = f"#{class_id + 1}", _font(size, True)
+        caption = name if score == 1 else f"{name} {score:.2f}"
+        width = canvas.textlength(caption, font) + 4
+        left = max(0, min(x, right - width))
+        for top in (max(0, y - size - 2), below):
+            place = left, top, left + width, top + size + 2
+            if not ((taken[:count, :2] < place[2:]) & (taken[:count, 2:] > place[:2])).all(axis=1).any():
+                taken[count], count = place, count + 1
+                canvas.rectangle(place, fill=class_colour(class_id))
+                canvas.text((left + 2, top + 1 + size / 2), caption, "black", font, anchor="lm")
+                break
 
 
 @functools.cache

@@ -5,10 +5,9 @@ import io
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-from PIL import Image
 
 from soyops.evaluation.verdict import figure
-from soyops.images import Pixels
+from soyops.images import Pixels, encode_jpeg
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,9 +40,7 @@ def figure_uri(plot: "Figure") -> str:
 
 
 def photo_uri(pixels: Pixels) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=82)
-    return data_uri("image/jpeg", buffer.getvalue())
+    return data_uri("image/jpeg", encode_jpeg(pixels, quality=82))
 
 
 def data_uri(media_type: str, content: bytes) -> str:

@@ -32,7 +32,7 @@ class _Steps(Dataset):
         self._batch_size = batch_size
 
     def __getitem__(self, step: int) -> tuple[Tensor, Targets]:
-        return stack_views([self._views[step * self._batch_size + offset] for offset in range(self._batch_size)])
+        return stack_views(self._views.batch(step, self._batch_size))
 
 
 def endless_batches(views: TrainingViews, batch_size: int, device: torch.device) -> Iterator[tuple[Tensor, Targets]]:

@@ -2,19 +2,30 @@
 
 import shutil
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from soyops.data.dataset import Dataset
+from soyops.boxes import Boxes
+from soyops.data.dataset import Dataset, Photo
 from soyops.errors import SoyOpsError
 from soyops.evaluation.precision import choose_thresholds
 from soyops.files import write_atomically
-from soyops.images import decode_image
+from soyops.images import decode_image, fit_long_side
 from soyops.inference import bundle as layout
 from soyops.inference.bundle import Bundle, Lineage, Manifest, Precision
+from soyops.inference.drift import Reference, measure_photo, observe
 from soyops.inference.probe import Probe
-from soyops.inference.processing import EVALUATION_MIN_SCORE, Processing, Runtime, detect, network_input
+from soyops.inference.processing import (
+    EVALUATION_MIN_SCORE,
+    Processing,
+    Runtime,
+    above_thresholds,
+    detect,
+    network_input,
+)
 from soyops.inference.runtimes import default_engine, open_runtime, supported_precisions
 from soyops.inference.threads import map_in_threads
 from soyops.models.catalogue import count_gflops, count_parameters
@@ -22,9 +33,12 @@ from soyops.models.network import DecodingNetwork, Network
 from soyops.provenance import code_version
 from soyops.training.ancestry import without_validation_groups
 from soyops.training.checkpoint import load_network
+from soyops.training.plan import usual_photo_size
 from soyops.training.record import TrainingRecord
 from soyops.training.settings import ExportSettings
 from soyops.training.validation import TorchRuntime
+
+_REFERENCE_PHOTOS = 128
 
 
 def export_onnx(network: Network, path: Path) -> None:
@@ -60,6 +74,7 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
     probe.save(folder / layout.PROBE_FILE)
     runtimes = _runtimes_that_agree(folder / layout.ONNX_FILE, probe, settings)
 
+    thresholds, reference = _calibrate(dataset, list(runtimes.values())[-1], record.processing)
     manifest = Manifest(
         arch=training.arch,
         backbone=training.chosen_backbone,
@@ -67,7 +82,9 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
         gflops=count_gflops(network),
         classes=record.classes,
         processing=record.processing,
-        thresholds=_thresholds(dataset, list(runtimes.values())[-1], record.processing),
+        thresholds=thresholds,
+        photo_size=usual_photo_size(dataset),
+        reference=reference,
         precisions=tuple(runtimes),
         lineage=Lineage(
             data_hash=data_hash,
@@ -97,13 +114,25 @@ def _runtimes_that_agree(onnx: Path, probe: Probe, settings: ExportSettings) -> 
     return agreeing
 
 
-def _thresholds(dataset: Dataset, runtime: Runtime, processing: Processing) -> dict[str, float]:
-    photos = dataset.subset("validation").photos
-    detections = map_in_threads(
-        lambda photo: detect(
-            decode_image(photo.path, processing.image_size), runtime, processing, EVALUATION_MIN_SCORE
-        ),
-        photos,
-    )
-    chosen = choose_thresholds([photo.boxes for photo in photos], list(detections), len(dataset.classes))
-    return dict(zip(dataset.classes, chosen, strict=True))
+def _calibrate(dataset: Dataset, runtime: Runtime, processing: Processing) -> tuple[dict[str, float], Reference]:
+    """Thresholds come from validation alone. The drift reference also takes in a sample of the training photos."""
+    class_count, validation = len(dataset.classes), dataset.subset("validation").photos
+
+    def seen(photo: Photo) -> tuple[dict[str, float], Boxes]:
+        image = decode_image(photo.path, processing.image_size)
+        image = replace(image, pixels=fit_long_side(image, processing.image_size))
+        return measure_photo(image.pixels), detect(image, runtime, processing, EVALUATION_MIN_SCORE)
+
+    # Hashes stand in for a shuffle.
+    sample = sorted((*dataset.subset("train").photos, *validation), key=lambda photo: photo.sha256)[:_REFERENCE_PHOTOS]
+    photos = {photo.sha256: photo for photo in (*validation, *sample)}
+    looks = dict(zip(photos, map_in_threads(seen, photos.values()), strict=True))
+    found = [looks[photo.sha256][1] for photo in validation]
+    thresholds = choose_thresholds([photo.boxes for photo in validation], found, class_count)
+    observations = [
+        observe(measures, above_thresholds(boxes, np.array(thresholds)), photo.size_wh, class_count)
+        for photo in sample
+        for measures, boxes in [looks[photo.sha256]]
+    ]
+    reference = Reference.of(observations, [photo.group for photo in sample])
+    return dict(zip(dataset.classes, thresholds, strict=True)), reference

@@ -4,9 +4,10 @@ import ctypes
 import platform
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from soyops.errors import InputError
+from soyops.training.cpu_layers import speed_up_layers
 from soyops.training.settings import TrainingSettings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -27,21 +28,12 @@ def choose_dtype(settings: TrainingSettings, device: torch.device) -> torch.dtyp
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
 
 
-class _FullPrecisionConv(nn.Conv2d):
-    def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=False):
-            return super().forward(input.float()).to(input.dtype)
-
-
 def tune_for_training(network: nn.Module, device: torch.device) -> None:
     network.to(device).to(memory_format=torch.channels_last)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
         return
-    for module in network.modules():
-        # oneDNN's bf16 backward pass is up to a hundred times slower for these than its fp32 one.
-        if type(module) is nn.Conv2d and module.groups > 1 and (module.kernel_size[0] > 3 or module.stride[0] > 1):
-            module.__class__ = _FullPrecisionConv
+    speed_up_layers(network)
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every step hands its activations back to the kernel, and faults them in again.
         for parameter in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):

@@ -1,41 +1,62 @@
 """The sizes that training uses, worked out from the training split alone."""
 
 import math
+import statistics
 
 import numpy as np
 
 from soyops.boxes import Boxes
 from soyops.config import Frozen
 from soyops.data.dataset import Dataset
-from soyops.training.settings import AugmentationSettings
+from soyops.inference.tiling import Tiling
+from soyops.training.settings import MAX_IMAGE_SIZE, AugmentationSettings
 
-_WANTED_SMALL_BOX = 32  # pixels a side, for the smallest tenth of the boxes
-_IMAGE_SIZES = (320, 1280)
+# In pixels a side. Photos are seen larger than the range only where their boxes would otherwise be too small.
+_WANTED_MEAN_BOX, _IMAGE_SIZES = 38, (320, 1280)
+_LEAST_BOX_AT_QUANTILE = {0.1: 12, 0.5: 20}
+_TILE_SIZE = 1280
 _MIN_CROP = 192
 
 
 class Plan(Frozen):
     image_size: int  # the longer side of a photo, in training and in use
     crop_size: int  # the side of the square views that are cut from photos of that size
+    wide_size: int | None = None  # of the views of every third step, where the largest objects overflow a crop
     views_an_epoch: int  # an epoch shows as many pixels as the training photos hold
     augmentation: AugmentationSettings
+
+    @property
+    def tiling(self) -> Tiling | None:
+        """Large photos that were learned in crops are run in tiles, which overlap by a crop."""
+        size = max(_TILE_SIZE, 3 * self.crop_size)
+        return Tiling(size=size, overlap=self.crop_size) if self.image_size > size else None
 
 
 def plan_training(dataset: Dataset, settings: AugmentationSettings) -> Plan:
     photos = dataset.subset("train").photos
     relative = relative_boxes(dataset)
 
-    native = np.median([max(photo.size_wh) for photo in photos])
-    wanted = np.clip(_WANTED_SMALL_BOX / np.quantile(np.sqrt(relative.areas), 0.1), *_IMAGE_SIZES)
-    image_size = settings.image_size or _whole_strides(min(wanted, native))
-    large_box = np.quantile(relative.sizes_wh.max(axis=1), 0.9) * image_size
+    sides = np.sqrt(relative.areas)
+    least = max(size / np.quantile(sides, share) for share, size in _LEAST_BOX_AT_QUANTILE.items())
+    wanted = max(np.clip(_WANTED_MEAN_BOX / sides.mean(), *_IMAGE_SIZES), min(least, MAX_IMAGE_SIZE))
+    image_size = settings.image_size or _whole_strides(min(wanted, usual_photo_size(dataset)))
+    large_box, huge_box = np.quantile(relative.sizes_wh.max(axis=1), [0.9, 0.99]) * image_size
     whole = settings.views == "whole"
     crop_size = settings.crop_size or min(image_size, _whole_strides(max(_MIN_CROP, 1.75 * large_box)))
     crop_size = image_size if whole else crop_size
+    needs_wide = settings.wide_views and huge_box > crop_size and image_size > crop_size
+    wide_size = min(2 * crop_size, image_size) if needs_wide else None
 
     pixels = sum(image_size**2 * min(photo.size_wh) / max(photo.size_wh) for photo in photos)
     views = max(len(photos), round(pixels / crop_size**2)) * (1 + settings.dataaug)
-    return Plan(image_size=image_size, crop_size=crop_size, views_an_epoch=views, augmentation=settings)
+    return Plan(
+        image_size=image_size, crop_size=crop_size, wide_size=wide_size, views_an_epoch=views, augmentation=settings
+    )
+
+
+def usual_photo_size(dataset: Dataset) -> int:
+    """The longer side, in the training split."""
+    return statistics.median_high(max(photo.size_wh) for photo in dataset.subset("train").photos)
 
 
 def relative_boxes(dataset: Dataset) -> Boxes:

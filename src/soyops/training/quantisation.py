@@ -50,7 +50,7 @@ def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
 
 
 def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
-    """In place. Only training photos calibrate it."""
+    """In place, and instead of bf16. Only training photos calibrate it."""
     import nncf
 
     nncf.set_log_level(logging.ERROR)
@@ -69,7 +69,7 @@ def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
     pixels = Probe.load(folder / layout.PROBE_FILE).pixels
     runtime = open_runtime(folder / layout.INT8_FILE, "openvino", "int8", parallel=False)
     Probe(pixels, *runtime(pixels)).save(folder / layout.INT8_PROBE_FILE)
-    return Bundle.seal(folder, bundle.manifest.model_copy(update={"precisions": (*bundle.manifest.precisions, "int8")}))
+    return Bundle.seal(folder, bundle.manifest.model_copy(update={"precisions": ("fp32", "int8")}))
 
 
 def _calibration_inputs(bundle: Bundle, dataset: Dataset) -> list[Pixels]:

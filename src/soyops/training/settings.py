@@ -15,6 +15,7 @@ class AugmentationSettings(Frozen):
     image_size: int | None = Field(default=None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
     crop_size: int | None = Field(default=None, ge=64, le=MAX_IMAGE_SIZE, multiple_of=32)
     views: Literal["crops", "whole"] = "crops"
+    wide_views: bool = True
     dataaug: int = Field(default=0, ge=0, le=100)
     mosaic: float = Field(default=0, ge=0, le=1)
     translate: float = Field(default=0.1, ge=0, le=0.5)

@@ -81,7 +81,7 @@ def train(
     average = WeightAverage(network)
     optimiser = Optimiser(objective, settings, pretrained_backbone=bool(backbone_weights or ancestry.parent))
     batches = endless_batches(TrainingViews(dataset, plan, settings.seed), settings.batch_size, device)
-    processing = Processing(image_size=plan.image_size, suppression=suppression)
+    processing = Processing(image_size=plan.image_size, suppression=suppression, tiling=plan.tiling)
     validator = Validator(dataset, processing)
     schedule = Schedule(settings, plan.views_an_epoch / settings.batch_size)
     steps_a_validation = _steps_a_validation(len(validator.photos), plan, settings.batch_size)

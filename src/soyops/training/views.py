@@ -14,6 +14,7 @@ from soyops.training.photo_cache import PhotoCache
 from soyops.training.plan import Plan
 
 _CACHE_BYTES = 1_500_000_000
+_WIDE_EVERY = 3
 _VIEW_STREAM, _COPY_STREAM, _ORDER_STREAM = range(3)
 
 
@@ -23,6 +24,7 @@ class TrainingViews:
         self._cache = PhotoCache(self._photos, plan.image_size, cache_bytes)
         self._settings = plan.augmentation
         self._size = plan.crop_size
+        self._wide_size = plan.wide_size
         self._seed = seed
         self._copies = 1 + plan.augmentation.dataaug
         self._order: tuple[int, NDArray[np.int64]] | None = None
@@ -35,9 +37,18 @@ class TrainingViews:
         ]
 
     def __getitem__(self, number: int) -> View:
+        return self._view(number, self._size)
+
+    def batch(self, step: int, batch_size: int) -> list[View]:
+        """Now and then it spends its pixels on fewer, wider views, in which the largest objects fit whole."""
+        size = self._wide_size if self._wide_size and step % _WIDE_EVERY == _WIDE_EVERY - 1 else self._size
+        count = max(2, round(batch_size * (self._size / size) ** 2))
+        return [self._view(step * batch_size + offset, size) for offset in range(count)]
+
+    def _view(self, number: int, size: int) -> View:
         random, settings = np.random.default_rng([_VIEW_STREAM, self._seed, number]), self._settings
-        view = self._crop(number, random) if settings.views == "crops" else self._whole(number, random)
-        for _ in range(random.integers(settings.paste + 1)):
+        view = self._crop(number, size, random) if settings.views == "crops" else self._whole(number, random)
+        for _ in range(random.integers(round(settings.paste * (size / self._size) ** 2) + 1)):
             view = paste_object(
                 view, *self._any_object(random), self._turn(random) @ scale(*self._zoom(random)), random
             )
@@ -69,9 +80,9 @@ class TrainingViews:
         index, row = places[random.integers(len(places))]
         return self.photo(index), row
 
-    def _crop(self, number: int, random: Generator) -> View:
+    def _crop(self, number: int, size: int, random: Generator) -> View:
         factors = self._zoom(random)
-        reach = self._size / 2 / factors
+        reach = size / 2 / factors
         if random.random() < self._settings.balanced_share:
             source, row = self._any_object(random)
             box = source.boxes.xyxy[row]
@@ -81,14 +92,16 @@ class TrainingViews:
             source = self._source(number, random)
             centre = random.uniform(0, 1, 2) * source.size_wh
         # The crop stays inside the photo or, where it is the larger of the two, around it.
-        return self._frame(source, centre.clip(*np.sort([reach, source.size_wh - reach], axis=0)), factors, random)
+        return self._frame(
+            source, centre.clip(*np.sort([reach, source.size_wh - reach], axis=0)), factors, size, random
+        )
 
     def _whole(self, number: int, random: Generator) -> View:
         source = self._source(number, random)
         # A mosaic is larger than the view, which wanders over it so that its seams fall anywhere.
         reach = (np.subtract(source.size_wh, self._size) / 2).clip(0) + self._settings.translate * self._size
         centre = np.divide(source.size_wh, 2) + random.uniform(-1, 1, 2) * reach
-        return self._frame(source, centre, self._zoom(random), random)
+        return self._frame(source, centre, self._zoom(random), self._size, random)
 
     def _source(self, number: int, random: Generator) -> View:
         source = self._photo_in_turn(number)
@@ -97,9 +110,11 @@ class TrainingViews:
         others = random.integers((len(self._photos), self._copies), size=(3, 2)).tolist()
         return mosaic([source, *(self.photo(index, copy) for index, copy in others)])
 
-    def _frame(self, source: View, centre: NDArray[np.float64], zoom: NDArray[np.float64], random: Generator) -> View:
-        matrix = shift(self._size / 2, self._size / 2) @ self._turn(random) @ scale(*zoom) @ shift(*-centre)
-        return warp(source, matrix, (self._size, self._size))
+    def _frame(
+        self, source: View, centre: NDArray[np.float64], zoom: NDArray[np.float64], size: int, random: Generator
+    ) -> View:
+        matrix = shift(size / 2, size / 2) @ self._turn(random) @ scale(*zoom) @ shift(*-centre)
+        return warp(source, matrix, (size, size))
 
     def _zoom(self, random: Generator) -> NDArray[np.float64]:
         stretch = self._settings.stretch ** random.uniform(-1, 1)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,20 +129,30 @@ class ScoringPair(NamedTuple):
     detections: list[Boxes]
 
 
+def read_ids(annotations: Path) -> tuple[dict[Id, str], dict[Id, str]]:
+    """The names of its images, and of its categories."""
+    return _names_by_id(_load(annotations), annotations)
+
+
+def _names_by_id(document: Any, path: Path) -> tuple[dict[Id, str], dict[Id, str]]:
+    if not is_coco(document):
+        raise InputError(f"{path} is not a COCO annotations file. It needs images, annotations and categories.")
+    try:
+        file_names = {_id(image["id"]): str(image.get("file_name", "")) for image in document["images"]}
+        return file_names, _category_names(document)
+    except (Unusable, *MALFORMED) as error:
+        raise InputError(f"{path}: {as_unusable(error)}") from None
+
+
 def read_scoring_pair(truth: Path, predictions: Path) -> ScoringPair:
     """Needs no photos, and clips nothing."""
     document, results = _load(truth), _load(predictions)
-    if not is_coco(document):
-        raise InputError(f"{truth} is not a COCO annotations file. It needs images, annotations and categories.")
+    file_names, names = _names_by_id(document, truth)
     if isinstance(results, dict):
         results = results.get("annotations")
     if not isinstance(results, list):
         raise InputError(f"{predictions} is not a COCO results file: a list of image_id, category_id, bbox and score.")
-    try:
-        names = _category_names(document)
-        file_names = {_id(image["id"]): str(image.get("file_name", "")) for image in document["images"]}
-    except (Unusable, *MALFORMED) as error:
-        raise InputError(f"{truth}: {as_unusable(error)}") from None
+    _require_same_numbering(results, file_names, names, truth, predictions)
     image_ids, category_ids = sorted(file_names, key=_id_order), sorted(names, key=_id_order)
     return ScoringPair(
         tuple(names[category_id] for category_id in category_ids),
@@ -150,6 +160,21 @@ def read_scoring_pair(truth: Path, predictions: Path) -> ScoringPair:
         _boxes_by_image(truth, document["annotations"], image_ids, category_ids, scored=False),
         _boxes_by_image(predictions, results, image_ids, category_ids, scored=True),
     )
+
+
+def _require_same_numbering(
+    results: list[Any], file_names: dict[Id, str], names: dict[Id, str], truth: Path, predictions: Path
+) -> None:
+    """`soyops predict` names each result's photo and class, since its own numbers may mean others here."""
+    keys = ("image_id", "category_id", "file_name", "label")
+    ours = (entry for entry in results if isinstance(entry, dict) and all(key in entry for key in keys))
+    for image_id, category_id, file_name, label in {tuple(str(entry[key]) for key in keys) for entry in ours}:
+        theirs = file_names.get(_id(image_id), ""), names.get(_id(category_id))
+        if PureWindowsPath(theirs[0]).name != PureWindowsPath(file_name).name or theirs[1] != label:
+            raise InputError(
+                f"{predictions} numbers {file_name} or {label} otherwise than {truth} does. "
+                f"Predict again with --ids-from {truth}."
+            )
 
 
 def _id_order(value: Id) -> tuple[bool, Id]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -9,6 +10,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 from lxml.builder import E
 from lxml.etree import tostring
 
+from soyops.boxes import Boxes
 from soyops.data.dataset import Dataset
 from soyops.data.formats.labels import Corners, Findings, around, around_ellipse, from_corner, number, turned
 from soyops.data.listing import suffix_of
@@ -123,31 +125,43 @@ def _corners(region: dict[str, Any]) -> Corners | None:
 
 def render_label_studio(dataset: Dataset) -> dict[str, str]:
     """Tasks for local file storage, and the labelling interface that they need."""
-    tasks = []
-    for count, photo in enumerate(dataset.photos, 1):
-        (width, height), boxes = photo.size_wh, photo.boxes
-        shares = boxes.scaled(100 / width, 100 / height)
-        rows = zip(shares.xyxy.tolist(), shares.sizes_wh.tolist(), boxes.class_ids, boxes.ignore, strict=True)
-        results = [
-            {
-                "id": f"box{place}",
-                "type": "rectanglelabels",
-                "from_name": "label",
-                "to_name": "image",
-                "original_width": width,
-                "original_height": height,
-                "image_rotation": 0,
-                "value": dict(zip(("x", "y", "width", "height"), [*corners[:2], *size], strict=True))
-                | {"rotation": 0, "rectanglelabels": [dataset.classes[class_id]]},
-                **({"meta": {"text": [_IGNORE_NOTE]}} if ignore else {}),
-            }
-            for place, (corners, size, class_id, ignore) in enumerate(rows)
-        ]
-        address = f"/data/local-files/?d={quote(f'images/{photo.name}')}"
-        tasks.append({"id": count, "data": {"image": address}, "annotations": [{"result": results}]})
-    choices = E.RectangleLabels(*(E.Label(value=name) for name in dataset.classes), name="label", toName="image")
+    tasks = [
+        {
+            "id": count,
+            "data": {"image": local_file_address(f"images/{photo.name}")},
+            "annotations": [{"result": regions(photo.boxes, photo.size_wh, dataset.classes)}],
+        }
+        for count, photo in enumerate(dataset.photos, 1)
+    ]
+    return {"tasks.json": json.dumps(tasks, ensure_ascii=False), "interface.xml": labelling_interface(dataset.classes)}
+
+
+def local_file_address(path: str) -> str:
+    return f"/data/local-files/?d={quote(path, errors='surrogateescape')}"
+
+
+def regions(boxes: Boxes, size_wh: tuple[int, int], classes: Sequence[str]) -> list[dict[str, Any]]:
+    width, height = size_wh
+    shares = boxes.scaled(100 / width, 100 / height)
+    rows = zip(shares.xyxy.tolist(), shares.sizes_wh.tolist(), boxes.class_ids, boxes.ignore, strict=True)
+    return [
+        {
+            "id": f"box{place}",
+            "type": "rectanglelabels",
+            "from_name": "label",
+            "to_name": "image",
+            "original_width": width,
+            "original_height": height,
+            "image_rotation": 0,
+            "value": dict(zip(("x", "y", "width", "height"), [*corners[:2], *size], strict=True))
+            | {"rotation": 0, "rectanglelabels": [classes[class_id]]},
+            **({"meta": {"text": [_IGNORE_NOTE]}} if ignore else {}),
+        }
+        for place, (corners, size, class_id, ignore) in enumerate(rows)
+    ]
+
+
+def labelling_interface(classes: Sequence[str]) -> str:
+    choices = E.RectangleLabels(*(E.Label(value=name) for name in classes), name="label", toName="image")
     interface = E.View(E.Image(name="image", value="$image", zoom="true"), choices)
-    return {
-        "tasks.json": json.dumps(tasks, ensure_ascii=False),
-        "interface.xml": tostring(interface, encoding="unicode", pretty_print=True),
-    }
+    return tostring(interface, encoding="unicode", pretty_print=True)

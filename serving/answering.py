@@ -1,0 +1,84 @@
+"""From a request's body to its answers: the queue, and the work on each photo."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from fastapi import HTTPException, Request
+
+from soyops.errors import InputError
+from soyops.images import decode_image, encode_jpeg, fit_long_side
+from soyops.inference.detector import Detector
+from soyops.inference.threads import THREADS
+from soyops.reports.page import data_uri
+from soyops.serving import metrics, uploads
+from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_WAITING
+from soyops.serving.models import Models
+from soyops.serving.recent import RecentPhotos
+from soyops.serving.schemas import DetectQuery
+
+_PREVIEW_SIDE = 1600
+
+
+class Answerer:
+    def __init__(self, models: Models, recent: RecentPhotos) -> None:
+        self.models, self.recent = models, recent
+        self._waiting = 0
+        self._threads = ThreadPoolExecutor(THREADS)
+        self._turns = asyncio.Semaphore(2 * THREADS)
+
+    async def answer(self, name: str, request: Request, query: DetectQuery) -> dict[str, Any]:
+        if not (detector := self.models.served.get(name)):
+            if not self.models.known:
+                raise HTTPException(503, "The registry cannot be read. Try again shortly.", {"Retry-After": "5"})
+            raise HTTPException(404, "No approved model has that name. GET /v1/models lists those that are served.")
+        if self._waiting >= MAX_WAITING:
+            raise HTTPException(429, "The service is busy. Try again shortly.", {"Retry-After": "1"})
+        started = time.perf_counter()
+        self._waiting += 1
+        try:
+            with metrics.WAITING.track_inprogress():
+                outcomes = await self._outcomes(detector, request, query)
+        finally:
+            self._waiting -= 1
+        named = {"model": name, "version": detector.version}
+        images, failed = ([one for one in outcomes if ("error" in one) == bad] for bad in (False, True))
+        if not images:
+            raise HTTPException(400, " ".join(f"{one['file'] or 'The upload'}: {one['error']}" for one in failed))
+        metrics.LATENCY.labels(name).observe(time.perf_counter() - started)
+        return named | ({"images": images, "failed": failed} if query.batch or len(outcomes) > 1 else images[0])
+
+    async def _outcomes(self, detector: Detector, request: Request, query: DetectQuery) -> list[dict[str, Any]]:
+        with uploads.new_body() as body:
+            with metrics.stage(str(detector.identity.model), "upload"):
+                await uploads.receive(request, body)
+            queued, loop = time.perf_counter(), asyncio.get_running_loop()
+            async with self._turns, uploads.photos_in(request.headers, body) as photos:
+                work = [loop.run_in_executor(self._threads, self._one, detector, one, query, queued) for one in photos]
+                return await asyncio.gather(*work)
+
+    def _one(self, detector: Detector, photo: uploads.Upload, query: DetectQuery, queued: float) -> dict[str, Any]:
+        name = str(detector.identity.model)
+        metrics.STAGES.labels(name, "queue").observe(time.perf_counter() - queued)
+        try:
+            with metrics.stage(name, "decode"):
+                image = detector.decode(photo.file, query, MAX_DECODED_PIXELS)
+            preview = {"preview": _preview(photo)} if query.preview else {}
+        except InputError as error:
+            metrics.PHOTOS.labels(name, "refused").inc()
+            return {"file": photo.name, "error": str(error)}
+        with metrics.stage(name, "detect"):
+            prediction = detector.detect(image, query, photo.name)
+        metrics.note_prediction(name, prediction)
+        if query.min_score is None and not query.is_mosaic:  # otherwise it cannot be held against the reference
+            self.recent.note(detector, image, prediction)
+        if shadow := self.models.shadows.get(name):
+            shadow.offer(photo.read, query, detector.version, prediction)
+        return prediction.to_dict() | preview
+
+
+def _preview(photo: uploads.Upload) -> str:
+    """Browsers cannot show HEIC or TIFF, and this one is upright just as the boxes are."""
+    image = decode_image(photo.file, _PREVIEW_SIDE, max_pixels=MAX_DECODED_PIXELS)
+    return data_uri("image/jpeg", encode_jpeg(fit_long_side(image, min(_PREVIEW_SIDE, max(image.size_wh))), quality=85))

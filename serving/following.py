@@ -1,0 +1,148 @@
+"""Keeping the served models in step with the registry."""
+
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from soyops.errors import SoyOpsError
+from soyops.inference.detector import Detector
+from soyops.inference.identity import Identity
+from soyops.registry.layout import CANDIDATE, DATABASE_FILE
+from soyops.registry.shadowing import save_disagreement
+from soyops.registry.store import Registry
+from soyops.registry.version import Version
+from soyops.serving import metrics
+from soyops.serving.models import Models
+from soyops.serving.options import ServiceOptions
+from soyops.serving.shadow import Shadow
+from soyops.serving.shelf import Shelf
+from soyops.workspace import STATE_FOLDER
+
+_POLL_SECONDS = 2.0
+_FIRST_READ_SECONDS = 20.0
+_RETRY_SECONDS = 8.0
+_log = logging.getLogger("bentoml.soyops")
+
+
+class _FailedBefore(Exception):
+    pass
+
+
+class Follower:
+    """A new champion is loaded before it replaces the old. After any failure the old one keeps serving."""
+
+    def __init__(self, models: Models, options: ServiceOptions) -> None:
+        self._models, self._options = models, options
+        self._shelf = Shelf(options.state)
+        self._registry: Registry | None = None
+        self._tried, self._stopped = threading.Event(), threading.Event()
+        self._followed: dict[str, Identity | None] = {}  # loaded from the registry, and put on the shelf
+        self._retry_at: dict[str | None, float] = {}
+        self._failures: dict[str, str] = {}
+
+    def start(self) -> None:
+        """It waits for the registry's word, since a kept model may have been rolled back meanwhile."""
+        metrics.REGISTRY_READ.labels("mlflow")
+        with self._surviving("The kept models cannot be listed"):
+            for name, identity in self._shelf.identities().items():
+                with self._surviving(f"The kept copy of {name} cannot be loaded"):
+                    self._models.put(name, Detector(self._shelf.bundle(identity), identity=identity, parallel=True))
+        threading.Thread(target=self._poll, daemon=True).start()
+        self._tried.wait(_FIRST_READ_SECONDS)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def refresh(self) -> None:
+        with self._surviving("The registry cannot be read"):
+            registry = self._connect()
+            names = registry.names()
+            unread = {*names, *self._models.served}
+            for name in sorted(unread):
+                with self._surviving(f"The registry cannot be read for {name}"):
+                    # Deleting a model leaves its experiment. Without one, this registry was lost and made anew.
+                    if name not in names and not registry.client.get_experiment_by_name(name):
+                        raise SoyOpsError(f"It has no trace of {name}. Restore it, or delete {self._options.state}.")
+                    self._follow(registry, name, registry.champion(name))
+                    unread.remove(name)
+                with self._surviving(f"The candidate of {name} cannot run in shadow"):
+                    self._follow_candidate(registry, name)
+            self._models.known = True
+            if not unread:
+                metrics.REGISTRY_READ.labels("mlflow").set_to_current_time()
+
+    def _connect(self) -> Registry:
+        workspace = self._options.workspace
+        if workspace and self._models.served and not (workspace / STATE_FOLDER / DATABASE_FILE).exists():
+            raise SoyOpsError(f"{DATABASE_FILE} is missing.")  # MLflow would make an empty one
+        self._registry = self._registry or Registry.open(workspace)
+        return self._registry
+
+    def _follow(self, registry: Registry, name: str, champion: Version | None) -> None:
+        identity = champion.identity if champion else None
+        with self._surviving(f"The champion of {name} cannot be loaded"):
+            if (name, identity) not in self._followed.items():
+                with self._loaded(registry, champion) if champion else nullcontext() as detector:
+                    self._models.put(name, detector)
+                    self._shelf.put(name, detector)
+                self._followed[name] = identity
+        metrics.UNLOADABLE.labels(name).set((name, identity) not in self._followed.items())
+
+    def _follow_candidate(self, registry: Registry, name: str) -> None:
+        if not self._options.shadow_share:
+            return
+        shadows, champion = self._models.shadows, self._models.served.get(name)
+        wanted = champion and champion.version, registry.standing(name).aliases.get(CANDIDATE)
+        if shadow := shadows.get(name):
+            if shadow.versions != wanted:
+                del shadows[name]
+            if (tally := shadow.disagreement) is not shadow.saved:
+                save_disagreement(registry, registry.version(name, shadow.versions[1]), shadow.key, tally)
+                shadow.saved = tally
+        if name not in shadows and wanted[0] and wanted[1] and wanted[0] != wanted[1]:
+            with self._loaded(registry, registry.version(name, wanted[1])) as detector:
+                shadows[name] = Shadow(wanted[0], detector, self._options.shadow_share)
+
+    @contextmanager
+    def _loaded(self, registry: Registry, version: Version) -> Iterator[Detector]:
+        """Its files last until the block ends. A bundle that failed is left alone for a while."""
+        if time.monotonic() < self._retry_at.get(version.bundle_hash, 0):
+            raise _FailedBefore
+        self._retry_at[version.bundle_hash] = time.monotonic() + _RETRY_SECONDS
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Detector(registry.bundle(version, Path(scratch)), identity=version.identity, parallel=True)
+        del self._retry_at[version.bundle_hash]
+
+    def _poll(self) -> None:
+        while not self._stopped.is_set():
+            self.refresh()
+            self._tried.set()
+            self._stopped.wait(_POLL_SECONDS)
+
+    @contextmanager
+    def _surviving(self, what: str) -> Iterator[None]:
+        """A lasting failure is counted each time, and logged once."""
+        try:
+            yield
+        except _FailedBefore:
+            pass
+        except Exception as error:
+            metrics.REFRESH_FAILURES.inc()
+            if self._failures.get(what) != type(error).__name__:
+                _log.error("%s: %s", what, error)
+            self._failures[what] = type(error).__name__
+        else:
+            self._failures.pop(what, None)
+
+
+def fail_fast() -> None:
+    """MLflow would retry for minutes, and its pooled connections would miss a database restored from a backup."""
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+    os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

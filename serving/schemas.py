@@ -1,0 +1,99 @@
+"""What the OpenAPI document says of requests and answers."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from soyops.config import Frozen
+from soyops.inference.question import Question
+from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_PHOTOS, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
+
+
+class DetectQuery(Question):
+    model_config = ConfigDict(extra="ignore")
+
+    batch: bool = Field(default=False, description="Answer with `images` and `failed` even for one photo.")
+    preview: bool = Field(default=False, description="Add a small upright JPEG of the photo, without its metadata.")
+
+
+class Detection(Frozen):
+    label: str
+    score: float = Field(ge=0, le=1)
+    xyxy: list[float] = Field(
+        min_length=4, max_length=4, description="In pixels of the full-size photo as it is shown."
+    )
+
+
+class Totals(Frozen):
+    """Each is there only where the model's roles, or `ground_width`, make it known."""
+
+    pods: int = 0
+    seeds: int = 0
+    seeds_per_pod: float | None = None
+    stand_count: int = 0
+    weeds: int = 0
+    weed_cover: float = Field(default=0, description="The share of the photo under weed boxes.")
+    square_metres: float = 0
+    stand_count_per_square_metre: float = 0
+    weeds_per_square_metre: float = 0
+    per_square_metre: dict[str, float] = {}
+
+
+class Photo(Frozen):
+    file: str | None
+    width: int
+    height: int
+    counts: dict[str, int]
+    totals: Totals
+    detections: list[Detection]
+    preview: str = Field(default="", description="A data URI, where it was asked for.")
+
+
+class Named(Frozen):
+    model: str
+    version: int
+
+
+class OnePhoto(Photo, Named):
+    pass
+
+
+class Failure(Frozen):
+    file: str | None
+    error: str
+
+
+class SeveralPhotos(Named):
+    images: list[Photo]
+    failed: list[Failure]
+
+
+class ServedModel(Named):
+    classes: list[str]
+    colours: list[str]
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "required": ["file"], "properties": {"file": {"type": "array", "items": _FILE}}}
+PHOTO_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/octet-stream": {"schema": _FILE}, "multipart/form-data": {"schema": _FORM}},
+    }
+}
+KEY_REFUSAL: dict[int | str, dict[str, Any]] = {401: {"model": Refusal, "description": "The key is missing or wrong."}}
+REFUSALS = KEY_REFUSAL | {
+    status: {"model": Refusal, "description": meaning}
+    for status, meaning in {
+        400: f"No photo can be read, or has under {MAX_DECODED_PIXELS:,} pixels, or there are over {MAX_PHOTOS}.",
+        404: "No approved model has that name.",
+        408: f"The upload stood still for {MAX_SILENT_SECONDS} s.",
+        413: f"The upload is over {MAX_UPLOAD_BYTES // 10**6} MB.",
+        429: "Too many requests are waiting. See Retry-After.",
+        503: "The registry has not been read since the service started.",
+    }.items()
+}

@@ -1,0 +1,38 @@
+"""What the registry knows of a bundle, and the bundle does not."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from soyops.config import Frozen, describe_invalid
+from soyops.errors import InputError
+from soyops.evaluation.roles import Roles
+from soyops.files import write_atomically
+from soyops.inference.bundle import Bundle
+
+IDENTITY_FILE = "identity.json"
+
+
+class Identity(Frozen):
+    bundle_hash: str
+    model: str | None = None
+    version: int | None = None
+    roles: Roles = Roles()  # as it was last gated, so that a mended role needs no new training
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / IDENTITY_FILE, self.model_dump_json(indent=2))
+
+    @classmethod
+    def beside(cls, bundle: Bundle) -> Self:
+        """A bundle that was not exported has no name."""
+        path = bundle.folder / IDENTITY_FILE
+        if not path.exists():
+            return cls(bundle_hash=bundle.sha256)
+        try:
+            identity = cls.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise InputError(f"{path} is damaged ({describe_invalid(error)}). Export the model again.") from None
+        if identity.bundle_hash != bundle.sha256:
+            raise InputError(f"{path} belongs to another bundle. Export the model again, into an empty folder.")
+        return identity

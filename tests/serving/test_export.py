@@ -1,0 +1,62 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.resources import files
+
+from harness import PROJECT, soyops
+
+from soyops.ports import require_free_port
+from soyops.registry import review
+from soyops.registry.store import Registry
+from soyops.serving.launch import running_server
+
+WITHOUT_NETWORK = """
+import runpy, sys
+def refuse(event, _):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise SystemExit("it reached for the network")
+sys.addaudithook(refuse)
+runpy.run_module("soyops", run_name="__main__")
+"""
+
+
+def install(venv, requirements):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, venv], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", venv, "--requirements", requirements], check=True)
+    return venv / "bin" / "python"
+
+
+def test_the_short_pins_are_the_tested_ones():
+    tested = (PROJECT / "requirements.txt").read_text().split()
+    short = [line for file in files("soyops").joinpath("pins").iterdir() for line in file.read_text().split()]
+    assert len(short) > 10
+    assert set(short) <= set(tested)
+
+
+def test_an_export_and_a_bento_run_in_a_clean_venv_without_the_workspace(workspace, photo, jpeg, tmp_path):
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    environment |= {"BENTOML_HOME": str(tmp_path / "bentoml"), "SOYOPS_STATE": str(tmp_path / "state")}
+    plain, bento = tmp_path / "plain", tmp_path / "bento"
+    assert "approve" in soyops(workspace, "models", "export", "pods:1", "--bento", "--out", bento, expect=3).stderr
+    registry = Registry.open(workspace)
+    review.approve(registry, registry.version("pods", 1))
+    expected = soyops(workspace, "predict", photo, "--json").json
+    soyops(workspace, "models", "export", "--out", plain)
+    tag = soyops(workspace, "models", "export", "--bento", "--out", bento, "--json", env=environment).json["bento"]
+    shutil.rmtree(workspace)
+
+    python = install(tmp_path / "venv", plain / "requirements.txt")
+    predict = [python, "-c", WITHOUT_NETWORK, "predict", photo, "--model", ".", "--json", "--draw", tmp_path / "drawn"]
+    assert json.loads(subprocess.check_output(predict, cwd=plain, env=environment)) == expected
+
+    install(tmp_path / "venv", bento / "requirements.txt")
+    shutil.rmtree(bento)
+    assert not [*(tmp_path / "venv").glob("lib/*/*/torch*"), *(tmp_path / "venv").glob("lib/*/*/mlflow*")]
+    port = require_free_port("127.0.0.1", 0)
+    command = [python, "-m", "bentoml", "serve", tag, "--port", str(port), "--host", "127.0.0.1"]
+    with running_server(command, environment, port, tmp_path / "log") as client:
+        answer = client.post("/v1/models/pods/detect", content=jpeg).json()
+    assert (answer["version"], answer["totals"]) == (1, expected["images"][0]["totals"])

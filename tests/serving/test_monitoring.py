@@ -1,0 +1,102 @@
+import io
+import json
+import os
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import yaml
+from harness import PROJECT, eventually, program
+from PIL import Image, ImageEnhance, ImageFilter
+
+from soyops import Detector
+from soyops.inference.drift import MIN_PHOTOS, WINDOW, Observation, Reference, measure_photo, observe
+from soyops.inference.question import Question
+from soyops.ports import require_free_port
+from soyops.sample.trays import render_tray
+from soyops.serving.launch import running_server
+
+FOLDER = PROJECT / "infra" / "prometheus"
+RULES = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]
+
+
+def test_every_alert_is_tested_and_says_what_to_do():
+    for arguments in (["test", "rules", "alerts.test.yml"], ["check", "config", "prometheus.yml"]):
+        run = subprocess.run([program("promtool"), *arguments], cwd=FOLDER, capture_output=True, text=True, check=False)
+        assert run.returncode == 0, run.stdout + run.stderr
+    for rule in RULES:
+        assert f'alertname="{rule["alert"]}"' in (FOLDER / "alerts.test.yml").read_text()
+        assert rule["annotations"]["action"]
+
+
+def test_prometheus_answers_every_query_of_the_dashboard_and_raises_drift(client, photo, tmp_path):
+    def series(expression):
+        expression = expression.replace("$model", "pods").replace("$__rate_interval", "1m")
+        found = prometheus.get("/api/v1/query", params={"query": expression}).raise_for_status().json()
+        return [one for one in found["data"]["result"] if one["value"][1] != "NaN"]
+
+    config, port = yaml.safe_load((FOLDER / "prometheus.yml").read_text()), require_free_port("127.0.0.1", 0)
+    config |= {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [f"{FOLDER}/alerts.yml"]}
+    config["scrape_configs"][0] |= {
+        "static_configs": [{"targets": [f"127.0.0.1:{client.base_url.port}"]}],
+        "authorization": {"credentials": client.headers["Authorization"].split()[1]},
+    }
+    (tmp_path / "config.yml").write_text(json.dumps(config))
+    flags = [f"--config.file={tmp_path}/config.yml", f"--storage.tsdb.path={tmp_path}/data"]
+    command, blurred = [program("prometheus"), *flags, f"--web.listen-address=127.0.0.1:{port}"], io.BytesIO()
+    Image.open(photo).filter(ImageFilter.GaussianBlur(3)).save(blurred, "JPEG")
+    with running_server(command, dict(os.environ), port, tmp_path / "log", "/-/ready") as prometheus:
+        for _ in range(WINDOW * 2 // 3):
+            client.post("/v1/models/pods/detect", content=blurred.getvalue()).raise_for_status()
+        dashboard = json.loads((PROJECT / "infra" / "grafana" / "soyops.json").read_text())
+        queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+        assert len(queries) > 10
+        eventually(
+            lambda: client.post("/v1/models/pods/detect", content=blurred.getvalue()) and all(map(series, queries))
+        )
+        assert dashboard["templating"]["list"][1]["query"] == "label_values(soyops_model_version, model)"
+        assert [one["metric"]["model"] for one in series("soyops_model_version")] == ["pods"]
+        eventually(lambda: series('ALERTS{alertname="SoyOpsDrift", alertstate="firing", signal="sharpness"}'))
+        assert {one["metric"]["alertname"] for one in series('ALERTS{alertstate="firing"}')} == {"SoyOpsDrift"}
+        exported = set(prometheus.get("/api/v1/label/__name__/values").json()["data"])
+        assert {name for rule in RULES for name in re.findall(r"soyops_\w+", rule["expr"])} <= exported
+
+
+@pytest.fixture(scope="module")
+def new_trays():
+    return [Image.fromarray(render_tray(7, index)[0]) for index in range(MIN_PHOTOS // 2)]
+
+
+@pytest.mark.parametrize(
+    ("change", "signal"),
+    [
+        (lambda tray: tray, None),
+        (lambda tray: ImageEnhance.Brightness(tray).enhance(0.1), "brightness"),
+        (lambda tray: tray.filter(ImageFilter.GaussianBlur(2)), "sharpness"),
+        (lambda tray: Image.fromarray(np.asarray(tray) // np.uint8([2, 1, 2])), "colour"),
+    ],
+)
+def test_drift_is_quiet_on_new_trays_and_names_what_changed(bundle, new_trays, change, signal):
+    detector, recent = Detector(bundle), []
+    for tray in new_trays:
+        image = detector.decode(np.asarray(change(tray)), Question())
+        recent.append(observe(measure_photo(image.pixels), detector.detect(image, Question()).boxes, tray.size, 4))
+    assert bundle.manifest.reference.drift(recent) == {}
+    drifted = [name for name, value in bundle.manifest.reference.drift(recent * 2).items() if value > 1]
+    assert signal in drifted if signal else drifted == []
+
+
+@pytest.mark.parametrize(
+    ("measures", "counts", "drifted"),
+    [
+        ({"score": 0.78, "box_size": -4.1}, [8, 2], []),
+        ({"score": 0.8, "box_size": -3}, [9, 1], ["box_size"]),
+        ({"score": 0.8, "box_size": -4}, [4, 6], ["class_mix"]),
+        ({"score": 0}, [0, 0], ["score"]),
+    ],
+)
+def test_drift_in_the_detections(measures, counts, drifted):
+    reference = Reference.of([Observation({"score": 0.8, "box_size": -4}, [9, 1])] * 30, ["video"] * 30)
+    signals = reference.drift([Observation(measures, counts)] * MIN_PHOTOS)
+    assert [name for name, value in signals.items() if value > 1] == drifted

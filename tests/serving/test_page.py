@@ -1,0 +1,63 @@
+import pytest
+from harness import program
+from playwright.sync_api import expect, sync_playwright
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+DROP = """([name, bytes]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    document.dispatchEvent(new DragEvent("drop", {dataTransfer}));
+}"""
+
+
+@pytest.fixture
+def phone():
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
+        yield browser.new_page(viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
+
+
+def test_on_a_phone_a_photo_gets_its_boxes_and_counts(client, phone, jpeg):
+    expected = client.post("/v1/models/pods/detect", content=jpeg).json()
+    asked, faults = [], []
+    phone.on("request", lambda request: asked.append(request.url))
+    phone.on("pageerror", lambda error: faults.append(error))
+    phone.goto(str(client.base_url))
+    for key in ("wrong", client.headers["Authorization"].split()[1]):
+        phone.get_by_label("The service's key").fill(key)
+        phone.get_by_role("button", name="Unlock").tap()
+        expect(phone.locator("#notice")).to_have_text("That is not the service's key." if key == "wrong" else "")
+
+    name = "<img src=x>豆" + "long" * 20 + ".jpg"
+    phone.locator("#photos").set_input_files({"name": name, "mimeType": "image/jpeg", "buffer": jpeg})
+    expect(phone.locator("rect")).to_have_count(len(expected["detections"]))
+    expect(phone.locator("h2")).to_have_text(name)
+    expect(phone.locator(".counts td")).to_have_text([str(count) for count in expected["counts"].values()])
+    expect(phone.locator("tr", has=phone.get_by_text("Seeds", exact=True))).to_have_text(
+        f"Seeds{expected['totals']['seeds']}"
+    )
+    assert phone.evaluate("document.documentElement.scrollWidth") == 390
+
+    picture, drawn = phone.locator(".picture img").bounding_box(), phone.locator("rect").first.bounding_box()
+    left, top, _, _ = next(one["xyxy"] for one in expected["detections"] if one["label"] == "1-seed")
+    scale = picture["width"] / expected["width"]
+    assert (drawn["x"] - picture["x"], drawn["y"] - picture["y"]) == pytest.approx((left * scale, top * scale), abs=2)
+    phone.get_by_label("1-seed").uncheck()
+    expect(phone.locator("rect:visible")).to_have_count(len(expected["detections"]) - expected["counts"]["1-seed"])
+
+    phone.get_by_label("Ground width").fill("2")
+    phone.get_by_label("Ground width").blur()
+    expect(phone.locator("tr", has_text="Ground in m²")).to_have_text("Ground in m²3")
+    phone.evaluate(DROP, ["cut.jpg", list(jpeg[:2000])])
+    expect(phone.locator("article .problem")).to_contain_text("cannot be decoded")
+    assert not faults
+    assert all(url.startswith((str(client.base_url), "data:")) for url in asked)
