@@ -1,0 +1,75 @@
+groups:
+  - name: soyops
+    rules:
+      - alert: SoyOpsDown
+        expr: up{job="soyops"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The service at {{ $labels.instance }} does not answer."
+          action: Start it again and read its log. If it runs, check that Prometheus sends its key.
+
+      - alert: SoyOpsErrors
+        expr: |
+          sum by (instance) (rate(soyops_requests_total{status=~"5.."}[5m]))
+            / sum by (instance) (rate(soyops_requests_total[5m])) > 0.01
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 1% of the requests to {{ $labels.instance }} fail."
+          action: Read the service's log. If it began with a new version, run `soyops models rollback`.
+
+      - alert: SoyOpsOverloaded
+        expr: sum by (instance) (rate(soyops_requests_total{status="429"}[1m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps turning requests away."
+          action: Add cores or replicas, and make clients wait as Retry-After says.
+
+      - alert: SoyOpsSlow
+        expr: histogram_quantile(0.99, sum by (instance, model, le) (rate(soyops_request_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One in a hundred requests for {{ $labels.model }} takes over 5 s."
+          action: See the dashboard's stages. A slow upload is the network; a long queue needs more cores.
+
+      - alert: SoyOpsBadPhotos
+        expr: |
+          sum by (instance, model) (rate(soyops_photos_total{outcome="refused"}[10m]))
+            / sum by (instance, model) (rate(soyops_photos_total[10m])) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a fifth of the photos for {{ $labels.model }} cannot be read."
+          action: A camera or client sends broken files. The answers that it gets name the cause.
+
+      - alert: SoyOpsRegistryUnreadable
+        expr: time() - soyops_registry_read_timestamp_seconds > 45
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the registry, so approvals and rollbacks do not reach it."
+          action: Bring MLflow or its database back. The last good models keep serving meanwhile.
+
+      - alert: SoyOpsChampionUnloadable
+        expr: soyops_champion_unloadable == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The champion of {{ $labels.model }} cannot be loaded."
+          action: The log names the file. Restore it, or run `soyops models rollback`. The last good model keeps serving.
+
+      - alert: SoyOpsDrift
+        expr: soyops_drift > 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Recent photos for {{ $labels.model }} are unlike its training photos in {{ $labels.signal }}."
+          action: Check the camera and the light. If the field has changed, label some new photos and run `soyops run`.
+
+      - alert: SoyOpsDriftNotWatched
+        expr: soyops_drift_watched == 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "Drift is not measured for {{ $labels.model }}."
+          action: A bundle of format 1 has no reference, so train again. Otherwise the log names a file to mend or delete.
