@@ -33,7 +33,7 @@ from soyops.data.dataset import Dataset
 from soyops.data.store import load_dataset
 from soyops.evaluation.metrics import evaluate
 from soyops.images import find_photos
-from soyops.inference.batch import predict_photos
+from soyops.inference.batch import predict_files
 from soyops.registry.store import Registry
 from soyops.training.record import TRAINING_FOLDER, TrainingRecord
 from soyops.workspace import Workspace
@@ -177,9 +177,9 @@ class Contest:
 
 
 def our_rate(detector: Detector, photos: list[Path]) -> float:
-    predict_photos(detector, photos[:4])
+    predict_files(detector, photos[:4])
     started = time.monotonic()
-    return len(predict_photos(detector, photos).predictions) / (time.monotonic() - started)
+    return len(predict_files(detector, photos).predictions) / (time.monotonic() - started)
 
 
 def mean(runs: list[Any], key: str) -> float:

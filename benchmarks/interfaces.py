@@ -1,4 +1,4 @@
-"""Each feature through each interface, on a small and a large input.
+"""Each feature from the command line and Python, on a small and a large input. service.py times HTTP.
 
 python benchmarks/interfaces.py WORKSPACE FOLDER_WITH_12MP_PHOTOS [THE OPTIONS THAT soyops run WAS GIVEN]
 
@@ -13,12 +13,11 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import SOYOPS, measure, quickest
+from measuring import SOYOPS, approved_copy, measure, quickest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -29,11 +28,7 @@ from soyops.data.formats.coco import read_scoring_pair, render_coco
 from soyops.evaluation.latency import latencies_ms
 from soyops.evaluation.metrics import evaluate
 from soyops.images import find_photos
-from soyops.inference.batch import predict_photos
-from soyops.registry import review
-from soyops.registry.store import Registry
-from soyops.serving.launch import running_service
-from soyops.workspace import Workspace
+from soyops.inference.batch import predict_files
 
 Figures = Iterator[tuple[str, str]]
 _CLASSES = ("a", "b", "c", "d")
@@ -58,18 +53,11 @@ def commands(root: Path, name: str, inputs: dict[str, list[Path]]) -> Figures:
 def detecting(root: Path, name: str, inputs: dict[str, list[Path]]) -> Figures:
     with contextlib.chdir(root):
         one_at_a_time, many = Detector.load(name), Detector.load(name, parallel=True)
-    with running_service(root) as client, ThreadPoolExecutor(4) as pool:
-
-        def post(photo: Path) -> None:
-            client.post(f"/v1/models/{name}/detect", content=photo.read_bytes()).raise_for_status()
-
-        for size, photos in inputs.items():
-            predict_photos(many, photos[:4])
-            in_python, over_http = latencies_ms([one_at_a_time, post], photos[0])
-            rate = len(photos) / seconds_of(predict_photos, many, photos)[0]
-            yield f"Python, {size} photos", f"{in_python:.1f} ms for one, {rate:.0f} a second"
-            rate = len(photos) / seconds_of(lambda sent: list(pool.map(post, sent)), photos)[0]
-            yield f"HTTP, {size} photos", f"{over_http:.1f} ms for one, {rate:.0f} a second"
+    for size, photos in inputs.items():
+        predict_files(many, photos[:4])
+        (latency,) = latencies_ms([one_at_a_time], photos[0])
+        rate = len(photos) / seconds_of(predict_files, many, photos)[0]
+        yield f"Python, {size} photos", f"{latency:.1f} ms for one, {rate:.0f} a second"
 
 
 def scoring(folder: Path, photo_count: int) -> Figures:
@@ -109,11 +97,10 @@ def main() -> None:
     options, run_options = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        root = shutil.copytree(options.workspace, folder / "workspace")
-        name, registry = Workspace.open(root).settings.name, Registry.open(root)
+        root, _, version = approved_copy(options.workspace, folder)
+        name = version.name
         again = measure([*SOYOPS, "run", "--json", *run_options], root, exit_codes=(0, 3))
         print(f"soyops run, {len(again.json['reused'])} steps reused: {again.seconds:.1f} s", flush=True)
-        review.approve(registry, registry.version(name, again.json["version"]), "a benchmark")
         inputs = {}
         for size, photos in {"small": find_photos(root / "data"), "12 MP": find_photos(options.large) * 10}.items():
             (folder / size).mkdir()

@@ -2,12 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from soyops.registry import review
+from soyops.registry.store import Registry
+from soyops.registry.version import Version
+from soyops.workspace import Workspace
 
 SOYOPS = [sys.executable, "-P", "-m", "soyops"]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -52,3 +58,12 @@ def measure(command: list[Any], folder: Path, exit_codes: tuple[int, ...] = (0,)
 
 def quickest(command: list[Any], folder: Path, exit_codes: tuple[int, ...] = (0,), runs: int = 3) -> Measured:
     return min((measure(command, folder, exit_codes) for _ in range(runs)), key=lambda run: run.seconds)
+
+
+def approved_copy(workspace: Path, scratch: Path) -> tuple[Path, Registry, Version]:
+    """With version 1 as its champion, whatever the gate said."""
+    root = shutil.copytree(workspace, scratch / "workspace", symlinks=True)
+    registry = Registry.open(root)
+    version = registry.version(Workspace.open(root).settings.name, 1)
+    review.approve(registry, version, "a benchmark")
+    return root, registry, version
