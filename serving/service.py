@@ -23,6 +23,7 @@ _OPTIONS = ServiceOptions.from_environment()
     http={"host": "127.0.0.1"},
     traffic={"timeout": 600},
     metrics={"enabled": False},
+    tracing={"excluded_urls": "detect"},  # it would make a span for each chunk of an upload
     logging={"access": {"enabled": False}},
 )
 @bentoml.asgi_app(app)
