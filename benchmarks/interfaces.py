@@ -1,6 +1,6 @@
 """Each feature from the command line and Python, on a small and a large input. service.py times HTTP.
 
-python benchmarks/interfaces.py WORKSPACE FOLDER_WITH_12MP_PHOTOS [THE OPTIONS THAT soyops run WAS GIVEN]
+python benchmarks/interfaces.py WORKSPACE FOLDER_WITH_12MP_PHOTOS
 
 The workspace needs one finished run. It is copied, and left as it is.
 """
@@ -94,13 +94,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workspace", type=Path)
     parser.add_argument("large", type=Path)
-    options, run_options = parser.parse_known_args()
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         root, _, version = approved_copy(options.workspace, folder)
         name = version.name
-        again = measure([*SOYOPS, "run", "--json", *run_options], root, exit_codes=(0, 3))
-        print(f"soyops run, {len(again.json['reused'])} steps reused: {again.seconds:.1f} s", flush=True)
+        shutil.rmtree(root / ".soyops" / "pipeline", ignore_errors=True)
+        for _ in range(2):
+            run = measure([*SOYOPS, "run", "--json", "--init-from", version, "--steps", 1], root, exit_codes=(0, 3))
+            print(f"soyops run of one step, {len(run.json['reused'])} steps reused: {run.seconds:.1f} s", flush=True)
         inputs = {}
         for size, photos in {"small": find_photos(root / "data"), "12 MP": find_photos(options.large) * 10}.items():
             (folder / size).mkdir()

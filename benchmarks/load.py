@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import NamedTuple
 
-import numpy as np
-
 _BOUNDARY = "a-boundary-that-no-photo-holds"
 
 
@@ -56,12 +54,9 @@ def send(port: int, calls: Sequence[Call], clients: int, goes_on: Callable[[int]
         return [reply for replies in pool.map(client, range(clients)) for reply in replies]
 
 
-def rate_and_latency(port: int, calls: Sequence[Call], clients: int, seconds: float) -> tuple[float, float, float]:
-    """Requests a second, and p50 and p99 in milliseconds."""
-    send(port, calls, clients, lambda number: number < 4 * clients)
+def latencies_for(seconds: float, *, port: int, calls: Sequence[Call], clients: int) -> list[float]:
     started = time.monotonic()
     replies = send(port, calls, clients, lambda _: time.monotonic() < started + seconds)
     if wrong := {reply.status for reply in replies if reply.status != reply.call.status}:
         raise SystemExit(f"The server answered {wrong}.")
-    p50, p99 = np.percentile([1000 * reply.seconds for reply in replies], [50, 99])
-    return len(replies) / (time.monotonic() - started), p50, p99
+    return [reply.seconds for reply in replies]
