@@ -89,7 +89,7 @@ KEY_REFUSAL: dict[int | str, dict[str, Any]] = {401: {"model": Refusal, "descrip
 REFUSALS = KEY_REFUSAL | {
     status: {"model": Refusal, "description": meaning}
     for status, meaning in {
-        400: f"No photo can be read, or has under {MAX_DECODED_PIXELS:,} pixels, or there are over {MAX_PHOTOS}.",
+        400: f"Every photo is unreadable or over {MAX_DECODED_PIXELS:,} pixels, or there are over {MAX_PHOTOS}.",
         404: "No approved model has that name.",
         408: f"The upload stood still for {MAX_SILENT_SECONDS} s.",
         413: f"The upload is over {MAX_UPLOAD_BYTES // 10**6} MB.",

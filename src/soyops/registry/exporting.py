@@ -70,7 +70,7 @@ def build_bento(folder: Path) -> str:
 
 
 def _copy_source(destination: Path) -> None:
-    """The code that gated it travels with it. A checkout keeps the service's apart from the library's."""
+    """The code that runs it travels with it. A checkout keeps the service's apart from the library's."""
     for package, place in (("soyops", destination), ("soyops.serving", destination / "serving")):
         spec = importlib.util.find_spec(package)
         assert spec and spec.origin

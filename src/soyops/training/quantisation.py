@@ -27,13 +27,13 @@ _CALIBRATION_PHOTOS = 32
 
 def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
     """Copies the bundle to `folder`, with INT8 if that earns its place. Returns what it decided, in words."""
-    shutil.copytree(bundle.folder, folder, dirs_exist_ok=True)
+    copy = bundle.copy_to(folder)
     settings = ExportSettings.model_validate(bundle.manifest.lineage.settings["export"])
     if not (settings.fast and settings.int8):
         return "INT8 is turned off."
     if "int8" not in supported_precisions(default_engine()):
         return "INT8 is left out: it runs on OpenVINO, which this machine does not use."
-    quantised = add_int8(Bundle.open(folder), dataset)
+    quantised = add_int8(copy, dataset)
     validation = without_validation_groups(dataset, bundle.learned.train).subset("validation")
     loss = _map50(Detector(bundle, precision="fp32", parallel=True), validation)
     loss -= _map50(Detector(quantised, precision="int8", parallel=True), validation)
@@ -42,7 +42,7 @@ def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
     kept = loss < MAX_MAP50_LOSS and slow / fast >= _MIN_SPEED_UP
     if not kept:
         shutil.rmtree(folder)
-        shutil.copytree(bundle.folder, folder)
+        bundle.copy_to(folder)
     return (
         f"INT8 is {'kept' if kept else 'left out'}: it changes validation mAP50 by {-loss:+.3f}, "
         f"at {slow / fast:.2f} times the speed of {rival.precision}."
