@@ -1,10 +1,16 @@
-from kfp.dsl import Artifact, Dataset, Input, Model, Output
+from kfp.dsl import Artifact, Dataset, Input, Metrics, Model, Output
 
 from soyops.components.definition import component
 
 
 @component
-def evaluate_model(data: Input[Dataset], bundle: Input[Model], assessment: Output[Artifact]) -> None:
+def evaluate_model(
+    data: Input[Dataset],
+    bundle: Input[Model],
+    assessment: Output[Artifact],
+    scores: Output[Metrics],
+    only_field: bool = False,
+) -> None:
     """Scores the exported file on the test split, at each of its precisions."""
     from pathlib import Path
 
@@ -15,5 +21,11 @@ def evaluate_model(data: Input[Dataset], bundle: Input[Model], assessment: Outpu
     from soyops.inference.bundle import Bundle
 
     with step("evaluate-model"):
-        assessed = assess(Bundle.open(Path(bundle.path)), load_dataset(Path(data.path)))
+        dataset = load_dataset(Path(data.path))
+        assessed = assess(Bundle.open(Path(bundle.path)), dataset.field_part() if only_field else dataset)
         write_atomically(Path(assessment.path), assessed.model_dump_json())
+        for key, value in assessed.evaluation.metrics.model_dump(
+            exclude={"classes", "confusion"}, exclude_none=True
+        ).items():
+            scores.log_metric(key, value)
+        Path(scores.path).touch()  # a step is reused only while its outputs exist

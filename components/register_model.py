@@ -24,6 +24,7 @@ def register_model(
     from soyops.events import step
     from soyops.files import write_atomically
     from soyops.inference.bundle import Bundle
+    from soyops.registry.jobs import delete_saves
     from soyops.registry.publishing import Judged, publish_verdict, register
     from soyops.registry.store import Registry
 
@@ -37,4 +38,5 @@ def register_model(
         registry = Registry.open()
         version, new = register(registry, name, judged, Path(checkpoint.path), data_pin)
         write_atomically(Path(report.path), publish_verdict(registry, version, judged))
+        delete_saves(Path(checkpoint.path))
         return json.dumps({**registry.version(name, version.number).summary(), "new": new})

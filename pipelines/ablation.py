@@ -5,6 +5,7 @@ from typing import NamedTuple
 from kfp import dsl
 
 from soyops.components.conclude_study import conclude_study
+from soyops.components.gate_model import gate_model
 from soyops.components.no_model import no_model
 from soyops.components.run_trial import run_trial
 from soyops.pipelines.stages import checked_data, gate_and_register
@@ -43,7 +44,9 @@ def ablation_pipeline(
     concluded = conclude_study(data=photos, trials=trials, name=name, study=study, study_run=study_run, roles=roles)
     outputs = concluded.after(done).set_caching_options(False).outputs
     with dsl.If(outputs["has_winner"] == True):  # noqa: E712
-        registered = gate_and_register(photos, outputs["checkpoint"], outputs["bundle"], name, data_pin, gate, roles)
+        registered = gate_and_register(
+            photos, outputs["checkpoint"], outputs["bundle"], name, data_pin, gate_model, settings=gate, roles=roles
+        )
     with dsl.Else():
         nothing = no_model()
     return Outputs(outputs["summary"], outputs["tables"], dsl.OneOf(registered.outputs["Output"], nothing.output))

@@ -4,11 +4,13 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from soyops.config import Frozen
+from soyops.cluster import ClusterSettings
 from soyops.files import file_sha256
 from soyops.provenance import code_version
+from soyops.registry.names import field_key
 from soyops.registry.sources import find_ancestry
 from soyops.settings import Settings
+from soyops.storage.services import Services
 from soyops.studies.definition import Study, Trial
 from soyops.training.pretrained import find_backbone_weights
 
@@ -25,7 +27,7 @@ def fingerprint(root: Path, settings: Settings) -> str:
 
 
 def training_arguments(settings: Settings) -> dict[str, str]:
-    return {"name": settings.name, **{section: as_argument(getattr(settings, section)) for section in _SECTIONS}}
+    return {"name": settings.name, **{section: getattr(settings, section).as_argument() for section in _SECTIONS}}
 
 
 def ablation_arguments(
@@ -42,6 +44,12 @@ def ablation_arguments(
     }
 
 
-def as_argument(settings: Frozen) -> str:
-    """JSON, since Kubeflow turns the integers in a dict into floats. `$` is escaped, as it marks placeholders."""
-    return settings.model_dump_json().replace("$", "\\u0024")
+def evolution_arguments(settings: Settings, field: str) -> dict[str, str]:
+    needed = settings.model_copy(update={"services": Services(), "cluster": ClusterSettings()})
+    return {
+        "name": settings.name,
+        "field": field_key(field),
+        "fingerprint": code_version(),
+        "data": settings.data.as_argument(),
+        "settings": needed.as_argument(),
+    }

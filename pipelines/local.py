@@ -10,9 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, TextIO
 
-from soyops.errors import InputError, SoyOpsError
+from soyops.credentials import without_secrets
+from soyops.errors import InputError, SoyOpsError, Stopped
 from soyops.events import read_event
+from soyops.pipelines.sharing import shared_data_arguments
 from soyops.pipelines.task_process import TaskProcess
+from soyops.settings import Settings
+from soyops.signals import on_stop
 from soyops.workspace import STATE_FOLDER
 
 OnEvent = Callable[[dict[str, Any]], None]
@@ -25,7 +29,7 @@ class LocalRunner:
     def __init__(self, root: Path) -> None:
         if sys.platform == "win32":
             raise InputError("Kubeflow's local runner does not support Windows. Run pipelines in WSL2.")
-        self._root = root
+        self._root, self._stopped = root, False
         self._started = [TaskProcess(root)]
         self._idle = queue.SimpleQueue[TaskProcess]()
         self._idle.put(self._started[0])
@@ -37,8 +41,12 @@ class LocalRunner:
         for process in self._started:
             process.close()
 
+    def shareable(self, settings: Settings, trains_afresh: bool = True) -> Settings:
+        return settings
+
     def run(self, pipeline: Callable[..., Any], arguments: dict[str, Any], on_event: OnEvent) -> Any:
         """The pipeline's outputs. Kubeflow's own output goes to a log in the workspace."""
+        arguments = arguments | shared_data_arguments(self._root, arguments)
         import kfp.local
         from kfp.local import logging_utils, subprocess_task_handler
 
@@ -54,12 +62,21 @@ class LocalRunner:
             kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(folder), enable_caching=True)
             try:
                 # kfp logs a reused task outside its own logging context, so ours is around the whole run.
-                with contextlib.redirect_stdout(listener), logging_utils.local_logger_context():
+                with contextlib.redirect_stdout(listener), logging_utils.local_logger_context(), on_stop(self._stop):
                     return pipeline(**arguments).outputs
             except RuntimeError as error:
+                if self._stopped:
+                    raise Stopped from None
                 raise listener.failure(error, log_path) from None
 
+    def _stop(self) -> None:
+        self._stopped = True
+        for process in self._started:
+            process.stop()
+
     def _run_task(self, full_command: list[str], env_vars: object = None) -> int:
+        if self._stopped:
+            return 1
         try:
             process = self._idle.get_nowait()
         except queue.Empty:
@@ -79,12 +96,13 @@ class _Listener(io.TextIOBase):
         self._failed: dict[str, Any] | None = None
 
     def write(self, text: str) -> int:
-        self._log.write(text)
+        with contextlib.suppress(OSError):  # a full disk must not hide its own message
+            self._log.write(without_secrets(text))
         *lines, self._partial_line = (self._partial_line + text).split("\n")
         for line in lines:
             if event := read_event(line):
                 if event["kind"] == "failed":
-                    self._failed = event
+                    self._failed = self._failed or event  # the first is the cause of the others
                 elif event["kind"] in ("started", "finished"):
                     self._running = event["step"] if event["kind"] == "started" else None
                 self._on_event(event)

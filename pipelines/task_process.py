@@ -6,14 +6,16 @@ import importlib
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 import traceback
 from pathlib import Path
 
 _ENDED = "soyops-task-ended "
-_SECONDS_TO_STOP = 3
 # Loaded until the first task comes, while the data is still being added. Every run needs the first three.
 _SLOW_IMPORTS = (
     "kfp.dsl.executor_main",
@@ -37,25 +39,24 @@ class TaskProcess:
             text=True,
             errors="replace",
         )
-        self._busy = False
 
     def run(self, command: list[str]) -> int:
         """Prints the task's output, and returns its exit code."""
         assert self._process.stdin and self._process.stdout
-        self._busy = True
         with contextlib.suppress(BrokenPipeError):  # it has died, and its output says why
             print(json.dumps(command), file=self._process.stdin, flush=True)
         for line in self._process.stdout:
             if line.startswith(_ENDED):
-                self._busy = False
                 return int(line.removeprefix(_ENDED))
             print(line, end="")
         return self._process.wait() or 1
 
-    def close(self) -> None:
-        with contextlib.suppress(subprocess.TimeoutExpired):  # after Ctrl-C, a task first closes its MLflow run
-            self._process.wait(_SECONDS_TO_STOP if self._busy else 0)
+    def stop(self) -> None:
+        """Training first saves a checkpoint."""
         self._process.terminate()
+
+    def close(self) -> None:
+        self.stop()
         self._process.communicate()
 
 
@@ -79,7 +80,15 @@ def _execute(command: list[str]) -> int:
     return 0
 
 
+def _stop_when_orphaned(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_stop_when_orphaned, args=[os.getppid()], daemon=True).start()
     gc.set_threshold(100_000)
     with os.fdopen(os.dup(0)) as commands:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a task must not read the next one's command

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 from kfp import dsl
 
-from soyops.components.export_model import export_model
-from soyops.components.plan_augmentation import plan_augmentation
-from soyops.components.train_model import train_model
-from soyops.pipelines.stages import checked_data, gate_and_register
+from soyops.components.gate_model import gate_model
+from soyops.pipelines.stages import checked_data, gate_and_register, trained_bundle
 
 
 class Outputs(NamedTuple):
@@ -39,9 +37,6 @@ def training_pipeline(
         data: This and those below are the parts of soyops.yaml of the same name, in JSON.
     """
     photos, checked = checked_data(data_pin, data_remote, fingerprint, data, gate, roles)
-    plan = plan_augmentation(data=photos, settings=augmentation).after(checked).outputs["plan"]
-    trained = train_model(data=photos, plan=plan, name=name, settings=training, suppression=suppression)
-    checkpoint = trained.outputs["checkpoint"]
-    bundle = export_model(data=photos, checkpoint=checkpoint, data_pin=data_pin, settings=export).outputs["bundle"]
-    registered = gate_and_register(photos, checkpoint, bundle, name, data_pin, gate, roles)
+    checkpoint, bundle = trained_bundle(photos, checked, name, data_pin, augmentation, training, suppression, export)
+    registered = gate_and_register(photos, checkpoint, bundle, name, data_pin, gate_model, settings=gate, roles=roles)
     return Outputs(registered.outputs["Output"], registered.outputs["report"])

@@ -3,19 +3,18 @@
 import hmac
 import ipaddress
 import os
+import re
 
+from fastapi import HTTPException, Request
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from soyops.errors import InputError
+from soyops.serving.pages import PAGE_FILES
 
 KEY_VARIABLE = "SOYOPS_API_KEY"
-PAGE_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
+_LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.I)
 _OPEN_PATHS = ("/livez", "/healthz", "/readyz", *PAGE_FILES)
 
 
@@ -26,8 +25,21 @@ def require_key_beyond_loopback(address: str) -> None:
         )
 
 
+def require_own_site(request: Request) -> None:
+    """A browser lets any site post to loopback, also under a name of its own that it has pointed there."""
+    headers, host = request.headers, request.headers.get("host", "")
+    if "sec-fetch-site" in headers:  # unlike Host, no proxy changes it
+        is_foreign = headers["sec-fetch-site"] not in ("same-origin", "none")
+    else:
+        is_foreign = "origin" in headers and headers["origin"].partition("://")[2] != host
+    if is_foreign:
+        raise HTTPException(403, "Pages of other sites cannot use the reviews.")
+    if not os.environ.get(KEY_VARIABLE) and not _LOOPBACK_HOST.fullmatch(host):
+        raise HTTPException(403, f"Under any name but localhost or 127.0.0.1, the reviews need {KEY_VARIABLE}.")
+
+
 class KeyGuard:
-    """With a key set, everything but the health checks and the empty page needs `Authorization: Bearer KEY`."""
+    """With a key set, everything but the health checks and the empty pages needs `Authorization: Bearer KEY`."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -3,14 +3,15 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import HTTPException, Request
 
 from soyops.errors import InputError
-from soyops.images import decode_image, encode_jpeg, fit_long_side
+from soyops.images import upright_jpeg
 from soyops.inference.detector import Detector
 from soyops.inference.threads import THREADS
+from soyops.registry.names import check_field_name
 from soyops.reports.page import data_uri
 from soyops.serving import metrics, uploads
 from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_WAITING
@@ -18,18 +19,25 @@ from soyops.serving.models import Models
 from soyops.serving.recent import RecentPhotos
 from soyops.serving.schemas import DetectQuery
 
+if TYPE_CHECKING:
+    from soyops.serving.fields import Fields
+
 _PREVIEW_SIDE = 1600
 
 
 class Answerer:
-    def __init__(self, models: Models, recent: RecentPhotos) -> None:
-        self.models, self.recent = models, recent
+    def __init__(self, models: Models, recent: RecentPhotos, fields: "Fields | None") -> None:
+        self.models, self.recent, self._fields = models, recent, fields
         self._waiting = 0
         self._threads = ThreadPoolExecutor(THREADS)
         self._turns = asyncio.Semaphore(2 * THREADS)
 
     async def answer(self, name: str, request: Request, query: DetectQuery) -> dict[str, Any]:
-        if not (detector := self.models.served.get(name)):
+        try:
+            query = query.model_copy(update={"field": check_field_name(query.field)}) if query.field else query
+        except InputError as error:
+            raise HTTPException(400, str(error)) from None
+        if not (detector := self.models.detector_for(name, query.field)):
             if not self.models.known:
                 raise HTTPException(503, "The registry cannot be read. Try again shortly.", {"Retry-After": "5"})
             raise HTTPException(404, "No approved model has that name. GET /v1/models lists those that are served.")
@@ -59,7 +67,7 @@ class Answerer:
                 return await asyncio.gather(*work)
 
     def _one(self, detector: Detector, photo: uploads.Upload, query: DetectQuery, queued: float) -> dict[str, Any]:
-        name = str(detector.identity.model)
+        name, photo = str(detector.identity.model), photo._replace(name=photo.name or query.file)
         metrics.STAGES.labels(name, "queue").observe(time.perf_counter() - queued)
         try:
             with metrics.stage(name, "decode"):
@@ -69,16 +77,18 @@ class Answerer:
             metrics.PHOTOS.labels(name, "refused").inc()
             return {"file": photo.name, "error": str(error)}
         with metrics.stage(name, "detect"):
-            prediction = detector.detect(image, query, photo.name)
+            prediction = detector.detect(image, query, photo.name, near_misses=bool(query.field))
         metrics.note_prediction(name, prediction)
         if query.min_score is None and not query.is_mosaic:  # otherwise it cannot be held against the reference
             self.recent.note(detector, image, prediction)
         if shadow := self.models.shadows.get(name):
             shadow.offer(photo.read, query, detector.version, prediction)
+        if query.field:
+            fields = None if query.is_mosaic else self._fields
+            review_id = fields and fields.capture(query.field, photo, image, prediction, detector)
+            return prediction.to_dict() | preview | {"field": query.field, "review_id": review_id}
         return prediction.to_dict() | preview
 
 
 def _preview(photo: uploads.Upload) -> str:
-    """Browsers cannot show HEIC or TIFF, and this one is upright just as the boxes are."""
-    image = decode_image(photo.file, _PREVIEW_SIDE, max_pixels=MAX_DECODED_PIXELS)
-    return data_uri("image/jpeg", encode_jpeg(fit_long_side(image, min(_PREVIEW_SIDE, max(image.size_wh))), quality=85))
+    return data_uri("image/jpeg", upright_jpeg(photo.file, _PREVIEW_SIDE, 85, MAX_DECODED_PIXELS))

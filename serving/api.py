@@ -1,7 +1,6 @@
 """The HTTP routes."""
 
 import re
-from importlib.resources import files
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response
@@ -11,15 +10,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from soyops.reports.drawing import class_colour
 from soyops.serving import metrics, schemas
-from soyops.serving.access import PAGE_FILES
+from soyops.serving.access import require_own_site
 from soyops.serving.answering import Answerer
+from soyops.serving.pages import add_pages
 
 _DETECT_PATH = re.compile(r"/v1/models/([^/]+)/detect")
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
 
 # FastAPI's documentation pages load scripts from other hosts.
 app = FastAPI(title="SoyOps", version="1", docs_url=None, redoc_url=None)
@@ -32,14 +27,17 @@ def _answerer() -> Answerer:
 @app.get("/v1/models", response_model=list[schemas.ServedModel], responses=schemas.KEY_REFUSAL)
 async def list_models() -> list[dict[str, Any]]:
     """The models being served."""
+    served = _answerer().models.served
     return [
         {
             "model": name,
             "version": detector.version,
             "classes": detector.classes,
             "colours": [class_colour(class_id) for class_id in range(len(detector.classes))],
+            "fields": {one.identity.field: one.version for slot, one in served.items() if slot.startswith(f"{name}@")},
         }
-        for name, detector in sorted(_answerer().models.served.items())
+        for name, detector in sorted(served.items())
+        if "@" not in name
     ]
 
 
@@ -51,6 +49,8 @@ async def list_models() -> list[dict[str, Any]]:
 )
 async def detect(name: str, request: Request, query: Annotated[schemas.DetectQuery, Query()]) -> Response:
     """Detects and counts in one photo sent as the raw body, or in one or more sent as multipart files."""
+    if query.field:
+        require_own_site(request)
     return JSONResponse(await _answerer().answer(name, request, query))
 
 
@@ -60,13 +60,7 @@ def prometheus_metrics() -> Response:
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-async def _page_file(request: Request) -> Response:
-    name, media_type = PAGE_FILES[request.url.path]
-    return Response(files(__package__).joinpath("page", name).read_bytes(), 200, _PAGE_HEADERS, media_type)
-
-
-for _path in PAGE_FILES:  # `/` takes the place of BentoML's page, which loads a tracker
-    app.add_api_route(_path, _page_file, include_in_schema=False)
+add_pages(app)
 
 
 class RequestCounter:

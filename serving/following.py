@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from soyops.credentials import without_secrets
 from soyops.errors import SoyOpsError
 from soyops.inference.detector import Detector
 from soyops.inference.identity import Identity
@@ -17,7 +18,7 @@ from soyops.registry.shadowing import save_disagreement
 from soyops.registry.store import Registry
 from soyops.registry.version import Version
 from soyops.serving import metrics
-from soyops.serving.models import Models
+from soyops.serving.models import Models, slot_of
 from soyops.serving.options import ServiceOptions
 from soyops.serving.shadow import Shadow
 from soyops.serving.shelf import Shelf
@@ -38,7 +39,7 @@ class Follower:
 
     def __init__(self, models: Models, options: ServiceOptions) -> None:
         self._models, self._options = models, options
-        self._shelf = Shelf(options.state)
+        self._shelf, self._is_own_registry = Shelf(options.state), not options.registry
         self._registry: Registry | None = None
         self._tried, self._stopped = threading.Event(), threading.Event()
         self._followed: dict[str, Identity | None] = {}  # loaded from the registry, and put on the shelf
@@ -62,13 +63,14 @@ class Follower:
         with self._surviving("The registry cannot be read"):
             registry = self._connect()
             names = registry.names()
-            unread = {*names, *self._models.served}
+            unread = {*names, *(slot.partition("@")[0] for slot in self._models.served)}
             for name in sorted(unread):
                 with self._surviving(f"The registry cannot be read for {name}"):
                     # Deleting a model leaves its experiment. Without one, this registry was lost and made anew.
                     if name not in names and not registry.client.get_experiment_by_name(name):
                         raise SoyOpsError(f"It has no trace of {name}. Restore it, or delete {self._options.state}.")
                     self._follow(registry, name, registry.champion(name))
+                    self._follow_fields(registry, name)
                     unread.remove(name)
                 with self._surviving(f"The candidate of {name} cannot run in shadow"):
                     self._follow_candidate(registry, name)
@@ -78,7 +80,12 @@ class Follower:
 
     def _connect(self) -> Registry:
         workspace = self._options.workspace
-        if workspace and self._models.served and not (workspace / STATE_FOLDER / DATABASE_FILE).exists():
+        if (
+            workspace
+            and self._is_own_registry
+            and self._models.served
+            and not (workspace / STATE_FOLDER / DATABASE_FILE).exists()
+        ):
             raise SoyOpsError(f"{DATABASE_FILE} is missing.")  # MLflow would make an empty one
         self._registry = self._registry or Registry.open(workspace)
         return self._registry
@@ -92,6 +99,12 @@ class Follower:
                     self._shelf.put(name, detector)
                 self._followed[name] = identity
         metrics.UNLOADABLE.labels(name).set((name, identity) not in self._followed.items())
+
+    def _follow_fields(self, registry: Registry, name: str) -> None:
+        champions = {slot_of(name, one.field): one for one in registry.field_champions(name)}
+        known = {slot for slot in (*self._models.served, *self._followed) if slot.startswith(f"{name}@")}
+        for slot in sorted(known | champions.keys()):
+            self._follow(registry, slot, champions.get(slot))
 
     def _follow_candidate(self, registry: Registry, name: str) -> None:
         if not self._options.shadow_share:
@@ -134,7 +147,7 @@ class Follower:
         except Exception as error:
             metrics.REFRESH_FAILURES.inc()
             if self._failures.get(what) != type(error).__name__:
-                _log.error("%s: %s", what, error)
+                _log.error("%s: %s", what, without_secrets(str(error)))
             self._failures[what] = type(error).__name__
         else:
             self._failures.pop(what, None)
@@ -145,4 +158,3 @@ def fail_fast() -> None:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
     os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

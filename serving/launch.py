@@ -16,7 +16,7 @@ from soyops.errors import SoyOpsError
 from soyops.ports import require_free_port, resolve_host
 from soyops.serving.access import KEY_VARIABLE, require_key_beyond_loopback
 from soyops.serving.options import ServiceOptions
-from soyops.workspace import STATE_FOLDER, find_root
+from soyops.workspace import STATE_FOLDER, find_root, find_services, nearest_root
 
 _START_SECONDS = 120
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep an idle connection, so none closes under a request
@@ -27,8 +27,8 @@ def serve_command(host: str, port: int, options: ServiceOptions) -> tuple[list[s
     """The command and its environment. With MLFLOW_TRACKING_URI set, no workspace is needed."""
     require_key_beyond_loopback(resolve_host(host))
     require_free_port(resolve_host(host), port)
-    shared_registry = bool(os.environ.get("MLFLOW_TRACKING_URI"))
-    options = options.model_copy(update={"workspace": None if shared_registry else options.workspace or find_root()})
+    root = options.workspace or (nearest_root() if find_services().mlflow else find_root())
+    options = options.model_copy(update={"workspace": root})
     # BentoML empties its folder of metrics as it starts, so two services must not share a home.
     environment = os.environ | options.as_environment() | {"BENTOML_HOME": str(options.state / f"bentoml-{port}")}
     arguments = {

@@ -38,12 +38,17 @@ UNLOADABLE = Gauge(
 REGISTRY_READ = Gauge(
     "soyops_registry_read_timestamp_seconds", "When it was last read.", ["registry"], multiprocess_mode="livemin"
 )
+CAPTURES = Counter("soyops_captures", "Photos for review: kept, dropped for lack of room, or failed.", ["outcome"])
 REFRESH_FAILURES = Counter("soyops_refresh_failures", "Failures to read the registry or to load a model.")
 
 
 def note_served(model: str, detector: Detector | None) -> None:
     """Series start at zero, since Prometheus sees no increase in one that first appears at 1."""
     MODEL_VERSION.labels(model).set((detector and detector.version) or 0)
+    if "@" in model:  # a field's requests count with its model's
+        return
+    for outcome in ("kept", "dropped", "failed"):
+        CAPTURES.labels(outcome)
     for status in _STATUSES:
         REQUESTS.labels(model, status)
     for outcome in ("read", "refused"):

@@ -8,10 +8,10 @@ from typing import Self
 from pydantic import Field
 
 from soyops.config import Frozen
-from soyops.workspace import STATE_FOLDER
+from soyops.files import STATE_VARIABLE, user_cache
+from soyops.workspace import STATE_FOLDER, find_services
 
 _VARIABLE = "SOYOPS_SERVICE"
-_STATE_VARIABLE = "SOYOPS_STATE"
 
 
 class ServiceOptions(Frozen):
@@ -28,9 +28,13 @@ class ServiceOptions(Frozen):
         return {_VARIABLE: self.model_dump_json()}
 
     @property
+    def registry(self) -> str | None:
+        """None for the workspace's own."""
+        return None if self.exported else find_services(self.workspace).mlflow
+
+    @property
     def state(self) -> Path:
         """What outlives a restart. Each registry has its own, so that none is served another's models."""
-        if self.workspace:
-            return Path(os.environ.get(_STATE_VARIABLE) or self.workspace / STATE_FOLDER, "serving")
-        registry = hashlib.sha256(os.environ.get("MLFLOW_TRACKING_URI", "").encode()).hexdigest()[:12]
-        return Path(os.environ.get(_STATE_VARIABLE) or Path.home() / ".cache" / "soyops", f"serving-{registry}")
+        if self.workspace and not self.registry:
+            return Path(os.environ.get(STATE_VARIABLE) or self.workspace / STATE_FOLDER, "serving")
+        return user_cache() / f"serving-{hashlib.sha256((self.registry or '').encode()).hexdigest()[:12]}"

@@ -6,12 +6,16 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from soyops.config import Frozen
 from soyops.inference.question import Question
-from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_PHOTOS, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
+from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
 
 
 class DetectQuery(Question):
     model_config = ConfigDict(extra="ignore")
 
+    field: str | None = Field(
+        default=None, max_length=256, description="Use this field's model, and keep the photo for its review."
+    )
+    file: str | None = Field(default=None, max_length=500, description="A name for a photo that is sent raw.")
     batch: bool = Field(default=False, description="Answer with `images` and `failed` even for one photo.")
     preview: bool = Field(default=False, description="Add a small upright JPEG of the photo, without its metadata.")
 
@@ -46,6 +50,8 @@ class Photo(Frozen):
     counts: dict[str, int]
     totals: Totals
     detections: list[Detection]
+    field: str | None = None
+    review_id: str | None = Field(default=None, description="With a field. Null if the photo was not kept.")
     preview: str = Field(default="", description="A data URI, where it was asked for.")
 
 
@@ -71,6 +77,7 @@ class SeveralPhotos(Named):
 class ServedModel(Named):
     classes: list[str]
     colours: list[str]
+    fields: dict[str, int] = Field(description="The version of each field that has its own.")
 
 
 class Refusal(BaseModel):
@@ -90,10 +97,22 @@ REFUSALS = KEY_REFUSAL | {
     status: {"model": Refusal, "description": meaning}
     for status, meaning in {
         400: f"Every photo is unreadable or over {MAX_DECODED_PIXELS:,} pixels, or there are over {MAX_PHOTOS}.",
+        403: "A page of another site named a field.",
         404: "No approved model has that name.",
         408: f"The upload stood still for {MAX_SILENT_SECONDS} s.",
         413: f"The upload is over {MAX_UPLOAD_BYTES // 10**6} MB.",
         429: "Too many requests are waiting. See Retry-After.",
         503: "The registry has not been read since the service started.",
+    }.items()
+}
+REVIEW_REFUSALS = KEY_REFUSAL | {
+    status: {"model": Refusal, "description": meaning}
+    for status, meaning in {
+        400: "A box lies outside the photo or has no area, or a class is misspelled.",
+        403: "It came from a page of another site.",
+        404: "No photo has that id.",
+        409: "The photo has a review that the request does not name as `revision`.",
+        413: f"The review is over {MAX_REVIEW_BYTES // 10**6} MB.",
+        503: "The store cannot be reached.",
     }.items()
 }

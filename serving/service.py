@@ -11,8 +11,14 @@ from soyops.serving.api import RequestCounter, app
 from soyops.serving.models import Models
 from soyops.serving.options import ServiceOptions
 from soyops.serving.recent import RecentPhotos
+from soyops.serving.uploads import ReviewSizeGuard
 
 _OPTIONS = ServiceOptions.from_environment()
+if not _OPTIONS.exported:  # a Bento has neither MLflow nor what reviews need
+    from soyops.serving.fields import Fields
+    from soyops.serving.reviews import router
+
+    app.include_router(router)
 
 
 # BentoML's own metrics make a new series for each unknown path, so the app serves ours instead. It has no BentoML
@@ -32,13 +38,14 @@ class SoyOps:
         self._models, self._stopping = Models(), contextlib.ExitStack()
         recent = RecentPhotos(_OPTIONS.state)
         self._stopping.callback(recent.stop)
-        app.state.answerer = Answerer(self._models, recent)
+        fields = None if _OPTIONS.exported else Fields(_OPTIONS, self._stopping)
+        app.state.answerer, app.state.desk = Answerer(self._models, recent, fields), fields and fields.desk
         if _OPTIONS.exported:
             detector = Detector.load(_OPTIONS.exported, parallel=True)
             self._models.put(str(detector.identity.model), detector)
             self._models.known = True
         else:
-            from soyops.serving.following import Follower, fail_fast  # a Bento has no MLflow
+            from soyops.serving.following import Follower, fail_fast
 
             fail_fast()
             follower = Follower(self._models, _OPTIONS)
@@ -53,5 +60,5 @@ class SoyOps:
         self._stopping.close()
 
 
-for _middleware in (RequestCounter, KeyGuard):
+for _middleware in (ReviewSizeGuard, RequestCounter, KeyGuard):
     SoyOps.add_asgi_middleware(_middleware)  # type: ignore[attr-defined]

@@ -10,9 +10,10 @@ from fastapi import HTTPException, Request
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from soyops.inference.question import Question
-from soyops.serving.limits import MAX_HELD_BYTES, MAX_PHOTOS, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
+from soyops.serving.limits import MAX_HELD_BYTES, MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
 
 
 class Upload(NamedTuple):
@@ -26,6 +27,26 @@ class Upload(NamedTuple):
 
 class _Parser(MultiPartParser):
     spool_max_size = MAX_UPLOAD_BYTES  # only a few requests are parsed at once
+
+
+class ReviewSizeGuard:
+    """FastAPI reads a JSON body whole, before any route sees it."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        received = 0
+
+        async def counting() -> Message:
+            nonlocal received
+            message = await receive()
+            if (received := received + len(message.get("body", b""))) > MAX_REVIEW_BYTES:
+                raise HTTPException(413, f"The review is over {MAX_REVIEW_BYTES // 10**6} MB.")
+            return message
+
+        is_review = scope.get("path", "").startswith(("/v1/reviews", "/v1/queues"))
+        await self._app(scope, counting if is_review else receive, send)
 
 
 def new_body() -> IO[bytes]:
@@ -62,7 +83,9 @@ async def photos_in(headers: Headers, body: IO[bytes]) -> AsyncIterator[list[Upl
     try:
         parts = form.multi_items()
         # Left unread, `-F min_score=0.3` would give the answer to another question.
-        if options := [key for key, part in parts if key in Question.model_fields and isinstance(part, str)]:
+        if options := [
+            key for key, part in parts if key in (*Question.model_fields, "field") and isinstance(part, str)
+        ]:
             raise HTTPException(400, f"Give {options[0]} in the address, as in detect?{options[0]}=…, not in the form.")
         if not (photos := [Upload(part.filename, part.file) for _, part in parts if isinstance(part, UploadFile)]):
             raise HTTPException(400, "The form holds no files. Send them as in curl -F file=@photo.jpg")

@@ -1,5 +1,5 @@
-// Names come from users, so they only ever enter the page as text.
-const $ = (id) => document.getElementById(id);
+import { $, call, element, notify, onUnlock, svgElement } from "./common.js";
+
 const decimal = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
 const TOTALS = {
   pods: ["Pods", String],
@@ -14,24 +14,6 @@ const TOTALS = {
 };
 let queue = Promise.resolve();
 let latest = [];
-
-async function call(path, options = {}) {
-  const key = sessionStorage.getItem("key");
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Error("The service cannot be reached. Check the connection, and try again.");
-  });
-  $("unlock").hidden = response.status !== 401;
-  if (response.status === 401) throw new Error(key ? "That is not the service's key." : "");
-  const body = await response.json().catch(() => ({ detail: `The service answered ${response.status}. Try again.` }));
-  if (response.ok) return body;
-  throw new Error(Array.isArray(body.detail) ? body.detail.map((fault) => fault.msg).join(" ") : body.detail);
-}
-
-function notify(message) {
-  $("notice").textContent = message;
-  $("notice").hidden = !message;
-}
 
 async function listModels() {
   try {
@@ -50,27 +32,21 @@ function addRow(table, heading, ...values) {
   for (const value of values) row.insertCell().textContent = value;
 }
 
-function svgElement(name, attributes = {}) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", name);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
-  return element;
-}
-
 function show(card, answer, { classes, colours }) {
   const { totals } = answer;
   const overlay = card.querySelector("svg");
   card.querySelector("img").src = answer.preview;
   overlay.setAttribute("viewBox", `0 0 ${answer.width} ${answer.height}`);
   for (const [name, count] of Object.entries(answer.counts)) {
-    const colour = colours[classes.indexOf(name)] ?? "#fff";
+    const colour = colours[classes.indexOf(name)] ?? "#fff"; // white for a class that only a field knows
     const layer = overlay.appendChild(svgElement("g", { stroke: colour }));
     for (const { score, xyxy: [x, y, right, bottom] } of answer.detections.filter(({ label }) => label === name)) {
       const box = layer.appendChild(svgElement("rect", { x, y, width: right - x, height: bottom - y }));
       box.appendChild(svgElement("title")).textContent = `${name} ${score.toFixed(2)}`;
     }
-    const shown = Object.assign(document.createElement("input"), { type: "checkbox", checked: true });
+    const shown = element("input", { type: "checkbox", checked: true });
     shown.onchange = () => layer.toggleAttribute("hidden", !shown.checked);
-    const swatch = Object.assign(document.createElement("span"), { className: "swatch" });
+    const swatch = element("span", { className: "swatch" });
     swatch.style.background = colour;
     const legend = document.createElement("label");
     legend.append(shown, swatch, name);
@@ -82,12 +58,15 @@ function show(card, answer, { classes, colours }) {
     if (totals[key] != null) addRow(card.querySelector(".totals"), heading, format(totals[key]));
   }
   card.querySelector(".status").textContent = `${answer.width} × ${answer.height}, counted by ${answer.model}:${answer.version}`;
+  if (answer.review_id) card.querySelector(".status").append(" · ", element("a", { href: `review#photo=${answer.review_id}` }, "Review it"));
   card.querySelector(".answer").hidden = false;
 }
 
 async function count(card, file, model, query) {
+  const body = new FormData();
+  body.append("file", file);
   try {
-    const answer = await call(`v1/models/${encodeURIComponent(model)}/detect?${query}`, { method: "POST", body: file });
+    const answer = await call(`v1/models/${encodeURIComponent(model)}/detect?${query}`, { method: "POST", body });
     const served = (await call("v1/models")).find((one) => one.model === model);
     show(card, answer, served ?? { classes: [], colours: [] });
   } catch (error) {
@@ -100,6 +79,7 @@ function send(files) {
   const model = $("model").value;
   const query = new URLSearchParams({ preview: true, tile: $("tile").checked });
   if ($("ground-width").value) query.set("ground_width", $("ground-width").value);
+  if ($("field").value.trim()) query.set("field", $("field").value);
   latest = files.map((file) => {
     const card = $("result").content.firstElementChild.cloneNode(true);
     card.querySelector("h2").textContent = file.name;
@@ -114,7 +94,7 @@ $("photos").onchange = ({ target }) => {
   target.value = "";
 };
 // Figures on the page must match the settings above them.
-for (const id of ["model", "ground-width", "tile"]) {
+for (const id of ["model", "field", "ground-width", "tile"]) {
   $(id).onchange = () => {
     if (!$("question").reportValidity()) return;
     for (const { card } of latest) card.remove();
@@ -122,11 +102,7 @@ for (const id of ["model", "ground-width", "tile"]) {
   };
 }
 $("question").onsubmit = (event) => event.preventDefault();
-$("unlock").onsubmit = (event) => {
-  event.preventDefault();
-  sessionStorage.setItem("key", $("key").value.trim());
-  listModels();
-};
+onUnlock(listModels);
 document.ondragover = (event) => {
   event.preventDefault();
   document.body.classList.add("dragging");

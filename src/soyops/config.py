@@ -8,6 +8,10 @@ class Frozen(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
+    def as_argument(self) -> str:
+        """For Kubeflow, which turns the integers in a dict into floats, and takes `$` to mark a placeholder."""
+        return self.model_dump_json().replace("$", "\\u0024")
+
 
 def describe_invalid(error: ValidationError) -> str:
     """Every fault as `key: cause`, without pydantic's links and type codes."""

@@ -1,5 +1,9 @@
 """Failures that users read as one plain message, and the exit code of each."""
 
+import errno
+
+from soyops.credentials import without_secrets
+
 
 class SoyOpsError(Exception):
     """A failure with a known cause."""
@@ -17,3 +21,24 @@ class GateError(SoyOpsError):
     """The gate said no."""
 
     exit_code = 3
+
+
+class Stopped(SoyOpsError):
+    def __init__(self) -> None:
+        super().__init__("Stopped. The same command goes on from where it was.")
+
+
+def explain(error: BaseException) -> tuple[str, int]:
+    """The message and the exit code."""
+    message, exit_code = f"{type(error).__name__}: {error}", 1
+    if isinstance(error, SoyOpsError):
+        message, exit_code = str(error), error.exit_code
+    elif isinstance(
+        error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
+    ):
+        message, exit_code = f"{error.filename}: {error.strerror}. Check the path.", 2
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        message = f"The disk is full ({error.strerror}). Make room, and run the same command again."
+    elif type(error).__module__.startswith("mlflow"):
+        message = f"MLflow failed, and `soyops doctor` says what to mend. Finished steps are kept. {str(error)[:300]}"
+    return without_secrets(message), exit_code

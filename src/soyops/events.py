@@ -4,16 +4,35 @@ import contextlib
 import json
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from soyops.errors import SoyOpsError
+from soyops.credentials import without_secrets
+from soyops.errors import SoyOpsError, explain
 
 _MARK = "soyops-event "
+_listeners: list[Callable[[dict[str, Any]], None]] = []
+
+
+@contextlib.contextmanager
+def heard_by(listener: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+    """For work that runs in the listener's own process."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.pop()
 
 
 def announce(kind: str, **details: Any) -> None:
-    print(f"\n{_MARK}{json.dumps({'kind': kind, **details})}", flush=True)
+    if _listeners:
+        return _listeners[-1]({"kind": kind, **details})
+    with contextlib.suppress(BrokenPipeError):  # whoever listened was killed, and work is still to be saved
+        print(f"\n{_MARK}{json.dumps({'kind': kind, **details})}\n", end="", flush=True)
+
+
+def notice(message: str) -> None:
+    announce("notice", message=message)
 
 
 def read_event(line: str) -> dict[str, Any] | None:
@@ -23,15 +42,20 @@ def read_event(line: str) -> dict[str, Any] | None:
 
 @contextlib.contextmanager
 def step(name: str) -> Iterator[None]:
-    """Kubeflow names a failed task but not its cause, so the step says it."""
     announce("started", step=name)
+    with failure_announced():
+        yield
+    announce("finished", step=name)
+
+
+@contextlib.contextmanager
+def failure_announced() -> Iterator[None]:
+    """Kubeflow names a failed task but not its cause, so the step says it."""
     try:
         yield
     except Exception as error:
-        known = isinstance(error, SoyOpsError)
-        if not known:
-            traceback.print_exc()
-        message = str(error) if known else f"{type(error).__name__}: {error}"
-        announce("failed", message=message, exit_code=error.exit_code if isinstance(error, SoyOpsError) else 1)
+        message, exit_code = explain(error)
+        if not isinstance(error, SoyOpsError):
+            print(without_secrets(traceback.format_exc()), file=sys.stderr)
+        announce("failed", message=message, exit_code=exit_code)
         sys.exit(1)
-    announce("finished", step=name)

@@ -121,6 +121,14 @@ def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
     return buffer.getvalue()
 
 
+def upright_jpeg(
+    source: ImageSource, longest_side: int | None = None, quality: int = 92, max_pixels: int = MAX_PIXELS
+) -> bytes:
+    """Browsers cannot show HEIC or TIFF, and tools disagree on EXIF's turns. This is upright just as the boxes are."""
+    image = decode_image(source, longest_side, max_pixels=max_pixels)
+    return encode_jpeg(fit_long_side(image, min(longest_side or MAX_PIXELS, max(image.size_wh))), quality)
+
+
 def fitted_size(size_wh: tuple[int, int], long_side: int) -> tuple[int, int]:
     scale = long_side / max(size_wh)
     width, height = (max(1, round(side * scale)) for side in size_wh)

@@ -23,3 +23,7 @@ def require_free_port(address: str, port: int) -> int:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise InputError(f"Cannot listen on {address} port {port} ({cause}). Choose another with --port.") from None
+
+
+def web_address(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"

@@ -4,13 +4,16 @@ from typing import Any, Self
 
 from pydantic import ValidationError, field_validator
 
+from soyops.cluster import ClusterSettings
 from soyops.config import Frozen, describe_invalid
 from soyops.data.settings import DataSettings
 from soyops.errors import InputError
 from soyops.evaluation.roles import Roles
 from soyops.evaluation.verdict import GateSettings
+from soyops.evolution.settings import EvolutionSettings
 from soyops.inference.suppression import SuppressionSettings
 from soyops.registry.names import check_model_name
+from soyops.storage.services import Services
 from soyops.training.settings import AugmentationSettings, ExportSettings, TrainingSettings
 
 FORMAT_VERSION = 1
@@ -26,6 +29,9 @@ class Settings(Frozen):
     suppression: SuppressionSettings = SuppressionSettings()
     export: ExportSettings = ExportSettings()
     gate: GateSettings = GateSettings()
+    evolution: EvolutionSettings = EvolutionSettings()
+    services: Services = Services()
+    cluster: ClusterSettings = ClusterSettings()
 
     _check_name = field_validator("name")(check_model_name)
 

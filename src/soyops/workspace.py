@@ -5,11 +5,15 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
+from pydantic import ValidationError
 
+from soyops.config import describe_invalid
 from soyops.errors import InputError
-from soyops.files import write_atomically
+from soyops.files import user_cache, write_atomically
 from soyops.registry.names import model_name_from
 from soyops.settings import FORMAT_VERSION, Settings
+from soyops.storage.services import STORAGE_VARIABLE, Services
+from soyops.storage.store import Store, store_at
 
 SETTINGS_FILE = "soyops.yaml"
 STATE_FOLDER = ".soyops"
@@ -17,13 +21,39 @@ STATE_FOLDER = ".soyops"
 _HEADER = "# A setting that is left out has its default. docs/settings.md lists them all.\n"
 
 
-def find_root() -> Path:
+def nearest_root() -> Path | None:
     """The current folder, or the nearest one above it that is a workspace."""
     here = Path.cwd()
-    for folder in (here, *here.parents):
-        if (folder / SETTINGS_FILE).is_file():
-            return folder
-    raise InputError(f"{here} is not in a workspace: there is no {SETTINGS_FILE}. Make one with `soyops init`.")
+    return next((folder for folder in (here, *here.parents) if (folder / SETTINGS_FILE).is_file()), None)
+
+
+def find_root() -> Path:
+    if root := nearest_root():
+        return root
+    raise InputError(f"{Path.cwd()} is not in a workspace: there is no {SETTINGS_FILE}. Make one with `soyops init`.")
+
+
+def find_settings(root: Path | None = None) -> Settings:
+    """The defaults where there is no workspace, as in a pod."""
+    root = root or nearest_root()
+    return Workspace.open(root).settings if root and (root / SETTINGS_FILE).is_file() else Settings()
+
+
+def find_services(root: Path | None = None) -> Services:
+    try:
+        return find_settings(root).services.under_environment()
+    except ValidationError as error:
+        raise InputError(f"{STORAGE_VARIABLE}: {describe_invalid(error)}.") from None
+
+
+def local_store(root: Path | None = None) -> Store:
+    """On this machine."""
+    root = root or nearest_root()
+    return store_at(root.resolve() / STATE_FOLDER if root else user_cache())
+
+
+def find_store(root: Path | None = None) -> Store:
+    return store_at(find_services(root).storage or (root or find_root()) / STATE_FOLDER)
 
 
 @dataclass(frozen=True)

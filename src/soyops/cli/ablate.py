@@ -1,12 +1,14 @@
 """`soyops ablate`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from soyops.cli import options
 from soyops.cli.output import JsonOption, emit, table
-from soyops.cli.run import describe_run, prepare_data
+from soyops.cli.run import prepare_data
+from soyops.cli.running import describe_run, open_runner, save_registered_report
 from soyops.errors import GateError
 
 
@@ -21,6 +23,7 @@ def ablate(
     minutes: options.Minutes = None,
     steps: options.Steps = None,
     assignments: options.Assignments = None,
+    host: options.Host = None,
     as_json: JsonOption = False,
 ) -> None:
     """Train each variant with several seeds, compare them, and gate the best. Run it again to go on after a stop.
@@ -29,13 +32,12 @@ def ablate(
     """
     import json
     import shutil
+    import tempfile
 
     from soyops.cli.pipeline_display import PipelineDisplay
     from soyops.data.versions import current_pin
     from soyops.pipelines.ablation import ablation_pipeline
     from soyops.pipelines.arguments import ablation_arguments, fingerprint
-    from soyops.pipelines.local import LocalRunner
-    from soyops.registry.layout import REPORT_FILE
     from soyops.registry.store import Registry
     from soyops.reports.study import study_notes, study_table
     from soyops.studies.definition import Study
@@ -51,8 +53,9 @@ def ablate(
     planned = study.trials(
         settings, options.settings_changes(assignments, budget, {"augmentation.image_size": image_size})
     )
-    fingerprinted = [(trial, fingerprint(root, trial.settings or settings)) for trial in planned]
-    with LocalRunner(root) as runner:
+    with open_runner(workspace, host) as runner:
+        planned = [one.model_copy(update={"settings": runner.shareable(one.settings or settings)}) for one in planned]
+        fingerprinted = [(trial, fingerprint(root, trial.settings or settings)) for trial in planned]
         dataset = prepare_data(workspace, source, group_by).dataset
         registry, pin = Registry.open(root), current_pin(root)
         study_run, trials = open_study(registry.connection, settings.name, study, fingerprinted, dataset, pin)
@@ -61,12 +64,13 @@ def ablate(
                 ablation_pipeline, ablation_arguments(settings, study, study_run, trials, pin), display
             )
 
-    folder = shutil.copytree(outputs["tables"].path, root / "reports" / study.name, dirs_exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        tables = registry.connection.download(registry.client.get_run(study_run).info.artifact_uri, Path(scratch))
+        folder = shutil.copytree(tables, root / "reports" / study.name, dirs_exist_ok=True)
     summary, registered = Summary.model_validate_json(outputs["summary"]), json.loads(outputs["registered"])
     parts = [table(*study_table(summary)), "\n".join([*study_notes(summary), f"Tables and plot: {folder}"])]
     if registered:
-        page = registry.download(registry.version(settings.name, registered["version"]), REPORT_FILE).read_text("utf-8")
-        registered["report"] = str(workspace.save_report(settings.name, registered["version"], page))
+        registered["report"] = str(save_registered_report(workspace, registered))
         parts.append(describe_run(registered))
     document = summary.model_dump(exclude={"winner"}) | {"winner": summary.winner and summary.winner.variant}
     emit({**document, "tables": str(folder), "version": None, **(registered or {})}, "\n\n".join(parts), as_json)

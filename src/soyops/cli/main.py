@@ -8,9 +8,26 @@ import traceback
 
 import typer
 
-from soyops.cli import ablate, architectures, data, demo, init, models, pipelines, predict, run, score, servers
+from soyops.cli import (
+    ablate,
+    architectures,
+    data,
+    demo,
+    doctor,
+    evolve,
+    init,
+    label,
+    models,
+    pipelines,
+    predict,
+    reviews,
+    run,
+    score,
+    servers,
+)
 from soyops.cli.output import progress
-from soyops.errors import SoyOpsError
+from soyops.credentials import without_secrets
+from soyops.errors import explain
 
 app = typer.Typer(
     help="From labelled crop photos to a gated, registered and served detector.",
@@ -24,15 +41,19 @@ for _command in (
     init.init,
     run.run,
     ablate.ablate,
+    label.label,
+    evolve.evolve,
     architectures.architectures,
     predict.predict,
     score.score,
     servers.serve,
     servers.ui,
+    doctor.doctor,
 ):
     app.command()(_command)
 app.add_typer(data.app, name="data")
 app.add_typer(models.app, name="models")
+app.add_typer(reviews.app, name="reviews")
 app.add_typer(pipelines.app, name="pipelines")
 
 
@@ -43,19 +64,11 @@ def main() -> None:
         app()
     except Exception as error:
         if os.environ.get("SOYOPS_DEBUG"):
-            traceback.print_exc()
-        message, exit_code = _explain(error)
+            progress(without_secrets(traceback.format_exc()))
+        message, exit_code = explain(error)
+        if message.startswith(type(error).__name__):
+            message += "\nSet SOYOPS_DEBUG=1 to see where this happened."
         progress(message)
         if "--json" in sys.argv:
             print(json.dumps({"error": message}))
         sys.exit(exit_code)
-
-
-def _explain(error: Exception) -> tuple[str, int]:
-    if isinstance(error, SoyOpsError):
-        return str(error), error.exit_code
-    if isinstance(
-        error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
-    ):
-        return f"{error.filename}: {error.strerror}. Check the path.", 2
-    return f"{type(error).__name__}: {error}\nSet SOYOPS_DEBUG=1 to see where this happened.", 1

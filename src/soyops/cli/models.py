@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from soyops.cli import options
 from soyops.cli.output import JsonOption, emit, progress, table
 from soyops.cli.verdicts import class_table, describe_shadow, describe_version
-from soyops.errors import GateError, InputError
+from soyops.errors import GateError, InputError, explain
 
 if TYPE_CHECKING:
+    from soyops.evolution.comparing import Comparison
     from soyops.registry.store import Registry
     from soyops.registry.version import Version
 
@@ -38,17 +40,21 @@ def list_versions(name: Annotated[str | None, typer.Argument()] = None, as_json:
             figure(summary["metrics"].get("map50")),
             "none" if not summary["gate"] else "passed" if summary["gate"]["passed"] else "failed",
             ", ".join(summary["status"]),
+            summary["field"] or "",
         ]
         for summary in summaries
     ]
-    text = table(["Version", "Registered", "mAP50", "Gate", "Status"], rows)
+    text = table(
+        ["Version", "Registered", "mAP50", "Gate", "Status", "Field" if any(row[-1] for row in rows) else ""], rows
+    )
     emit(summaries, text if rows else "There are no versions yet. `soyops run` trains one.", as_json)
 
 
 @app.command()
 def show(reference: Reference, as_json: JsonOption = False) -> None:
     """Show a version's verdict, figures and lineage, and how it differed from the champion in shadow."""
-    from soyops.registry.layout import REPORT_FILE
+    from soyops.evolution.comparing import comparisons
+    from soyops.registry.layout import PARENT_TAG, REPORT_FILE, REVIEWS_TAG
     from soyops.registry.shadowing import disagreements
 
     registry = _registry()
@@ -58,12 +64,15 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
     summary: dict[str, Any] = _summaries(registry, version.name, [version])[0] | {
         "lineage": lineage.model_dump(),
         "shadow": [tally.model_dump() for tally in shadowed],
+        "parent": version.tags.get(PARENT_TAG),
+        "reviews": int(version.tags.get(REVIEWS_TAG, 0)),
+        "against_fields": [one.model_dump() for one in comparisons(version)],
         "bundle": str(bundle.folder),
         "report": str(registry.download(version, REPORT_FILE)),
     }
     facts = {
         "Status": ", ".join(summary["status"]),
-        **{key.capitalize(): summary[key] for key in ("override", "rejected", "refused")},
+        **{key.capitalize(): summary[key] for key in ("field", "parent", "reviews", "override", "rejected", "refused")},
         "Training": f"{bundle.manifest.arch}, {lineage.steps} steps, seed {lineage.seed}, code {lineage.code_version}",
         "Data": lineage.data_hash,
         "Bundle": summary["bundle"],
@@ -73,6 +82,7 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
         describe_version(summary),
         class_table(summary["metrics"]),
         *map(describe_shadow, shadowed),
+        *map(str, comparisons(version)),
         "\n".join(f"{key}: {value}" for key, value in facts.items() if value),
     ]
     emit(summary, "\n\n".join(parts), as_json)
@@ -107,7 +117,10 @@ def approve(
     overridden = review.approve(registry, version, override)
     if overridden:
         progress("The gate objected. The override and its reason are recorded with the version.")
-    emit(_named(version) | {"overridden": overridden}, f"{version} is the champion.", as_json)
+    compared = [] if version.field else _compare_with_fields(registry, version.name)
+    text = f"{version} is the champion{f' of the field {version.field}' if version.field else ''}."
+    document = _named(version) | {"overridden": overridden, "against_fields": [one.model_dump() for one in compared]}
+    emit(document, "\n".join([text, *map(str, compared)]), as_json)
 
 
 @app.command()
@@ -128,14 +141,19 @@ def reject(
 @app.command()
 def rollback(
     name: Annotated[str | None, typer.Argument(help="The workspace's model, if left out.")] = None,
+    field: options.Field = None,
+    to_base: Annotated[bool, typer.Option("--to-base", help="Hand the field back to the base champion.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Bring back the champion before this one."""
+    """Bring back the champion before this one: the base's, or one field's."""
     from soyops.registry import review
     from soyops.workspace import Workspace
 
-    version = review.rollback(_registry(), name or Workspace.find().settings.name)
-    emit(_named(version), f"{version} is the champion again.", as_json)
+    if to_base and not field:
+        raise InputError("--to-base needs --field.")
+    version = review.rollback(_registry(), name or Workspace.find().settings.name, field, to_base)
+    text = f"{version} serves the field {field} again." if field else f"{version} is the champion again."
+    emit(_named(version) | {"field": field}, text, as_json)
 
 
 @app.command()
@@ -144,6 +162,7 @@ def export(
         str | None, typer.Argument(metavar="[NAME[:VERSION]]", help="The workspace's champion, if left out.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="NAME-VERSION, if left out.")] = None,
+    field: options.Field = None,
     bento: Annotated[bool, typer.Option("--bento", help="Also build a Bento that serves it.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -153,7 +172,7 @@ def export(
     from soyops.workspace import Workspace
 
     registry = _registry()
-    version = registry.resolve(reference or Workspace.find().settings.name)
+    version = registry.resolve(reference or Workspace.find().settings.name, field)
     folder = out or Path(f"{version.name}-{version.number}")
     export_version(registry, version, folder, bento)
     if WAS_CHAMPION_TAG not in version.tags:
@@ -170,6 +189,20 @@ def _registry() -> "Registry":
     return Registry.open()
 
 
+def _compare_with_fields(registry: "Registry", name: str) -> list["Comparison"]:
+    from soyops.workspace import find_services, find_settings, nearest_root
+
+    if not registry.field_champions(name):
+        return []
+    from soyops.evolution.comparing import compare_with_fields
+
+    try:
+        return compare_with_fields(registry, name, find_settings().gate, nearest_root(), find_services().data_remote)
+    except Exception as error:  # the approval stands
+        progress(f"It could not be compared with the fields' models. {explain(error)[0]}")
+        return []
+
+
 def _exact(registry: "Registry", reference: str) -> "Version":
     if ":" not in reference:
         raise InputError(f"Say which version, as in {reference}:1. `soyops models list` shows them all.")
@@ -177,10 +210,10 @@ def _exact(registry: "Registry", reference: str) -> "Version":
 
 
 def _named(version: "Version") -> dict[str, Any]:
-    return {"model": version.name, "version": version.number}
+    return {"model": version.name, "version": version.number, "field": version.field}
 
 
 def _summaries(registry: "Registry", name: str, versions: list["Version"]) -> list[dict[str, Any]]:
-    standing = registry.standing(name)
+    standings = {field: registry.standing(name, field) for field in {version.field for version in versions}}
     fresh = [registry.version(name, version.number) for version in versions]  # `standing` may have changed tags
-    return [version.summary() | {"status": standing.status(version)} for version in fresh]
+    return [version.summary() | {"status": standings[version.field].status(version)} for version in fresh]

@@ -1,4 +1,4 @@
-"""Options that `run` and `ablate` share."""
+"""Options that the commands that train share."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +14,16 @@ ImageSize = Annotated[int | None, typer.Option(help="A photo's longer side, a mu
 Epochs = Annotated[float | None, typer.Option(help="Train for this many epochs.")]
 Minutes = Annotated[float | None, typer.Option(help="Train for this many minutes.")]
 Steps = Annotated[int | None, typer.Option(help="Train for this many steps.")]
+
+
+def _field_name(text: str | None) -> str | None:
+    from soyops.registry.names import check_field_name
+
+    return None if text is None else check_field_name(text)
+
+
+Field = Annotated[str | None, typer.Option(callback=_field_name, help="A field's name.")]
+Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as in training.batch_size=8.")
 ]

@@ -32,6 +32,9 @@ def predict(
         Path | None, typer.Option(metavar="FILE", help="COCO annotations whose ids the COCO results use.")
     ] = None,
     draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the photos with their boxes.")] = None,
+    field: Annotated[
+        str | None, typer.Option(help="Use this field's model, and put the photos into its review queue.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Detect and count. A photo that cannot be read is listed, the rest go on, and the exit code is 2."""
@@ -39,11 +42,13 @@ def predict(
     from soyops.inference.detector import Detector
     from soyops.inference.question import Question
     from soyops.inference.video import is_video
+    from soyops.registry.names import check_field_name
     from soyops.reports.predictions import count_rows, drawer, writer_for
     from soyops.workspace import Workspace
 
     if (kind and not out) or (ids_from and kind != "coco"):
         raise InputError("--format needs --out, and --ids-from needs --format coco.")
+    field = None if field is None else check_field_name(field)
     question = Question.parse(min_score=min_score, ground_width=ground_width, tile=tile, tile_size=tile_size)
     files, videos = files_at(path)
     if videos:
@@ -51,8 +56,16 @@ def predict(
     write = writer_for(out, kind, path, files, ids_from) if out else None
     save_drawing = drawer(path, draw) if draw else None
     reference = model or Workspace.find().settings.name
-    detector = Detector.load(reference, parallel=len(files) > 1 or is_video(files[0]))
-    batch = predict_files(partial(detector.answer, question=question), files, save_drawing)
+    detector = Detector.load(reference, field=field, parallel=len(files) > 1 or is_video(files[0]))
+    if field and not question.is_mosaic:
+        from soyops.evolution.field_batch import predict_and_capture
+
+        batch, note = predict_and_capture(detector, question, field, path, files, save_drawing)
+        progress(note)
+    else:
+        batch = predict_files(partial(detector.answer, question=question), files, save_drawing)
+        if field:
+            progress("A mosaic is not queued for review.")
     if not batch.predictions:
         raise InputError("\n".join(batch.failures.values()))
 

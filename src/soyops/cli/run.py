@@ -1,6 +1,7 @@
 """`soyops run`."""
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,8 +9,8 @@ import typer
 
 from soyops.cli import options
 from soyops.cli.output import JsonOption, emit, progress
-from soyops.cli.verdicts import describe_version
-from soyops.errors import GateError
+from soyops.cli.running import describe_run, open_runner, save_registered_report
+from soyops.errors import GateError, InputError
 
 if TYPE_CHECKING:
     from soyops.data.adding import AddResult
@@ -35,6 +36,10 @@ def run(
     steps: options.Steps = None,
     seed: Annotated[int | None, typer.Option(help="All randomness follows from it.")] = None,
     assignments: options.Assignments = None,
+    host: options.Host = None,
+    train_only: Annotated[
+        bool, typer.Option("--train-only", help="For torchrun. The same command without it then does the rest.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Add SRC, then validate, train, export, evaluate, gate and register. Exit 3 means that the gate said no."""
@@ -56,35 +61,83 @@ def run(
         },
     )
     settings = workspace.settings.changed(look_up("recipe", RECIPES, recipe), "The recipe")
-    summary = add_and_train(Workspace(workspace.root, settings.changed(changes, "The options")), source, group_by)
+    workspace = Workspace(workspace.root, settings.changed(changes, "The options"))
+    if train_only:
+        if source or group_by or host:
+            raise InputError("--train-only takes the workspace's data as it is, and runs here. Drop SRC and --host.")
+        return _train_only(workspace)
+    if os.environ.get("TORCHELASTIC_RUN_ID"):
+        raise InputError("Under torchrun, add --train-only. Afterwards run the same command once, without either.")
+    summary = add_and_train(workspace, source, group_by, host)
     emit(summary, describe_run(summary), as_json)
     if not summary["gate"]["passed"]:
         raise typer.Exit(GateError.exit_code)
 
 
-def add_and_train(workspace: "Workspace", source: Path | None, group_by: str | None) -> dict[str, Any]:
-    from soyops.pipelines.local import LocalRunner
-
-    root, settings = workspace.root, workspace.settings
-    with LocalRunner(root) as runner:
+def add_and_train(
+    workspace: "Workspace", source: Path | None, group_by: str | None, host: str | None = None
+) -> dict[str, Any]:
+    root = workspace.root
+    with open_runner(workspace, host) as runner:
         from soyops.cli.pipeline_display import PipelineDisplay
         from soyops.data.versions import current_pin
         from soyops.pipelines.arguments import fingerprint, training_arguments
         from soyops.pipelines.training import training_pipeline
 
         # Whatever can be refused is refused before the workspace changes.
+        settings = runner.shareable(workspace.settings)
         arguments = {**training_arguments(settings), "fingerprint": fingerprint(root, settings)}
         prepare_data(workspace, source, group_by)
         with PipelineDisplay() as display:
             outputs = runner.run(training_pipeline, {**arguments, "data_pin": current_pin(root)}, display)
-    summary, page = json.loads(outputs["summary"]), Path(outputs["report"].path).read_text("utf-8")
-    report = workspace.save_report(summary["model"], summary["version"], page)
+    summary = json.loads(outputs["summary"])
+    if "report" in outputs:
+        page = Path(outputs["report"].path).read_text("utf-8")
+        report = workspace.save_report(summary["model"], summary["version"], page)
+    else:
+        report = save_registered_report(workspace, summary)
     return {**summary, "report": str(report), "reused": display.reused}
+
+
+def _train_only(workspace: "Workspace") -> None:
+    """Its result is the last checkpoint, from which the pipeline's own training step then goes on."""
+    import contextlib
+    import tempfile
+
+    from soyops.cli.pipeline_display import PipelineDisplay
+    from soyops.data.splitting import require_sound_split
+    from soyops.data.store import load_dataset
+    from soyops.data.versions import DATA_FOLDER, current_pin
+    from soyops.events import heard_by
+    from soyops.registry.jobs import TrainingJob
+    from soyops.registry.tracked_training import train_tracked
+    from soyops.training.plan import plan_training
+
+    current_pin(workspace.root)
+    settings, data = workspace.settings, workspace.root / DATA_FOLDER
+    require_sound_split(dataset := load_dataset(data))
+    plan = plan_training(dataset, settings.augmentation)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(workspace.root), PipelineDisplay() as display:
+        job = TrainingJob(
+            name=settings.name,
+            data=data,
+            plan=plan,
+            settings=settings.training,
+            suppression=settings.suppression,
+            folder=Path(scratch),
+        )
+        with heard_by(display if os.environ.get("RANK", "0") == "0" else lambda event: None):
+            train_tracked(job)
+    if os.environ.get("RANK", "0") == "0":
+        progress("Trained. To export, gate and register it, run the same command without torchrun and --train-only.")
 
 
 def prepare_data(workspace: "Workspace", source: Path | None, group_by: str | None) -> "AddResult":
     from soyops.data.adding import add_source, update_dataset
+    from soyops.evolution.labelling import save_labels
 
+    for message in save_labels(workspace):
+        progress(message)
     if source:
         data = add_source(workspace.root, source, workspace.settings.data, group_by=group_by, require_split=True)
     else:
@@ -92,16 +145,6 @@ def prepare_data(workspace: "Workspace", source: Path | None, group_by: str | No
     for message in data.messages:
         progress(message)
     return data
-
-
-def describe_run(summary: dict[str, Any]) -> str:
-    lines = [describe_version(summary), ""]
-    if not summary["new"]:
-        lines.append("This model was registered before, so there is no new version.")
-    lines.append(f"Report: {summary['report']}")
-    if summary["gate"]["passed"] and not summary["was_champion"]:
-        lines.append(f"To serve it: soyops models approve {summary['model']}:{summary['version']}")
-    return "\n".join(lines)
 
 
 def _from_here(model: str | None) -> str | None:

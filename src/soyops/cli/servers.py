@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from soyops.cli.output import progress
+from soyops.credentials import without_secrets
 
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
@@ -19,12 +20,13 @@ def serve(
         float, typer.Option(min=0, max=1, metavar="SHARE", help="Also run the candidate on this share of the photos.")
     ] = 0,
 ) -> None:
-    """Serve every approved model over HTTP, with a page at / and Prometheus metrics at /metrics."""
+    """Serve every approved model over HTTP, with pages at / and /review, and Prometheus metrics at /metrics."""
+    from soyops.ports import web_address
     from soyops.serving.launch import serve_command
     from soyops.serving.options import ServiceOptions
 
     command, environment = serve_command(host, port, ServiceOptions(workers=workers, shadow_share=shadow))
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    address = web_address(host, port)
     progress(f"Open {address}, or try: curl --data-binary @photo.jpg {address}/v1/models/NAME/detect")
     os.execve(command[0], command, environment)
 
@@ -36,13 +38,13 @@ def ui(port: Port = 5000) -> None:
 
     connection = Connection.open()
     if connection.uri.startswith(("http://", "https://")):
-        progress("MLFLOW_TRACKING_URI names a server, and that address shows MLflow's UI.")
+        progress(f"This workspace uses a server. MLflow's UI is at {without_secrets(connection.uri)}")
         return
     require_free_port("127.0.0.1", port)
     progress(f"MLflow's UI is starting at http://127.0.0.1:{port}/#/models")
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     if connection.artifacts:
-        options += ["--default-artifact-root", connection.artifacts.as_uri()]
+        options += ["--default-artifact-root", connection.artifacts]
     # Its job runner would add twenty seconds and 3 GB. The URI may hold a password, so it is no argument.
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": connection.uri}
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], os.environ | environment)

@@ -17,7 +17,8 @@ def describe_version(summary: dict[str, Any]) -> str:
     verdict, metrics = Verdict.model_validate(summary["gate"]), summary["metrics"]
     headline = (
         f"{reference} {'passed' if verdict.passed else 'did not pass'} the gate: mAP50 {figure(metrics['map50'])}, "
-        f"mAP50-95 {figure(metrics['map50_95'])} on {metrics['photos']} test photos."
+        f"mAP50-95 {figure(metrics['map50_95'])} on {metrics['photos']} test photos"
+        f"{f' of the field {verdict.field}' if verdict.field else ''}."
     )
     return "\n".join([headline, "", table(RULE_COLUMNS, [rule.cells for rule in verdict.rules]), *verdict.notes])
 

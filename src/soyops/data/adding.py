@@ -61,6 +61,17 @@ def add_source(
             return _apply(root, change, settings, inspector, require_split)
 
 
+def add_labelled(root: Path, labelled: Dataset, settings: DataSettings) -> AddResult:
+    """Photos that a person has just labelled, so their labels replace any others."""
+    with versions.locked(root):
+        inspector = _inspector(root)
+        inspector.inspect([str(photo.path) for photo in labelled.photos], remember_files=False)
+        reading = Reading(Path("soyops label"), labelled, [], frozenset())
+        return _apply(
+            root, _merge(root, _load(root), reading, inspector, None, restore=True), settings, inspector, False
+        )
+
+
 def update_dataset(
     root: Path,
     settings: DataSettings,

@@ -29,7 +29,7 @@ def find_misspellings(all_labels: Sequence[Labels], known: Sequence[str], settin
     for label in [*known, *sorted(uses, key=lambda name: (-uses[name], name != name.strip(), name))]:
         if (name := settings.class_of(label)) is None:
             continue
-        first = standing.setdefault(_plain_spelling(name), name)
+        first = standing.setdefault(plain_spelling(name), name)
         is_only_padded = first == name.strip() and first not in uses  # as it was when an earlier source was added
         if first != name and not is_only_padded:
             rivals[label] = first
@@ -44,7 +44,7 @@ def find_misspellings(all_labels: Sequence[Labels], known: Sequence[str], settin
     return problems
 
 
-def _plain_spelling(name: str) -> str:
+def plain_spelling(name: str) -> str:
     """Without case, blanks, a closing full stop, or the wide letters of East Asian keyboards."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 

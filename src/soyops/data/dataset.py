@@ -26,6 +26,7 @@ class Photo:
     retired: bool = False  # was held out until its group merged with one that is learned from
     group_by: str | None = None  # the pattern that it was added with
     past_labels: tuple[str, ...] = ()  # digests of the labels that corrections replaced
+    field: str | None = None  # whose review it comes from, in the data of a field's model
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ class Dataset:
 
     def subset(self, split: Split) -> "Dataset":
         return Dataset(self.classes, tuple(photo for photo in self.photos if photo.split == split))
+
+    def unsplit(self) -> "Dataset":
+        return Dataset(self.classes, tuple(replace(photo, split=None) for photo in self.photos))
+
+    def field_part(self) -> "Dataset":
+        return Dataset(self.classes, tuple(photo for photo in self.photos if photo.field))
+
+    def base_part(self) -> "Dataset":
+        return Dataset(self.classes, tuple(photo for photo in self.photos if not photo.field))
 
     def box_counts(self) -> NDArray[np.int64]:
         return Boxes.join([photo.boxes for photo in self.photos]).counts(len(self.classes))

@@ -24,6 +24,7 @@ _AUGMENTED_COPY = re.compile(
     r"|(.*\d)[-_ ]+rot(?:ated?)?[-_ ]?(?:90|180|270)",  # `rot_3` is a disease
     re.I,
 )
+NEAR_DUPLICATES = "near-duplicates"
 _VIDEO = "video frames"
 _TILES = "tiles"
 _SERIES = [
@@ -41,6 +42,11 @@ _SERIES = [
 ]
 _CORNERS = re.compile(r"(.+?)(?:_\d+)?_(0|[1-9]\d*)_(0|[1-9]\d*)_([1-9]\d{2,})_([1-9]\d{2,})")  # SAHI's slices
 _PLAIN_FOLDERS = frozenset({"images", "jpegimages", "img", "imgs", "data", "frames", "tiles", "default"})
+
+
+class Frame(NamedTuple):
+    video: str
+    number: int
 
 
 class Link(NamedTuple):
@@ -75,7 +81,7 @@ def group_photos(
     links = list(_links_by_key(photos, series))
     if settings.near_duplicates:
         links += [
-            Link(first, second, "near-duplicates")
+            Link(first, second, NEAR_DUPLICATES)
             for first, second in find_near_duplicates(photos, facts)
             if photos[first].sha256 != photos[second].sha256
         ]
@@ -102,12 +108,20 @@ def series_of(photos: Sequence[Photo], settings: DataSettings) -> list[tuple[str
     A photo's own pattern comes first, then the settings', then those that other photos were added with.
     """
     remembered = sorted({photo.group_by for photo in photos if photo.group_by})
-    found = []
-    for photo in photos:
-        patterns = (pattern for pattern in (photo.group_by, settings.group_by, *remembered) if pattern)
-        captured = next((text for pattern in patterns if (text := _matched(pattern, photo.name))), None)
-        found.append((captured, "the group pattern") if captured else _series_by_name(photo.name))
-    return found
+    return [series_named(photo.name, [photo.group_by, settings.group_by, *remembered]) for photo in photos]
+
+
+def series_named(name: str, patterns: Sequence[str | None]) -> tuple[str, str]:
+    captured = next((text for pattern in patterns if pattern and (text := _matched(pattern, name))), None)
+    return (captured, "the group pattern") if captured else _series_by_name(name)
+
+
+def frame_of(name: str) -> Frame | None:
+    """Where the name says that the photo is a video's frame."""
+    video, reason = _series_by_name(name)
+    stem = _original_stem(name)
+    number = re.search(r"\d{1,18}", stem if BARE_FRAME.match(stem) else stem[len(video) :].lower().replace("mp4", ""))
+    return Frame(video, int(number[0])) if reason == _VIDEO and number else None
 
 
 def _matched(pattern: str, name: str) -> str | None:

@@ -44,9 +44,19 @@ def find_pin(root: Path, reference: str | None) -> str:
 
 
 def previous_pin(root: Path, pin: str) -> str | None:
+    """A field's version stands beside the others, and comes before none."""
     history = read_history(root)
-    place = max((entry["number"] for entry in history if entry["hash"] == versions.pin_hash(pin)), default=0)
-    return str(history[place - 2]["pin"]) if place > 1 else None
+    place = max((entry["number"] for entry in history if entry["hash"] == versions.pin_hash(pin)), default=1)
+    return next((str(entry["pin"]) for entry in history[: place - 1][::-1] if "field" not in entry), None)
+
+
+def note_field_version(root: Path, pin: str, field: str) -> None:
+    """So that `log` lists it and `push` sends it."""
+    dataset = read_version(root, pin)
+    sizes = {"photos": len(dataset.photos), "boxes": int(dataset.box_counts().sum()), "classes": dataset.classes}
+    with versions.locked(root):
+        if versions.pin_hash(pin) not in {entry["hash"] for entry in read_history(root)}:
+            versions.note_in_history(root, {"note": f"reviews of {field}", "field": field, **sizes}, pin)
 
 
 def read_version(root: Path, pin: str) -> Dataset:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import cv2
 
 from soyops.errors import InputError
-from soyops.images import MAX_PHOTO_BYTES, decode_image
+from soyops.images import MAX_PHOTO_BYTES, DecodedImage, decode_image
 
 THUMBNAIL_SIDE = 24
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "TIFF": ".tif", "HEIF": ".heic"}
@@ -39,11 +39,13 @@ def inspect_photo(path: str) -> PhotoFacts | str:
         return f"The photo cannot be read ({error.strerror}). Copy it again from its origin."
     except InputError as error:
         return str(error)
+    return facts_of(hashlib.sha256(content).hexdigest(), image)
+
+
+def facts_of(sha256: str, image: DecodedImage) -> PhotoFacts:
     thumbnail = cv2.resize(image.pixels, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
     suffix = _SUFFIXES.get(image.format, f".{image.format.lower()}")
-    return PhotoFacts(
-        hashlib.sha256(content).hexdigest(), *image.size_wh, image.orientation, suffix, thumbnail.tobytes()
-    )
+    return PhotoFacts(sha256, *image.size_wh, image.orientation, suffix, thumbnail.tobytes())
 
 
 class Inspector:

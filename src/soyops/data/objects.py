@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from soyops.credentials import without_secrets
 from soyops.data.problems import counted, some
 from soyops.errors import InputError, SoyOpsError
 from soyops.files import write_atomically
@@ -28,11 +29,17 @@ _SAFE_FILE = re.compile(r"(?:\w[\w.-]*/)*\w[\w.-]*")
 
 @contextmanager
 def open_repo(root: Path | None, remote: str | None = None) -> Iterator["Repo"]:
-    """A workspace's DVC repository or, with no root, an empty one. `remote` is a name or a URL."""
+    """A workspace's DVC repository or, with no root, an empty one. `remote` is a name or a URL.
+
+    By default it is the shared storage, and without that DVC's own default.
+    """
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
+    from soyops.workspace import find_services
+
     silence_dvc()
+    remote = remote or find_services(root).data_remote
     with tempfile.TemporaryDirectory(prefix="soyops-") as scratch:
         config: dict[str, Any] = {"core": {}}
         if root is None:
@@ -51,17 +58,13 @@ def open_repo(root: Path | None, remote: str | None = None) -> Iterator["Repo"]:
             with Repo(str(root or scratch), config=config) as repo:
                 yield repo
         except DvcException as error:
-            raise SoyOpsError(f"DVC failed: {_without_credentials(str(error))}") from None
+            raise SoyOpsError(f"DVC failed: {without_secrets(str(error))}") from None
 
 
 def silence_dvc() -> None:
     """It logs to stdout, which may be carrying JSON. Call this after importing it."""
     for name in ("dvc", "dvc_data", "dvc_objects"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-def _without_credentials(text: str) -> str:
-    return re.sub(r"://[^/@\s]*@", "://", text)
 
 
 def object_path(repo: "Repo", md5: str) -> Path:
@@ -184,5 +187,5 @@ def _transfer(repo: "Repo", direction: str, md5s: Iterable[str]) -> Any:
         paths = [remote.oid_to_path(md5) for md5 in found]
         return cache.add(paths, remote.fs, found, verify=False)  # the caller verifies, and names what is corrupt
     except Exception as error:  # each kind of remote has its own errors
-        cause = _without_credentials(str(error))
+        cause = without_secrets(str(error))
         raise SoyOpsError(f"The {direction} failed ({cause}). Check the remote's address and credentials.") from None

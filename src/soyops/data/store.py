@@ -87,6 +87,7 @@ def _parse_photo(record: dict[str, Any], folder: Path) -> Photo:
         retired=side == "retired",
         group_by=record.get("group_by"),
         past_labels=tuple(record.get("past_labels", ())),
+        field=record.get("field"),
     )
 
 
@@ -111,6 +112,7 @@ def _records(stored: StoredData) -> Iterator[dict[str, Any]]:
             "ignore": np.flatnonzero(photo.boxes.ignore).tolist(),
             "group_by": photo.group_by,
             "past_labels": photo.past_labels,
+            "field": photo.field,
         }
         yield {
             "sha256": photo.sha256,

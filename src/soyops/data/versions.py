@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -15,7 +16,8 @@ import yaml
 from filelock import FileLock
 
 from soyops.data import objects
-from soyops.data.store import INDEX_FILE, require_empty
+from soyops.data.dataset import Dataset
+from soyops.data.store import INDEX_FILE, load_dataset, require_empty
 from soyops.errors import InputError
 from soyops.files import write_atomically
 
@@ -190,10 +192,37 @@ def commit_version(root: Path, index: bytes, new_photos: Mapping[str, Path], sum
         finally:
             shutil.rmtree(staging, ignore_errors=True)
     _ignore_in_git(root, [f"/{DATA_FOLDER}"])
+    note_in_history(root, summary, pin)
+    return pin
+
+
+def derive_version(
+    pin: str, index: bytes, new_photos: Mapping[str, Path], root: Path | None, remote: str | None
+) -> str:
+    """A version beside the workspace's own, with more photos and another index. It is pushed if a remote is given."""
+    with objects.open_repo(root, remote) as repo, tempfile.TemporaryDirectory() as scratch:
+        files, staged = objects.list_files(repo, pin_hash(pin)), {}
+        size = _pinned_output(pin).get("size", 0)
+        objects.require_objects(repo, {INDEX_FILE: files[INDEX_FILE]})
+        size -= objects.object_path(repo, files[INDEX_FILE]).stat().st_size
+        for file, source in {**new_photos, INDEX_FILE: None}.items():
+            content = _read_photo(source, file) if source else index
+            files[file] = md5 = objects.new_md5(content).hexdigest()
+            staged[md5] = Path(scratch, md5)
+            size += staged[md5].write_bytes(content)
+        objects.store_objects(repo, staged)
+        version = objects.store_listing(repo, files)
+        if remote:
+            objects.push_objects(repo, staged)
+            objects.push_objects(repo, [version])
+    return _render_pin(None, version, size, len(files))
+
+
+def note_in_history(root: Path, summary: Mapping[str, Any], pin: str) -> None:
+    """Call it under the lock."""
     history = root / HISTORY_FILE
     entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **summary, "pin": pin}
     write_atomically(history, (history.read_bytes() if history.exists() else b"") + f"{json.dumps(entry)}\n".encode())
-    return pin
 
 
 def _read_photo(source: Path, file: str) -> bytes:
@@ -235,3 +264,13 @@ def restore_version(
                 (os.link if link else shutil.copyfile)(source, target)
             except OSError:  # another file system, or one without links
                 shutil.copyfile(source, target)
+
+
+@contextmanager
+def laid_out(pin: str, root: Path | None, remote: str | None) -> Iterator[Dataset]:
+    """A version, whose photos last until the block ends."""
+    if root:
+        scratch_folder(root).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root and scratch_folder(root)) as scratch:
+        restore_version(pin, Path(scratch), root=root, remote=remote)
+        yield load_dataset(Path(scratch))

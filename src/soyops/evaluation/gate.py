@@ -1,16 +1,16 @@
-"""The gate's rules. Whatever was not measured is "not shown", and that is never a pass."""
+"""The gate of a base model: floors, and the champion."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from soyops.data.dataset import Dataset
 from soyops.errors import InputError
 from soyops.evaluation.assessment import Assessment
-from soyops.evaluation.metrics import Metrics, mean_shown, share
+from soyops.evaluation.metrics import Metrics
 from soyops.evaluation.roles import Roles
-from soyops.evaluation.verdict import GateSettings, Outcome, Rule, Verdict
+from soyops.evaluation.rules import count_error, file_rules, judged_classes, map50, not_shown, rule, worst
+from soyops.evaluation.verdict import GateSettings, Rule, Verdict
 
 _IMPROVE = "Train longer, or label more photos like the report's worst ones."
 _SEED_RULE = "Error in total seeds"
@@ -32,38 +32,28 @@ def judge(
     evaluations = [evaluation for evaluation in assessment.evaluations.values() if evaluation]
     runs = [evaluation.metrics for evaluation in evaluations]
     require_known_classes(list(runs[0].classes), settings)
-    judged = _judged_classes(runs[0], settings)
+    judged = judged_classes(runs[0], settings)
     rules = [
-        _rule("mAP50", _worst([_map50(run, judged) for run in runs], min), "at least", settings.min_map50, _IMPROVE),
+        rule("mAP50", worst([map50(run, judged) for run in runs], min), "at least", settings.min_map50, _IMPROVE),
         *(_class_rule(name, runs, settings, roles) for name in runs[0].classes),
-        _rule(
+        rule(
             "Count error",
-            _worst([_count_error(run, judged) for run in runs], max),
+            worst([count_error(run, judged) for run in runs], max),
             "at most",
             settings.max_count_error,
             _IMPROVE,
         ),
     ]
     unknown = _unknown_roles(list(runs[0].classes), settings, roles)
-    rules += [_not_shown(name, remedy) for name, remedy in unknown.items()]
+    rules += [not_shown(name, remedy) for name, remedy in unknown.items()]
     if settings.max_seed_error is not None and _SEED_RULE not in unknown:
-        error = _worst([evaluation.seed_error(roles) for evaluation in evaluations], max)
-        rules.append(_rule(_SEED_RULE, error, "at most", settings.max_seed_error, _IMPROVE))
-    for precision, evaluation in assessment.evaluations.items():
-        if evaluation is None:
-            remedy = f"This CPU lacks {precision}. Gate on one that has it, or set export.fast to false and run again."
-            rules.append(_not_shown(f"Run as {precision}", remedy))
-    if settings.max_megabytes:
-        rules.append(
-            _rule("Size in MB", assessment.megabytes, "at most", settings.max_megabytes, "Choose a smaller network.")
-        )
-    if settings.max_latency_ms:
-        remedy = "Choose a smaller network or --image-size."
-        rules.append(_rule("Latency in ms", assessment.latency_ms, "at most", settings.max_latency_ms, remedy))
+        error = worst([evaluation.seed_error(roles) for evaluation in evaluations], max)
+        rules.append(rule(_SEED_RULE, error, "at most", settings.max_seed_error, _IMPROVE))
+    rules += file_rules(assessment, settings)
     if contest:
         rules.append(_champion_rule(contest, settings))
     return Verdict(
-        passed=not any(rule.blocks for rule in rules),
+        passed=not any(held.blocks for held in rules),
         bundle_hash=assessment.bundle_hash,
         data_hash=data_hash,
         champion=contest.champion_version if contest else None,
@@ -105,37 +95,19 @@ def _unknown_roles(classes: Sequence[str], settings: GateSettings, roles: Roles)
     return unknown
 
 
-def _not_shown(name: str, remedy: str) -> Rule:
-    return Rule(name=name, value=None, bound="at least", limit=None, outcome="not shown", note=remedy)
-
-
-def _rule(
-    name: str, value: float | None, bound: Literal["at least", "at most"], limit: float | None, remedy: str
-) -> Rule:
-    outcome: Outcome
-    if value is None or limit is None:
-        outcome, remedy = "not shown", "No class has enough test boxes to judge. Label more groups of photos."
-    else:
-        outcome = "passed" if (value >= limit if bound == "at least" else value <= limit) else "failed"
-    return Rule(
-        name=name, value=value, bound=bound, limit=limit, outcome=outcome, note="" if outcome == "passed" else remedy
-    )
-
-
 def _class_rule(name: str, runs: list[Metrics], settings: GateSettings, roles: Roles) -> Rule:
-    weed_floor = settings.min_weed_ap50 if name in (roles.weeds(runs[0].classes) or []) else None
-    rule = _rule(
+    held = rule(
         f"AP50 of {name}",
-        _worst([run.classes[name].ap50 for run in runs], min),
+        worst([run.classes[name].ap50 for run in runs], min),
         "at least",
-        settings.class_ap50.get(name, weed_floor or settings.min_class_ap50),
+        settings.floor_of(name, runs[0].classes, roles),
         "Label more of it, train longer, or name it under gate.waive in soyops.yaml.",
     )
     if name in settings.waive:
-        return rule.model_copy(update={"outcome": "waived", "note": f"Waived: {settings.waive[name]}"})
+        return held.model_copy(update={"outcome": "waived", "note": f"Waived: {settings.waive[name]}"})
     if (boxes := runs[0].classes[name].boxes) < settings.min_test_boxes:
-        return rule.model_copy(update={"outcome": "not shown", "note": f"It {_too_few_boxes(boxes, settings)}"})
-    return rule
+        return held.model_copy(update={"outcome": "not shown", "note": f"It {_too_few_boxes(boxes, settings)}"})
+    return held
 
 
 def _too_few_boxes(boxes: int, settings: GateSettings) -> str:
@@ -146,38 +118,16 @@ def _too_few_boxes(boxes: int, settings: GateSettings) -> str:
 
 
 def _champion_rule(contest: Contest, settings: GateSettings) -> Rule:
-    judged = _judged_classes(contest.candidate, settings)
-    to_beat = _map50(contest.champion, judged)
-    rule = _rule(
+    judged = judged_classes(contest.candidate, settings)
+    to_beat = map50(contest.champion, judged)
+    held = rule(
         f"mAP50 against the champion, version {contest.champion_version}",
-        _map50(contest.candidate, judged),
+        map50(contest.candidate, judged),
         "at least",
         None if to_beat is None else to_beat - settings.champion_margin,
         "Keep the champion, or train longer.",
     )
-    if rule.outcome == "not shown":
+    if held.outcome == "not shown":
         remedy = "Too few test photos are new to both models. Add new groups of photos, or approve with --override."
-        return rule.model_copy(update={"note": remedy})
-    return rule
-
-
-def _judged_classes(metrics: Metrics, settings: GateSettings) -> list[str]:
-    return [
-        name
-        for name, figures in metrics.classes.items()
-        if figures.boxes >= settings.min_test_boxes and name not in settings.waive
-    ]
-
-
-def _map50(metrics: Metrics, classes: list[str]) -> float | None:
-    return mean_shown([metrics.classes[name].ap50 for name in classes])
-
-
-def _count_error(metrics: Metrics, classes: list[str]) -> float | None:
-    figures = [metrics.classes[name] for name in classes]
-    return share(sum(one.miscounted for one in figures), sum(one.boxes for one in figures))
-
-
-def _worst(values: list[float | None], pick: Callable[[list[float]], float]) -> float | None:
-    shown = [value for value in values if value is not None]
-    return pick(shown) if len(shown) == len(values) else None
+        return held.model_copy(update={"note": remedy})
+    return held

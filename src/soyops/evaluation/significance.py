@@ -66,9 +66,24 @@ def compare(
     seeded = [baseline] if variant_is_fixed else [baseline, variant]
     if group_count < 2 or any(len(runs) < 2 for runs in seeded):
         return Difference(mean=mean, interval=None)
-    parts = [(paired[1:].var() * group_count / (group_count - 1), group_count - 1)]
+    parts = [_variance_over_groups(paired, group_count)]
     parts += [(runs[:, 0].var(ddof=1) / len(runs), len(runs) - 1) for runs in seeded]
     variance = sum(part for part, _ in parts)
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts) if variance > 1e-24 else 1
     reach = float(stats.t.ppf((1 + _CONFIDENCE) / 2, freedom) * np.sqrt(variance))
     return Difference(mean=mean, interval=(mean - reach, mean + reach))
+
+
+def compare_files(ours: NDArray[np.float64], theirs: NDArray[np.float64], group_count: int) -> Difference:
+    """Two given models, where only the test set is luck. Each end of the interval is a one-sided bound."""
+    paired = ours - theirs
+    if group_count < 2:
+        return Difference(mean=paired[0], interval=None)
+    variance, freedom = _variance_over_groups(paired, group_count)
+    reach = stats.t.ppf(_CONFIDENCE, freedom) * np.sqrt(variance)
+    return Difference(mean=paired[0], interval=(paired[0] - reach, paired[0] + reach))
+
+
+def _variance_over_groups(paired: NDArray[np.float64], group_count: int) -> tuple[float, int]:
+    """With its degrees of freedom."""
+    return paired[1:].var() * group_count / (group_count - 1), group_count - 1

@@ -1,5 +1,6 @@
 """The gate's settings, and its answer."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +23,10 @@ class GateSettings(Frozen):
     max_megabytes: float | None = Field(default=None, gt=0)
     max_latency_ms: float | None = Field(default=None, gt=0)
     waive: dict[str, str] = {}  # class name: the reason
+
+    def floor_of(self, name: str, classes: Iterable[str], roles: Roles) -> float:
+        weed_floor = self.min_weed_ap50 if name in (roles.weeds(classes) or []) else None
+        return self.class_ap50.get(name, weed_floor or self.min_class_ap50)
 
 
 class Rule(Frozen):
@@ -51,6 +56,8 @@ class Verdict(Frozen):
     bundle_hash: str
     data_hash: str  # of the data that it was judged on
     champion: int | None  # the version that it met
+    field: str | None = None
+    base_champion: int | None = None  # that a field's version met on the base test set
     rules: list[Rule]
     roles: Roles = Roles()  # the version's answers use these
     role_figures: dict[str, float] = {}

@@ -11,7 +11,7 @@ from soyops.inference.prediction import Prediction
 from soyops.inference.threads import map_in_threads
 from soyops.inference.video import VIDEO_SUFFIXES, Frame, is_video, read_frames
 
-OnPrediction = Callable[[ImageSource, Prediction], None]
+OnPrediction = Callable[[ImageSource, Prediction], Prediction | None]  # it may give a fuller one
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,7 @@ def predict_files(
             return None
         if frame:
             prediction = replace(prediction, file=str(file), frame=frame.number, seconds=frame.seconds)
-        if on_prediction:
-            on_prediction(source, prediction)
-        return prediction
+        return (on_prediction and on_prediction(source, prediction)) or prediction
 
     predictions = [prediction for prediction in map_in_threads(attempt, pictures()) if prediction]
     return Batch(predictions, dict(sorted(failures.items())))

@@ -17,7 +17,7 @@ from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.identity import Identity
 from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
-from soyops.inference.processing import Processing, Runtime, above_thresholds, detect
+from soyops.inference.processing import Processing, Runtime, detect
 from soyops.inference.question import Question
 from soyops.inference.runtimes import Engine, default_engine, open_runtime, supported_precisions
 from soyops.registry.sources import open_model
@@ -54,12 +54,16 @@ class Detector:
         cls,
         model: str | os.PathLike[str],
         *,
+        field: str | None = None,
         engine: Engine | None = None,
         precision: Precision | None = None,
         parallel: bool = False,
     ) -> "Detector":
-        """`NAME` is the champion, `NAME:VERSION` any version, and a path with a separator in it a bundle's folder."""
-        bundle, identity = open_model(model)
+        """`NAME` is the champion, `NAME:VERSION` any version, and a path with a separator in it a bundle's folder.
+
+        With `field`, `NAME` is that field's champion where it has one.
+        """
+        bundle, identity = open_model(model, field)
         return cls(bundle, identity=identity, engine=engine, precision=precision, parallel=parallel)
 
     @property
@@ -92,12 +96,17 @@ class Detector:
                 )
         return replace(image, pixels=fit_long_side(image, self._processing(image, question).image_size))
 
-    def detect(self, image: DecodedImage, question: Question, file: str | None = None) -> Prediction:
-        least = question.min_score
+    def detect(
+        self, image: DecodedImage, question: Question, file: str | None = None, *, near_misses: bool = False
+    ) -> Prediction:
+        least, processing = question.min_score, self._processing(image, question)
         thresholds = self._thresholds if least is None else np.full(len(self.classes), least)
-        found = detect(image, self._runtime, self._processing(image, question), thresholds.min())
-        boxes = above_thresholds(found, thresholds)
-        return Prediction(file, image.size_wh, self.classes, boxes, self.identity.roles, question.ground_width)
+        # A weak box suppresses no stronger one, so the answer stays the same. Across tiles it might join one.
+        lower = near_misses and not processing.tiling
+        found = detect(image, self._runtime, processing, thresholds.min() / (2 if lower else 1))
+        kept = found.scores >= thresholds[found.class_ids]
+        answer = Prediction(file, image.size_wh, self.classes, found[kept], self.identity.roles, question.ground_width)
+        return replace(answer, near_misses=found[~kept]) if near_misses else answer
 
     def _processing(self, image: DecodedImage, question: Question) -> Processing:
         own = self.bundle.manifest.processing

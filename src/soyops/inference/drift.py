@@ -86,14 +86,19 @@ class Reference(Frozen):
         """By signal. Above 1 is drift. Too few photos give no figures."""
         if len(recent) < MIN_PHOTOS:
             return {}
+        distance = _mix_distance(np.array([one.counts for one in recent]), np.array(self.class_shares))
+        mix = distance / (self.mix_reach + _LEAST_CHANGE_OF_MIX)
+        return self.signals(recent, least_photos=MIN_PHOTOS // 2) | {"class_mix": mix}
+
+    def signals(self, photos: Sequence[Observation], least_photos: int = 1) -> dict[str, float]:
+        """Those that one photo can show."""
         signals: dict[str, float] = {}
         for name, (low, median, high) in self.ranges.items():
-            if len(found := _values(recent, name)) >= MIN_PHOTOS / 2:
+            if len(found := _values(photos, name)) >= least_photos:
                 (signal, least), change = _MEASURES[name], float(np.median(found)) - median
                 reach = (high - median if change > 0 else median - low) + least
                 signals[signal] = max(signals.get(signal, 0.0), abs(change) / reach)
-        distance = _mix_distance(np.array([one.counts for one in recent]), np.array(self.class_shares))
-        return signals | {"class_mix": distance / (self.mix_reach + _LEAST_CHANGE_OF_MIX)}
+        return signals
 
 
 def _values(observations: Sequence[Observation], name: str) -> list[float]:

@@ -18,6 +18,7 @@ class Identity(Frozen):
     bundle_hash: str
     model: str | None = None
     version: int | None = None
+    field: str | None = None
     roles: Roles = Roles()  # as it was last gated, so that a mended role needs no new training
 
     def save(self, folder: Path) -> None:

@@ -18,6 +18,8 @@ class Prediction:
     ground_width: float | None = None
     frame: int | None = None  # this and the time are for a video
     seconds: float | None = None
+    near_misses: Boxes | None = None  # just under their thresholds, where they were asked for
+    review: dict[str, str | None] | None = None  # where a field was named
 
     @property
     def counts(self) -> dict[str, int]:
@@ -47,4 +49,5 @@ class Prediction:
             "counts": self.counts,
             "totals": self.totals,
             "detections": self.detections,
+            **(self.review or {}),
         }

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from soyops.models.network import STRIDES, Targets
+from soyops.models.normalising import normaliser
 from soyops.models.overlap import iou
 
 
@@ -18,11 +19,11 @@ class Assignment(NamedTuple):
 
     def box_loss(self, by_cell: Tensor) -> Tensor:
         """The weighted mean of a loss that is given as boxes × top k."""
-        return (by_cell * self.weights).sum() / self.weights.sum().clamp(min=1)
+        return (by_cell * self.weights).sum() / normaliser(self.weights.sum())
 
     def class_loss(self, logits: Tensor) -> Tensor:
         entropy = functional.binary_cross_entropy_with_logits(logits, self.class_targets, reduction="none")
-        return (entropy * self.class_weights).sum() / self.weights.sum().clamp(min=1)
+        return (entropy * self.class_weights).sum() / normaliser(self.weights.sum())
 
 
 @torch.no_grad()

@@ -34,12 +34,17 @@ class Backbone(nn.Module):
             # Its last layer only widens the map for a classifier, at a tenth of the network's cost.
             self.channels[-1] = self.features.blocks[-1][0].conv.in_channels
             self.features.blocks[-1] = nn.Identity()
-        self.frozen = _stem(self.features) if weights else []
-        for module in self.frozen:
-            module.requires_grad_(False)
+        self.frozen: list[nn.Module] = []
+        if weights:
+            self.freeze_stem()
         config = self.features.pretrained_cfg
         self.register_buffer("mean", torch.tensor(config["mean"]).view(1, 3, 1, 1))
         self.register_buffer("inverse_std", 1 / torch.tensor(config["std"]).view(1, 3, 1, 1))
+
+    def freeze_stem(self) -> None:
+        self.frozen = _stem(self.features)
+        for module in self.frozen:
+            module.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

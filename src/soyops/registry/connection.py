@@ -1,6 +1,7 @@
-"""Reaching MLflow: the server in MLFLOW_TRACKING_URI, or else the workspace's own SQLite file."""
+"""Reaching MLflow: the server in the settings or MLFLOW_TRACKING_URI, or else the workspace's own SQLite file."""
 
 import contextlib
+import hashlib
 import logging
 import os
 import sqlite3
@@ -15,11 +16,14 @@ from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from soyops.files import write_atomically
+from soyops.files import user_cache, write_atomically
 from soyops.registry.layout import DATABASE_FILE, LOCATION_FILE
-from soyops.workspace import STATE_FOLDER, find_root
+from soyops.storage.services import Services
+from soyops.storage.store import store_at
+from soyops.workspace import STATE_FOLDER, find_root, find_services
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
 _COLUMNS_WITH_LOCATIONS = (
     ("experiments", "artifact_location"),
@@ -33,25 +37,28 @@ _COLUMNS_WITH_LOCATIONS = (
 class Connection:
     uri: str
     client: MlflowClient
-    artifacts: Path | None  # None when a server decides
+    artifacts: str | None  # None when a server decides
     lock: contextlib.AbstractContextManager[Any]  # MLflow has no compare-and-swap
 
     @classmethod
     def open(cls, root: Path | None = None) -> Self:
-        if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-            return cls(uri, MlflowClient(uri, uri), None, contextlib.nullcontext())
+        if uri := (services := find_services(root)).mlflow:
+            # Without shared storage, only this machine's processes can be kept apart.
+            locks = store_at(services.storage or user_cache())
+            name = "registry" if services.storage else f"registry-{hashlib.sha256(uri.encode()).hexdigest()[:12]}"
+            return cls(uri, MlflowClient(uri, uri), _shared_artifacts(services), locks.lock(name))
         state = (root or find_root()).resolve() / STATE_FOLDER
         state.mkdir(exist_ok=True)
         uri = f"sqlite:///{quote((state / DATABASE_FILE).as_posix(), safe='/:')}"
         lock = FileLock(state / "registry.lock")
         with lock:
             _follow_move(state)
-            return cls(uri, MlflowClient(uri, uri), state / "artifacts", lock)
+            return cls(uri, MlflowClient(uri, uri), _shared_artifacts(services) or (state / "artifacts").as_uri(), lock)
 
     def experiment_id(self, name: str) -> str:
         with self.lock:
             if not (experiment := self.client.get_experiment_by_name(name)):
-                return self.client.create_experiment(name, (self.artifacts / name).as_uri() if self.artifacts else None)
+                return self.client.create_experiment(name, self.artifacts and f"{self.artifacts}/{quote(name)}")
             if experiment.lifecycle_stage != "active":
                 self.client.restore_experiment(experiment.experiment_id)
             return experiment.experiment_id
@@ -64,6 +71,12 @@ class Connection:
     def download(self, uri: str, into: Path | None = None) -> Path:
         """Without `into`, a local file or folder is used where it lies."""
         return Path(download_artifacts(uri, dst_path=str(into) if into else None, tracking_uri=self.uri))
+
+
+def _shared_artifacts(services: Services) -> str | None:
+    if not (storage := services.storage):
+        return None
+    return f"{storage if storage.startswith('s3://') else Path(storage).as_uri()}/artifacts"
 
 
 def is_absent(error: MlflowException) -> bool:

@@ -1,14 +1,21 @@
 """The names under which SoyOps keeps things in MLflow."""
 
+from soyops.registry.names import field_key
+
 DATABASE_FILE = "mlflow.db"
 LOCATION_FILE = "location"  # where the workspace was when its registry was last opened
 BUNDLE_IN_MODEL = "data/bundle"
 REPORT_FILE = "report.html"
+REVIEWS_FILE = "reviews.json"
 
 CHAMPION = "champion"
 CANDIDATE = "candidate"
 HISTORY_TAG = "soyops.champions"
 
+FIELD_TAG = "soyops.field"
+PARENT_TAG = "soyops.parent"
+REVIEWS_TAG = "soyops.reviews"
+AGAINST_FIELD_TAG = "soyops.against_field"
 BUNDLE_TAG = "soyops.bundle"
 DATA_TAG = "soyops.data"
 VERDICT_TAG = "soyops.verdict"
@@ -19,3 +26,8 @@ REJECTED_TAG = "soyops.rejected"
 REFUSED_TAG = "soyops.refused"
 SHADOW_TAG = "soyops.shadow"
 WAS_CHAMPION_TAG = "soyops.was_champion"
+
+
+def for_field(name: str, field: str | None) -> str:
+    """A field has its own champion, candidate and history. A key is its own key."""
+    return f"{name}-{field_key(field)}" if field else name

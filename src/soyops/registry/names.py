@@ -1,9 +1,12 @@
-"""Model names, which also stand in URLs and file names."""
+"""Names of models and fields, which also stand in URLs and file names."""
 
+import hashlib
 import re
+import unicodedata
 
 from soyops.errors import InputError
 
+MAX_FIELD_NAME = 64
 _NAME = r"\w[\w-]{0,63}"
 
 
@@ -22,3 +25,18 @@ def parse_reference(reference: str) -> tuple[str, int | None]:
     if not (match := re.fullmatch(rf"({_NAME})(?::([0-9]{{1,9}}))?", reference)):
         raise InputError(f"{reference!r} does not name a model. Write NAME or NAME:VERSION, such as pods:3.")
     return match[1], int(match[2]) if match[2] else None
+
+
+def check_field_name(text: str) -> str:
+    name = " ".join(unicodedata.normalize("NFC", text).split())
+    if not 0 < len(name) <= MAX_FIELD_NAME or not name.isprintable():
+        raise InputError(f"A field's name is 1 to {MAX_FIELD_NAME} printable characters.")
+    return name
+
+
+def field_key(field: str) -> str:
+    """Safe in an alias, a tag or a path. Case does not tell two fields apart."""
+    name = " ".join(unicodedata.normalize("NFC", field).split()).casefold()
+    if re.fullmatch(r"[a-z0-9_-]+", name):
+        return name
+    return "-".join([*re.findall(r"[a-z0-9]+", name), hashlib.sha256(name.encode()).hexdigest()[:8]])

@@ -13,7 +13,7 @@ from soyops.files import write_atomically
 from soyops.inference.bundle import WEIGHTS_FILE, Bundle
 from soyops.registry import layout
 from soyops.registry.store import Registry
-from soyops.registry.tracking import run_of
+from soyops.registry.tracking import completed_run
 from soyops.registry.version import Version
 from soyops.reports.markdown import markdown_table, markdown_text
 from soyops.reports.run import render_run_report
@@ -32,10 +32,11 @@ def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, da
     """The bundle's version, and whether it is new. Its files are stored before it appears, so none is half made."""
     client, bundle = registry.client, judged.bundle
     with registry.connection.lock:
-        for version in registry.versions(name):
+        versions = registry.versions(name)
+        for version in versions:
             if version.bundle_hash == bundle.sha256:
                 return version, False
-        run = run_of(registry.connection, name, checkpoint)
+        run = completed_run(registry.connection, name, checkpoint)
         folder = bundle.sha256[:12]
         with tempfile.TemporaryDirectory() as scratch:
             _save_mlflow_model(bundle, Path(scratch, "model"))
@@ -49,6 +50,10 @@ def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, da
             client.set_registered_model_tag(name, layout.HISTORY_TAG, "[]")
         source = f"{client.get_run(run.id).info.artifact_uri}/{folder}/model"
         known = {layout.BUNDLE_TAG: bundle.sha256, layout.DATA_TAG: data_pin, **_verdict_tags(judged)}
+        if judged.verdict.field:
+            known[layout.FIELD_TAG] = judged.verdict.field
+        if parent := next((one for one in versions if one.bundle_hash == bundle.manifest.lineage.parent), None):
+            known[layout.PARENT_TAG] = str(parent)
         return Version.of(client.create_model_version(name, source, run.id, known)), True
 
 
@@ -67,10 +72,11 @@ def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str
         for key, value in _verdict_tags(judged).items():
             registry.set_tag(version, key, value)
         link = f"#/experiments/{run.experiment_id}/runs/{run.run_id}/artifacts/{report}"
-        client.update_model_version(version.name, str(version.number), _description(verdict, link))
+        client.update_model_version(version.name, str(version.number), _description(version, verdict, link))
         decided = layout.REJECTED_TAG in version.tags or layout.WAS_CHAMPION_TAG in version.tags
         if verdict.passed and not decided:
-            client.set_registered_model_alias(version.name, layout.CANDIDATE, str(version.number))
+            alias = layout.for_field(layout.CANDIDATE, version.field)
+            client.set_registered_model_alias(version.name, alias, str(version.number))
         else:
             registry.withdraw_candidate(version)
     return page
@@ -96,10 +102,13 @@ def _verdict_tags(judged: Judged) -> dict[str, str]:
     }
 
 
-def _description(verdict: Verdict, report_link: str) -> str:
+def _description(version: Version, verdict: Verdict, report_link: str) -> str:
+    alias, parent = layout.for_field(layout.CHAMPION, version.field), version.tags.get(layout.PARENT_TAG)
+    for_field = f"For the field {version.field}, fine-tuned from {parent}. The alias {alias} approves it."
     return "\n\n".join(
         [
             f"**{'Passed the gate' if verdict.passed else 'Did not pass the gate'}.** [Open the report]({report_link})",
+            *([markdown_text(for_field)] if version.field else []),
             markdown_table(RULE_COLUMNS, [rule.cells for rule in verdict.rules]),
             *map(markdown_text, verdict.notes),
         ]

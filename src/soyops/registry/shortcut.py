@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import sqlite3
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,17 +12,18 @@ from soyops.inference.identity import Identity
 from soyops.registry import layout
 from soyops.registry.names import parse_reference
 from soyops.registry.version import Version
-from soyops.workspace import STATE_FOLDER, find_root
+from soyops.workspace import STATE_FOLDER, find_root, find_services
 
 _CHAMPION = """SELECT version, value FROM registered_model_aliases JOIN registered_model_tags USING (name)
     WHERE name = ? AND alias = ? AND key = ?"""
+_HAS_ALIAS = "SELECT 1 FROM registered_model_aliases WHERE name = ? AND alias = ?"
 _VERSION = """SELECT source, key, value FROM model_versions JOIN model_version_tags USING (name, version)
     WHERE name = ? AND version = ? AND current_stage != 'Deleted_Internal'"""
 
 
-def find_quickly(reference: str) -> tuple[Bundle, Identity] | None:
+def find_quickly(reference: str, field: str | None = None) -> tuple[Bundle, Identity] | None:
     """None unless the case is plain. The registry itself then decides, or says what is wrong."""
-    if os.environ.get("MLFLOW_TRACKING_URI"):
+    if find_services().mlflow:
         return None
     name, number = parse_reference(reference)
     state = find_root().resolve() / STATE_FOLDER
@@ -33,13 +33,16 @@ def find_quickly(reference: str) -> tuple[Bundle, Identity] | None:
         address = f"{(state / layout.DATABASE_FILE).as_uri()}?mode=ro"
         with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
             if number is None:
-                ((number, history),) = database.execute(_CHAMPION, (name, layout.CHAMPION, layout.HISTORY_TAG))
+                if not database.execute(_HAS_ALIAS, (name, layout.for_field(layout.CHAMPION, field))).fetchone():
+                    field = None
+                keys = [layout.for_field(key, field) for key in (layout.CHAMPION, layout.HISTORY_TAG)]
+                ((number, history),) = database.execute(_CHAMPION, (name, *keys))
                 if json.loads(history)[-1:] != [number]:  # the alias was moved by hand, and is yet to be judged
                     return None
-            sources, keys, values = zip(*database.execute(_VERSION, (name, number)), strict=True)
+            sources, tags, values = zip(*database.execute(_VERSION, (name, number)), strict=True)
     except (OSError, ValueError, sqlite3.Error):
         return None
-    version = Version(name, number, sources[0], run_id="", created_ms=0, tags=dict(zip(keys, values, strict=True)))
+    version = Version(name, number, sources[0], run_id="", created_ms=0, tags=dict(zip(tags, values, strict=True)))
     folder = Path(url2pathname(urlsplit(version.source).path), layout.BUNDLE_IN_MODEL)
     if folder.is_dir() and (bundle := Bundle.open(folder)).sha256 == version.bundle_hash:
         return bundle, version.identity

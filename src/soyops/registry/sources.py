@@ -14,17 +14,17 @@ def is_folder(model: str) -> bool:
     return Path(model).name != model or Path(model, MANIFEST_FILE).is_file()
 
 
-def open_model(model: str | os.PathLike[str]) -> tuple[Bundle, Identity]:
+def open_model(model: str | os.PathLike[str], field: str | None = None) -> tuple[Bundle, Identity]:
     """`NAME` is the champion and `NAME:VERSION` any version."""
     if isinstance(model, os.PathLike) or is_folder(model):
         bundle = Bundle.open(Path(model))
         return bundle, Identity.beside(bundle)
-    if found := find_quickly(model):
+    if found := find_quickly(model, field):
         return found
     from soyops.registry.store import Registry
 
     registry = Registry.open()
-    version = registry.resolve(model)
+    version = registry.resolve(model, field)
     return registry.bundle(version), version.identity
 
 

@@ -1,7 +1,7 @@
 """Reading the registry, and keeping its `champion` alias honest."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +19,7 @@ from soyops.registry.layout import (
     REFUSED_TAG,
     REJECTED_TAG,
     WAS_CHAMPION_TAG,
+    for_field,
 )
 from soyops.registry.names import parse_reference
 from soyops.registry.version import Version
@@ -26,12 +27,22 @@ from soyops.registry.version import Version
 
 @dataclass(frozen=True)
 class Standing:
+    """Of a model's base, or of one of its fields."""
+
     aliases: dict[str, int]
     history: list[int]  # approved champions, the latest last; a rollback removes it
+    base_champion: int | None = None  # only for a field
 
     @property
     def last_champion(self) -> int | None:
         return self.history[-1] if self.history else None
+
+    @property
+    def rival(self) -> int | None:
+        """The version that a candidate would replace."""
+        if self.base_champion and CHAMPION not in self.aliases:
+            return self.base_champion
+        return self.last_champion or self.base_champion
 
     def status(self, version: Version) -> list[str]:
         named = self.aliases.get(CHAMPION)
@@ -72,12 +83,12 @@ class Registry:
                 raise
             raise InputError(f"There is no version {name}:{number}. `soyops models list` shows them all.") from None
 
-    def resolve(self, reference: str) -> Version:
-        """A bare name means the champion."""
+    def resolve(self, reference: str, field: str | None = None) -> Version:
+        """A bare name means the champion: the field's own, where it has one."""
         name, number = parse_reference(reference)
         if number is not None:
             return self.version(name, number)
-        if champion := self.champion(name):
+        if champion := (self.champion(name, field) if field else None) or self.champion(name):
             return champion
         if not (versions := self.versions(name)):
             raise InputError(f"There is no model called {name}. `soyops models list` shows them all.")
@@ -85,39 +96,59 @@ class Registry:
             f"{name} has no champion. Approve one, as in `soyops models approve {versions[-1]}`, or name a version."
         )
 
-    def champion(self, name: str) -> Version | None:
+    def champion(self, name: str, field: str | None = None) -> Version | None:
         """The version to serve."""
-        standing = self.standing(name)
+        standing = self.standing(name, field)
         return self.version(name, standing.history[-1]) if standing.history and CHAMPION in standing.aliases else None
 
-    def standing(self, name: str) -> Standing:
+    def field_champions(self, name: str) -> list[Version]:
+        aliases = self._model(name)[0]
+        keys = [alias.removeprefix(f"{CHAMPION}-") for alias in aliases if alias.startswith(f"{CHAMPION}-")]
+        return [champion for key in sorted(keys) if key and (champion := self.champion(name, key))]
+
+    def standing(self, name: str, field: str | None = None) -> Standing:
         """An alias that was moved in MLflow's UI counts only if that version could have been approved here."""
-        standing = self._recorded_standing(name)
-        if standing.aliases.get(CHAMPION, standing.last_champion) == standing.last_champion:
-            return standing
-        with self.connection.lock:
-            standing = self._recorded_standing(name)
-            if (named := standing.aliases.get(CHAMPION)) is None or named == standing.last_champion:
-                return standing
-            version = self.version(name, named)
-            if not (objection := version.objection(standing.last_champion)):
-                self.crown(version, standing.history)
-            elif version.tags.get(REFUSED_TAG) != objection:
-                self.set_tag(version, REFUSED_TAG, objection)
-            return self._recorded_standing(name)
+        base = self.standing(name).last_champion if field else None
+        standing = self._recorded_standing(name, field)
+        if standing.aliases.get(CHAMPION, standing.last_champion) != standing.last_champion:
+            with self.connection.lock:
+                self._judge_alias(name, field, replace(self._recorded_standing(name, field), base_champion=base))
+                standing = self._recorded_standing(name, field)
+        return replace(standing, base_champion=base)
+
+    def _judge_alias(self, name: str, field: str | None, standing: Standing) -> None:
+        if (named := standing.aliases.get(CHAMPION)) is None or named == standing.last_champion:
+            return
+        version = self.version(name, named)
+        alias = for_field(CHAMPION, version.field)
+        misplaced = alias != for_field(CHAMPION, field)
+        objection = f"{version} can only have the alias {alias}." if misplaced else version.objection(standing)
+        if not objection:
+            self.crown(version, standing.history)
+        elif version.tags.get(REFUSED_TAG) != objection:
+            self.set_tag(version, REFUSED_TAG, objection)
 
     def crown(self, version: Version, earlier: list[int]) -> None:
         """Hold the lock. After a kill at any point, `standing` finishes the change or never sees it."""
-        self.client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
+        name, field = version.name, version.field
+        self.client.set_registered_model_alias(name, for_field(CHAMPION, field), str(version.number))
         self.set_tag(version, WAS_CHAMPION_TAG, "yes")
-        self.client.set_registered_model_tag(version.name, HISTORY_TAG, json.dumps([*earlier, version.number]))
+        self.client.set_registered_model_tag(
+            name, for_field(HISTORY_TAG, field), json.dumps([*earlier, version.number])
+        )
         self.withdraw_candidate(version)
         for tag in {REFUSED_TAG, REJECTED_TAG} & version.tags.keys():
-            self.client.delete_model_version_tag(version.name, str(version.number), tag)
+            self.client.delete_model_version_tag(name, str(version.number), tag)
+
+    def hand_back(self, name: str, field: str) -> None:
+        """Hold the lock. The base champion then serves the field."""
+        if CHAMPION in self._recorded_standing(name, field).aliases:
+            self.client.delete_registered_model_alias(name, for_field(CHAMPION, field))
+        self.client.set_registered_model_tag(name, for_field(HISTORY_TAG, field), "[]")
 
     def withdraw_candidate(self, version: Version) -> None:
-        if self._recorded_standing(version.name).aliases.get(CANDIDATE) == version.number:
-            self.client.delete_registered_model_alias(version.name, CANDIDATE)
+        if self._recorded_standing(version.name, version.field).aliases.get(CANDIDATE) == version.number:
+            self.client.delete_registered_model_alias(version.name, for_field(CANDIDATE, version.field))
 
     def set_tag(self, version: Version, key: str, value: str) -> None:
         self.client.set_model_version_tag(version.name, str(version.number), key, value)
@@ -135,15 +166,20 @@ class Registry:
             raise SoyOpsError(f"{bundle.folder} is not the bundle that was registered as {version}. Restore it.")
         return bundle
 
-    def _recorded_standing(self, name: str) -> Standing:
+    def _model(self, name: str) -> tuple[dict[str, int], dict[str, str]]:
+        """Its aliases and tags."""
         try:
             model = self.client.get_registered_model(name)
         except MlflowException as error:
             if not is_absent(error):
                 raise
-            return Standing({}, [])
-        aliases = {alias: int(number) for alias, number in model.aliases.items()}
-        history = json.loads(model.tags.get(HISTORY_TAG, "[]"))
+            return {}, {}
+        return {alias: int(number) for alias, number in model.aliases.items()}, model.tags
+
+    def _recorded_standing(self, name: str, field: str | None) -> Standing:
+        every, tags = self._model(name)
+        aliases = {role: every[alias] for role in (CHAMPION, CANDIDATE) if (alias := for_field(role, field)) in every}
+        history = json.loads(tags.get(for_field(HISTORY_TAG, field), "[]"))
         if history and aliases.get(CHAMPION) != history[-1]:  # the last champion may have been deleted in MLflow
             existing = {version.number for version in self.versions(name)}
             history = [number for number in history if number in existing]

@@ -14,6 +14,8 @@ from soyops.registry import layout
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
+    from soyops.registry.store import Standing
+
 
 @dataclass(frozen=True)
 class Version:
@@ -36,6 +38,10 @@ class Version:
     @property
     def bundle_hash(self) -> str | None:
         return self.tags.get(layout.BUNDLE_TAG)
+
+    @property
+    def field(self) -> str | None:
+        return self.tags.get(layout.FIELD_TAG)
 
     @property
     def data_pin(self) -> str:
@@ -62,7 +68,7 @@ class Version:
 
     @property
     def identity(self) -> Identity:
-        named = Identity(bundle_hash=self.bundle_hash or "", model=self.name, version=self.number)
+        named = Identity(bundle_hash=self.bundle_hash or "", model=self.name, version=self.number, field=self.field)
         return named.model_copy(update={"roles": verdict.roles}) if (verdict := self.verdict) else named
 
     @property
@@ -73,6 +79,7 @@ class Version:
         return {
             "model": self.name,
             "version": self.number,
+            "field": self.field,
             "created": datetime.fromtimestamp(self.created_ms / 1000, UTC).isoformat(timespec="seconds"),
             "metrics": self.metrics | (self.verdict.role_figures if self.verdict else {}),
             "gate": self.verdict.model_dump() if self.verdict else None,
@@ -82,18 +89,16 @@ class Version:
             "refused": self.tags.get(layout.REFUSED_TAG),
         }
 
-    def is_stale(self, champion: int | None) -> bool:
-        return self.verdict is None or self.verdict.champion != champion
-
-    def objection(self, champion: int | None) -> str | None:
-        """Why it may not take over from that champion, with what to do."""
+    def objection(self, standing: "Standing") -> str | None:
+        """Why it may not take over there, with what to do."""
         if self.is_exempt:
             return None
-        override = f'`soyops models approve {self} --override "REASON"`'
-        if self.verdict and not self.verdict.passed:
-            rules = "; ".join(rule.name for rule in self.verdict.rules if rule.blocks)
+        verdict, override = self.verdict, f'`soyops models approve {self} --override "REASON"`'
+        if verdict and not verdict.passed:
+            rules = "; ".join(rule.name for rule in verdict.rules if rule.blocks)
             return f"{self} did not pass the gate ({rules}). See `soyops models show {self}`, or use {override}."
-        if self.is_stale(champion):
-            against = f"the present champion, version {champion}" if champion else "the registry as it now stands"
-            return f"{self} has no verdict against {against}. Run `soyops models gate {self}`, or use {override}."
-        return None
+        if verdict and (verdict.champion, verdict.base_champion) == (standing.rival, standing.base_champion):
+            return None
+        unmet = standing.base_champion if verdict and verdict.champion == standing.rival else standing.rival
+        against = f"the present champion, version {unmet}" if unmet else "the registry as it now stands"
+        return f"{self} has no verdict against {against}. Run `soyops models gate {self}`, or use {override}."

@@ -11,7 +11,7 @@ from soyops.boxes import Boxes
 from soyops.images import Pixels
 
 # Bright enough to stand out on soil and leaves, and to carry black text.
-_PALETTE = ("#ffd400", "#00d5ff", "#ff5fd2", "#ff7a2f", "#7cff4f", "#b69cff", "#ff5a5a", "#2fffc6", "#ffffff")
+PALETTE = ("#ffd400", "#00d5ff", "#ff5fd2", "#ff7a2f", "#7cff4f", "#b69cff", "#ff5a5a", "#2fffc6", "#ffffff")
 _IGNORE_COLOUR = "#9a9a9a"
 _WIDE_COVERAGE_FONTS = (
     "NotoSansCJK-Regular.ttc",
@@ -23,7 +23,7 @@ _WIDE_COVERAGE_FONTS = (
 
 
 def class_colour(class_id: int) -> str:
-    return _PALETTE[class_id % len(_PALETTE)]
+    return PALETTE[class_id % len(PALETTE)]
 
 
 def draw_boxes(pixels: Pixels, boxes: Boxes, classes: Sequence[str], captions: bool = True) -> Pixels:

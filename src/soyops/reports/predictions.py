@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
-import numpy as np
-
 from soyops.errors import InputError
 from soyops.files import write_atomically
 from soyops.images import ImageSource, decode_image, encode_jpeg
@@ -77,25 +75,11 @@ def _figures(prediction: Prediction) -> dict[str, Any]:
 
 
 def _write_pre_labels(path: Path, top: Path, batch: Batch, document: dict[str, Any]) -> None:
-    from soyops.data.formats.label_studio import labelling_interface, local_file_address, regions
+    from soyops.data.formats.label_studio import labelling_interface, pre_labelled_task
 
     version = ":".join(str(document[key]) for key in ("model", "version") if document[key])
     tasks = [
-        {
-            "data": {"image": local_file_address(PurePath(top.resolve().name, name).as_posix())},
-            "predictions": [
-                {
-                    "model_version": version,
-                    "score": float(np.mean(one.boxes.scores)) if one.boxes else 0.0,
-                    "result": [
-                        region | {"score": score}
-                        for region, score in zip(
-                            regions(one.boxes, one.size_wh, one.classes), one.boxes.scores.tolist(), strict=True
-                        )
-                    ],
-                }
-            ],
-        }
+        pre_labelled_task(PurePath(top.resolve().name, name).as_posix(), one.boxes, one.size_wh, one.classes, version)
         for name, one in _by_relative_path(batch, top).items()
     ]
     write_atomically(path.with_suffix(".interface.xml"), labelling_interface(batch.predictions[0].classes))

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from soyops.data.dataset import Dataset, Photo
+from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.evaluation.assessment import Assessment, WorstPhoto
 from soyops.evaluation.verdict import RULE_COLUMNS, Verdict
 from soyops.images import decode_image, fit_long_side
@@ -37,7 +37,7 @@ def render_run_report(
         manifest=bundle.manifest,
         record=record,
         legend={name: class_colour(index) for index, name in enumerate(dataset.classes)},
-        splits={split: _summary(dataset.subset(split)) for split in ("train", "validation", "test")},
+        splits=_splits(dataset),
         loss_plot=line_plot(_curves(record, "loss/"), "step", "training loss", (0, None)),
         validation_plot=line_plot(_curves(record, "validation/"), "step", "on validation", (0, 1)),
         precision_plot=line_plot(precision_lines, "recall on test", "precision", (0, 1.02)),
@@ -56,6 +56,12 @@ def _curves(record: TrainingRecord, prefix: str) -> dict[str, Line]:
                 steps.append(progress.step)
                 values.append(value)
     return dict(curves)
+
+
+def _splits(dataset: Dataset) -> dict[str, list[int]]:
+    parts = {"": dataset.base_part(), "the field's ": dataset.field_part()}
+    subsets = {whose + split: part.subset(split) for whose, part in parts.items() for split in SPLITS}
+    return {title: _summary(subset) for title, subset in subsets.items() if subset.photos}
 
 
 def _summary(split: Dataset) -> list[int]:

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from soyops.boxes import Boxes
 from soyops.models.network import Targets
 from soyops.training.geometry import View
+from soyops.training.team import ALONE, Team
 from soyops.training.views import TrainingViews
 
 _MAX_WORKERS = 12
@@ -26,21 +27,42 @@ def stack_views(views: list[View]) -> tuple[Tensor, Targets]:
     return torch.from_numpy(np.stack([view.pixels for view in views])), targets
 
 
+def cut_batch(pixels: Tensor, targets: Targets, parts: int) -> Iterator[tuple[Tensor, Targets]]:
+    """Into that many, or fewer: a norm needs two views."""
+    if (parts := min(parts, len(pixels) // 2)) <= 1:
+        yield pixels, targets
+        return
+    start = 0
+    for part in pixels.tensor_split(parts):
+        ids, ignore_ids = targets.image_ids - start, targets.ignore_image_ids - start
+        own, ignored = ((rows >= 0) & (rows < len(part)) for rows in (ids, ignore_ids))
+        boxes = ids[own], targets.class_ids[own], targets.xyxy[own]
+        yield part, Targets(*boxes, ignore_ids[ignored], targets.ignore_xyxy[ignored])
+        start += len(part)
+
+
 class _Steps(Dataset):
-    def __init__(self, views: TrainingViews, batch_size: int) -> None:
+    def __init__(self, views: TrainingViews, batch_size: int, team: Team) -> None:
         self._views = views
-        self._batch_size = batch_size
+        self._shape = batch_size, team.rank, team.size
 
     def __getitem__(self, step: int) -> tuple[Tensor, Targets]:
-        return stack_views(self._views.batch(step, self._batch_size))
+        return stack_views(self._views.batch(step, *self._shape))
 
 
-def endless_batches(views: TrainingViews, batch_size: int, device: torch.device) -> Iterator[tuple[Tensor, Targets]]:
+def endless_batches(
+    views: TrainingViews, batch_size: int, device: torch.device, first_step: int = 0, team: Team = ALONE
+) -> Iterator[tuple[Tensor, Targets]]:
     on_gpu = device.type == "cuda"
     # On a CPU the network already keeps every core busy.
-    workers = min(_MAX_WORKERS, (os.cpu_count() or 1) - 1) if on_gpu else 0
+    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     loader = DataLoader(
-        _Steps(views, batch_size), batch_size=None, sampler=itertools.count(), num_workers=workers, pin_memory=on_gpu
+        _Steps(views, batch_size, team),
+        batch_size=None,
+        sampler=itertools.count(first_step),
+        num_workers=max(0, min(_MAX_WORKERS, cores - 1)) if on_gpu else 0,
+        pin_memory=on_gpu,
+        generator=torch.Generator(),  # or it would draw from the one that a checkpoint restores
     )
     for pixels, targets in loader:
         yield pixels.to(device, non_blocking=True), Targets(*(part.to(device, non_blocking=True) for part in targets))

@@ -1,18 +1,28 @@
 """One update of the weights."""
 
+from collections.abc import Iterable
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from soyops.errors import SoyOpsError
 from soyops.models.network import Targets
+from soyops.models.normalising import batch_shared_by
+from soyops.training.batches import cut_batch
 from soyops.training.objective import Objective
 from soyops.training.settings import TrainingSettings
+from soyops.training.team import ALONE, Team
 
 _MAX_GRADIENT_NORM = 10.0
 
 
 class Optimiser:
     def __init__(self, objective: Objective, settings: TrainingSettings, pretrained_backbone: bool) -> None:
-        self._objective = objective
+        self._objective: nn.Module = objective
+        self._team = ALONE
+        self.parts = 1  # a batch that does not fit in memory is cut into this many
         trained = {name: parameter for name, parameter in objective.named_parameters() if parameter.requires_grad}
         self._parameters = list(trained.values())
         by_treatment: dict[tuple[float, float], list[nn.Parameter]] = {}
@@ -32,15 +42,65 @@ class Optimiser:
         self._loss_factor = settings.batch_size if settings.optimiser == "sgd" else 1
         self._scaler = torch.amp.GradScaler(self._parameters[0].device.type, enabled=objective.dtype == torch.float16)
 
+    def join(self, team: Team, trial_batches: Iterable[tuple[Tensor, Targets]]) -> None:
+        """What fits is found first, since a process that ran out of memory later would leave the others waiting."""
+        buffers = [buffer.clone() for buffer in self._objective.buffers()]
+        for batch in trial_batches:
+            self.find_gradients(*batch)
+            self._optimiser.zero_grad()
+        for buffer, before in zip(self._objective.buffers(), buffers, strict=True):
+            buffer.copy_(before)
+        self.parts = max(team.everyones(self.parts))
+        self._objective, self._team = DistributedDataParallel(self._objective, broadcast_buffers=False), team
+
     def step(self, pixels: Tensor, targets: Targets, rate: float) -> dict[str, Tensor]:
         """Returns the losses, still on the device."""
         for group in self._optimiser.param_groups:
             group["lr"] = group["peak"] * rate
-        losses = self._objective(pixels, targets)
-        self._scaler.scale(torch.stack(list(losses.values())).sum() * self._loss_factor).backward()
+        losses = self.find_gradients(pixels, targets)
         self._scaler.unscale_(self._optimiser)
         nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()
-        return {name: loss.detach() for name, loss in losses.items()}
+        return losses
+
+    def find_gradients(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
+        while True:
+            try:
+                return self._accumulate(pixels, targets)
+            except torch.OutOfMemoryError:
+                if self._team.size > 1 or self.parts >= len(pixels) // 2:
+                    raise SoyOpsError(
+                        "The GPU ran out of memory. Free it, or lower augmentation.crop_size or training.batch_size."
+                    ) from None
+            self._optimiser.zero_grad()
+            torch.cuda.empty_cache()
+            self.parts *= 2
+
+    def _accumulate(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
+        totals: dict[str, Tensor] = {}
+        parts = list(cut_batch(pixels, targets, self.parts))
+        for part in parts:
+            model, share = self._objective, len(part[0]) / len(pixels)
+            waits = isinstance(model, DistributedDataParallel) and part is not parts[-1]
+            with model.no_sync() if waits else nullcontext(), batch_shared_by(self._team.size):  # type: ignore[operator]
+                losses = model(*part)
+                self._scaler.scale(torch.stack(list(losses.values())).sum() * (self._loss_factor * share)).backward()
+            totals = {name: totals.get(name, 0) + loss.detach() * share for name, loss in losses.items()}
+        return totals
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, float]]:
+        moments = self._optimiser.state
+        tensors = {f"{n}.{key}": held for n, one in enumerate(self._parameters) for key, held in moments[one].items()}
+        return tensors, self._scaler.state_dict()
+
+    def restore(self, tensors: dict[str, Tensor], scaler: dict[str, float]) -> None:
+        for name, saved in tensors.items():
+            place, key = name.split(".")
+            parameter = self._parameters[int(place)]
+            # A fused update takes a moment to be laid out in memory as its parameter is.
+            held = saved.to(parameter.device) if key == "step" else torch.empty_like(parameter).copy_(saved)
+            self._optimiser.state[parameter][key] = held
+        if scaler:
+            self._scaler.load_state_dict(scaler)

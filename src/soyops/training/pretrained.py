@@ -1,8 +1,11 @@
 """Finding the backbone's weights, without importing torch."""
 
+import hashlib
 from pathlib import Path
 
 from soyops.errors import InputError
+from soyops.files import file_sha256, user_cache, write_atomically
+from soyops.storage.store import Store, store_at
 from soyops.training.settings import TrainingSettings
 
 _FILE = "model.safetensors"
@@ -10,16 +13,37 @@ _FILE = "model.safetensors"
 
 def find_backbone_weights(settings: TrainingSettings) -> Path | None:
     """A relative path counts from the current folder, which is the workspace. None means random weights."""
-    if settings.backbone_weights == "none" or settings.chosen_backbone is None:
+    if settings.backbone_weights in ("none", "parent") or settings.chosen_backbone is None:
         return None
     if settings.backbone_weights == "pretrained":
         return _from_hub(settings.chosen_backbone)
+    if settings.backbone_weights.startswith("s3://"):
+        return _from_store(settings.backbone_weights)
     path = Path(settings.backbone_weights).expanduser()
     if path.suffix != ".safetensors" or not path.is_file():
         raise InputError(
             f"{path} is not a .safetensors file. Set training.backbone_weights in soyops.yaml to one, "
             "or to pretrained or none."
         )
+    return path
+
+
+def share_backbone_weights(path: Path, store: Store) -> str:
+    """For pods that have no internet. Returns the setting that finds them."""
+    name = f"{file_sha256(path)}.safetensors"
+    if name not in store.list("weights"):
+        store.write(f"weights/{name}", path.read_bytes())
+    return f"{store.url}/weights/{name}"
+
+
+def _from_store(url: str) -> Path:
+    folder, _, name = url.rpartition("/")
+    path = user_cache() / "weights" / name
+    if not path.is_file() or file_sha256(path) != path.stem:
+        content = store_at(folder).read(name)
+        if content is None or hashlib.sha256(content).hexdigest() != path.stem:
+            raise InputError(f"{url} is missing, or is not named by its SHA-256. Delete it, and submit the run again.")
+        write_atomically(path, content)
     return path
 
 

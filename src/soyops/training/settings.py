@@ -29,6 +29,7 @@ class AugmentationSettings(Frozen):
     brightness: float = Field(default=0.4, ge=0, le=1)
     balanced_share: float = Field(default=0.5, ge=0, le=1)
     paste: int = Field(default=3, ge=0, le=16)
+    field_share: float = Field(default=0, ge=0, lt=1)  # of the views, from a field's reviewed photos
 
     @model_validator(mode="after")
     def _zoom_is_a_range(self) -> Self:
@@ -55,7 +56,7 @@ class Budget(Frozen):
 class TrainingSettings(Frozen):
     arch: str = "sprout"
     backbone: str | None = None  # a timm model, in place of the sprout's own
-    backbone_weights: str = "pretrained"  # or "none", or a .safetensors file
+    backbone_weights: str = "pretrained"  # or "none", "parent", or a .safetensors file
     init_from: str | None = None  # this and the teacher are NAME[:VERSION], or a bundle's folder
     teacher: str | None = None
     teacher_weight: float = Field(default=1, gt=0)
@@ -73,6 +74,9 @@ class TrainingSettings(Frozen):
     backbone_rate_share: float = Field(default=0.25, gt=0)
     weight_decay: float = Field(default=0.05, ge=0)
     patience: int = Field(default=12, ge=1)
+    keep: Literal["best", "last"] = "best"
+    processes: int = Field(default=1, ge=1, le=64)  # on this machine, which share each batch
+    checkpoint_seconds: float = Field(default=60, gt=0)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     mixed_precision: bool = True
 
@@ -82,6 +86,12 @@ class TrainingSettings(Frozen):
     def _backbone_fits(self) -> Self:
         if self.backbone and self.arch not in SPROUT_DESIGNS:
             raise ValueError(f"{self.arch} has its own backbone; only {' and '.join(SPROUT_DESIGNS)} take another")
+        return self
+
+    @model_validator(mode="after")
+    def _has_its_parent(self) -> Self:
+        if self.backbone_weights == "parent" and not self.init_from:
+            raise ValueError("backbone_weights is parent, so init_from must name one")
         return self
 
     @property

@@ -1,52 +1,40 @@
 """The training loop."""
 
+import itertools
 import math
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from soyops.data.dataset import Dataset
-from soyops.errors import SoyOpsError
+from soyops.errors import InputError, SoyOpsError
 from soyops.inference.processing import Processing
 from soyops.inference.suppression import SuppressionSettings
-from soyops.models.catalogue import build_network
-from soyops.models.network import Network
+from soyops.models.network import Targets
+from soyops.signals import on_stop
 from soyops.training.ancestry import Ancestry, without_validation_groups
-from soyops.training.averaging import WeightAverage
 from soyops.training.batches import endless_batches
-from soyops.training.checkpoint import bundled_network, copy_weights, save_checkpoint
-from soyops.training.hardware import choose_device, choose_dtype, tune_for_training
-from soyops.training.objective import Objective
-from soyops.training.optimiser import Optimiser
-from soyops.training.plan import Plan, relative_boxes
-from soyops.training.pretrained import find_backbone_weights
+from soyops.training.checkpoint import save_checkpoint
+from soyops.training.hardware import choose_device
+from soyops.training.plan import Plan
 from soyops.training.record import Progress, TrainingRecord
-from soyops.training.schedule import Schedule
+from soyops.training.saves import Saves
 from soyops.training.settings import TrainingSettings
-from soyops.training.transfer import load_matching_weights
+from soyops.training.start import starting_state
+from soyops.training.state import TrainingState
+from soyops.training.team import ALONE, Team
 from soyops.training.validation import TorchRuntime, Validator
-from soyops.training.views import TrainingViews
+from soyops.training.views import open_views
 
 _STEPS_A_REPORT = 20
 _MIN_STEPS_A_VALIDATION = 200
 _TRAINED_PIXELS_A_VALIDATED_ONE = 10
-
-
-class _Best:
-    """The weights that scored best on validation so far."""
-
-    def __init__(self, network: Network) -> None:
-        self.weights = copy_weights(network)
-        self.step = self.validations_since = 0
-        self._fitness = -math.inf
-
-    def consider(self, network: Network, step: int, fitness: float) -> None:
-        self.validations_since = 0 if fitness > self._fitness else self.validations_since + 1
-        if fitness >= self._fitness:
-            self.weights, self.step, self._fitness = copy_weights(network), step, fitness
+_TRIAL_BATCHES = 3  # one of them has the wide views
 
 
 def train(
@@ -58,91 +46,130 @@ def train(
     ancestry: Ancestry | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
     on_notice: Callable[[str], None] = lambda notice: None,
+    saves: Saves | None = None,
+    team: Team = ALONE,
 ) -> TrainingRecord:
-    """Writes a checkpoint of the averaged weights that were best on validation. The test split is never read."""
-    ancestry = ancestry or Ancestry()
+    """Writes a checkpoint of the averaged weights that were best on validation. The test split is never read.
+
+    In a team, only the leader needs `saves`, and only it reports and writes.
+    """
+    if settings.batch_size % team.size or settings.batch_size < 2 * team.size:
+        raise InputError(f"{team.size} processes share each batch. Make training.batch_size a multiple: twice or more.")
+    ancestry, device = ancestry or Ancestry(), choose_device(settings)
     learned = ancestry.learned_after(dataset)
     dataset = without_validation_groups(dataset, learned.train)
-    backbone_weights = find_backbone_weights(settings)
-    device = choose_device(settings)
-    dtype = choose_dtype(settings, device)
-    torch.manual_seed(settings.seed)
-    network = build_network(
-        settings.arch, len(dataset.classes), settings.backbone, backbone_weights, settings.inner_iou_ratio
-    )
-    notes = [load_matching_weights(network, dataset.classes, ancestry.parent)] if ancestry.parent else []
-    if adapted := network.head.adapt_to(relative_boxes(dataset).sizes_wh * plan.image_size, plan.image_size):
-        notes.append(adapted)
+    state, notes = starting_state(dataset, plan, settings, ancestry, device)
     for note in notes:
         on_notice(note)
-    teacher = bundled_network(ancestry.teacher) if ancestry.teacher else None
-    objective = Objective(network, teacher, settings.teacher_weight, dtype)
-    tune_for_training(objective, device)
-    average = WeightAverage(network)
-    optimiser = Optimiser(objective, settings, pretrained_backbone=bool(backbone_weights or ancestry.parent))
-    batches = endless_batches(TrainingViews(dataset, plan, settings.seed), settings.batch_size, device)
-    processing = Processing(image_size=plan.image_size, suppression=suppression, tiling=plan.tiling)
-    validator = Validator(dataset, processing)
-    schedule = Schedule(settings, plan.views_an_epoch / settings.batch_size)
-    steps_a_validation = _steps_a_validation(len(validator.photos), plan, settings.batch_size)
+    if saved := team.leaders_bytes(saves.read() if saves else b""):
+        state.restore(saved)
+        on_notice(f"Going on from the checkpoint of step {state.tally.step}.")
 
-    best = _Best(average.network)
-    history: list[Progress] = []
-    losses: list[dict[str, Tensor]] = []
-    step, started = 0, time.monotonic()
-    going_on = schedule.goes_on(step, 0.0)
-    while going_on:
-        rate = schedule.rate(step)
-        losses.append(optimiser.step(*next(batches), rate))
-        step += 1
-        average.update(step)
-        going_on = schedule.goes_on(step, time.monotonic() - started)
-        if going_on and step % _STEPS_A_REPORT:
-            continue
-        figures = {**_mean_losses(losses, step), "learning_rate": rate * settings.learning_rate}
-        losses.clear()
-        if not going_on or step % steps_a_validation == 0:
-            metrics = validator.score(TorchRuntime(average.network, dtype))
-            map50, map50_95 = metrics.map50 or 0.0, metrics.map50_95 or 0.0
-            figures |= {"validation/map50": map50, "validation/map50_95": map50_95}
-            best.consider(average.network, step, map50 + map50_95)
-            going_on = going_on and best.validations_since < settings.patience
-        seconds = time.monotonic() - started
-        share_done = schedule.share_done(step, seconds) if going_on else 1.0
-        history.append(Progress(step=step, seconds=seconds, share_done=share_done, figures=figures))
-        on_progress(history[-1])
+    processing = Processing(image_size=plan.image_size, suppression=suppression, tiling=plan.tiling)
+    if state.tally.going_on:
+        views = open_views(dataset, plan, settings.seed)
+        if team.size > 1:
+            trials = itertools.islice(endless_batches(views, settings.batch_size, device, 0, team), _TRIAL_BATCHES)
+            state.optimiser.join(team, trials)
+        validator = Validator(dataset, processing) if team.leads else None
+        interval = _steps_a_validation(len(dataset.subset("validation").photos), plan, settings.batch_size)
+        loop = _Loop(state, settings, team, saves, validator, interval, on_progress, on_notice)
+        loop.run(endless_batches(views, settings.batch_size, device, state.tally.step, team))
 
     record = TrainingRecord(
         classes=dataset.classes,
-        settings=settings.model_copy(update={"budget": schedule.as_steps(step)}),
+        settings=settings.model_copy(update={"budget": state.schedule.as_steps(state.tally.step)}),
         plan=plan,
         processing=processing,
-        steps=step,
-        best_step=best.step,
-        seconds=time.monotonic() - started,
-        device=f"{device.type}, {str(dtype).removeprefix('torch.')}",
+        steps=state.tally.step,
+        best_step=state.tally.best_step,
+        seconds=state.tally.seconds,
+        device=f"{device.type}, {str(state.objective.dtype).removeprefix('torch.')}",
         parent=ancestry.parent.sha256 if ancestry.parent else None,
         teacher=ancestry.teacher.sha256 if ancestry.teacher else None,
         learned=learned,
         notes=notes,
-        history=history,
+        history=state.tally.history,
     )
-    save_checkpoint(folder, best.weights, record)
+    if team.leads:
+        save_checkpoint(folder, state.best_weights, record)
     return record
+
+
+@dataclass
+class _Loop:
+    state: TrainingState
+    settings: TrainingSettings
+    team: Team
+    saves: Saves | None
+    validator: Validator | None
+    steps_a_validation: int
+    on_progress: Callable[[Progress], None]
+    on_notice: Callable[[str], None]
+
+    def run(self, batches: Iterator[tuple[Tensor, Targets]]) -> None:
+        state, tally, asked_to_stop = self.state, self.state.tally, threading.Event()
+        started, saved_at, parts = time.monotonic() - tally.seconds, tally.seconds, 1
+        losses: list[dict[str, Tensor]] = []
+        with on_stop(asked_to_stop.set):
+            while tally.going_on:
+                rate = state.schedule.rate(tally.step)
+                losses.append(state.optimiser.step(*next(batches), rate))
+                tally.step += 1
+                state.average.update(tally.step)
+                if parts != (parts := state.optimiser.parts):
+                    self.on_notice(f"The GPU's memory is short, so each batch is accumulated in {parts} parts.")
+                # One clock for all, so that every process takes the same turns.
+                tally.seconds, stops = self.team.leaders((time.monotonic() - started, asked_to_stop.is_set()))
+                tally.going_on = state.schedule.goes_on(tally.step, tally.seconds)
+                ends = stops or not tally.going_on
+                if ends or tally.step % _STEPS_A_REPORT == 0:
+                    self._take_stock(losses, rate)
+                    losses.clear()
+                    is_due = tally.seconds - saved_at >= self.settings.checkpoint_seconds
+                    if self.saves and (ends or is_due or not tally.going_on):
+                        self.saves.write(tally.step, state.to_bytes())
+                        saved_at = tally.seconds
+                    self.on_progress(tally.history[-1])
+                if stops:
+                    break
+            if self.saves:
+                self.saves.flush()
+        if stops:
+            then = " The same command goes on from there." if self.saves else ""
+            raise SoyOpsError(f"Training was stopped at step {tally.step}.{then}")
+
+    def _take_stock(self, losses: list[dict[str, Tensor]], rate: float) -> None:
+        tally, settings = self.state.tally, self.settings
+        figures = {**self._mean_losses(losses), "learning_rate": rate * settings.learning_rate}
+        if not tally.going_on or (settings.keep == "best" and tally.step % self.steps_a_validation == 0):
+            map50, map50_95 = self.team.leaders(self._validate())
+            figures |= {"validation/map50": map50, "validation/map50_95": map50_95}
+            self.state.consider(map50 + map50_95)
+            tally.going_on = tally.going_on and tally.validations_since_best < settings.patience
+        share_done = self.state.schedule.share_done(tally.step, tally.seconds) if tally.going_on else 1.0
+        tally.history.append(Progress(step=tally.step, seconds=tally.seconds, share_done=share_done, figures=figures))
+
+    def _validate(self) -> tuple[float, float]:
+        if not self.validator:
+            return 0.0, 0.0
+        metrics = self.validator.score(TorchRuntime(self.state.average.network, self.state.objective.dtype))
+        return metrics.map50 or 0.0, metrics.map50_95 or 0.0
+
+    def _mean_losses(self, losses: list[dict[str, Tensor]]) -> dict[str, float]:
+        own = {f"loss/{name}": torch.stack([terms[name] for terms in losses]).mean().item() for name in losses[0]}
+        everyones = self.team.everyones(own)
+        means = {name: sum(one[name] for one in everyones) / len(everyones) for name in own}
+        for name, mean in means.items():
+            if not math.isfinite(mean):
+                raise SoyOpsError(
+                    f"Training diverged: {name} was {mean} by step {self.state.tally.step}. "
+                    "Lower training.learning_rate, or set training.mixed_precision to false."
+                )
+        return means
 
 
 def _steps_a_validation(photo_count: int, plan: Plan, batch_size: int) -> int:
     """Often enough for a curve, and seldom enough to cost a few percent. It never depends on the clock."""
     steps = _TRAINED_PIXELS_A_VALIDATED_ONE * photo_count * plan.image_size**2 / (batch_size * plan.crop_size**2)
     return _STEPS_A_REPORT * math.ceil(max(_MIN_STEPS_A_VALIDATION, steps) / _STEPS_A_REPORT)
-
-
-def _mean_losses(losses: list[dict[str, Tensor]], step: int) -> dict[str, float]:
-    means = {f"loss/{name}": torch.stack([terms[name] for terms in losses]).mean().item() for name in losses[0]}
-    for name, mean in means.items():
-        if not math.isfinite(mean):
-            raise SoyOpsError(
-                f"Training diverged: {name} was {mean} by step {step}. "
-                "Lower training.learning_rate, or set training.mixed_precision to false."
-            )
-    return means

@@ -39,11 +39,11 @@ class TrainingViews:
     def __getitem__(self, number: int) -> View:
         return self._view(number, self._size)
 
-    def batch(self, step: int, batch_size: int) -> list[View]:
+    def batch(self, step: int, batch_size: int, rank: int = 0, processes: int = 1) -> list[View]:
         """Now and then it spends its pixels on fewer, wider views, in which the largest objects fit whole."""
         size = self._wide_size if self._wide_size and step % _WIDE_EVERY == _WIDE_EVERY - 1 else self._size
-        count = max(2, round(batch_size * (self._size / size) ** 2))
-        return [self._view(step * batch_size + offset, size) for offset in range(count)]
+        count = max(2, round(batch_size * (self._size / size) ** 2 / processes))
+        return [self._view(step * batch_size + rank * count + offset, size) for offset in range(count)]
 
     def _view(self, number: int, size: int) -> View:
         random, settings = np.random.default_rng([_VIEW_STREAM, self._seed, number]), self._settings
@@ -125,3 +125,20 @@ class TrainingViews:
         allowed = (settings.flip_left_right, settings.flip_up_down, settings.quarter_turns)
         flip_x, flip_y, turn = (random.random(3) < 0.5) & allowed
         return rotation(90 if turn else 0) @ scale(-1 if flip_x else 1, -1 if flip_y else 1)
+
+
+class ReplayingViews(TrainingViews):
+    """A field's few photos fill a set share of every batch, and the base data the rest."""
+
+    def __init__(self, dataset: Dataset, plan: Plan, seed: int, cache_bytes: int) -> None:
+        super().__init__(dataset.base_part(), plan, seed, cache_bytes)
+        self._field = TrainingViews(dataset.field_part(), plan, seed, cache_bytes)
+
+    def _view(self, number: int, size: int) -> View:
+        before, after = (int(count * self._settings.field_share) for count in (number, number + 1))
+        return self._field._view(before, size) if after > before else super()._view(number - before, size)
+
+
+def open_views(dataset: Dataset, plan: Plan, seed: int, cache_bytes: int = _CACHE_BYTES) -> TrainingViews:
+    replays = plan.augmentation.field_share and dataset.field_part().subset("train").box_counts().any()
+    return (ReplayingViews if replays else TrainingViews)(dataset, plan, seed, cache_bytes)

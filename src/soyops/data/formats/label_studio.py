@@ -136,6 +136,13 @@ def render_label_studio(dataset: Dataset) -> dict[str, str]:
     return {"tasks.json": json.dumps(tasks, ensure_ascii=False), "interface.xml": labelling_interface(dataset.classes)}
 
 
+def pre_labelled_task(file: str, boxes: Boxes, size_wh: tuple[int, int], classes: Sequence[str], model: str) -> Task:
+    scores = boxes.scores.tolist()
+    result = [region | {"score": score} for region, score in zip(regions(boxes, size_wh, classes), scores, strict=True)]
+    prediction = {"model_version": model, "score": float(boxes.scores.mean()) if boxes else 0.0, "result": result}
+    return {"data": {"image": local_file_address(file)}, "predictions": [prediction]}
+
+
 def local_file_address(path: str) -> str:
     return f"/data/local-files/?d={quote(path, errors='surrogateescape')}"
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from soyops.models.assignment import ignored_cells
 from soyops.models.network import STRIDES, ClassLayer, Head, Targets, cell_centres
+from soyops.models.normalising import normaliser
 from soyops.models.overlap import corners, iou
 
 _ANCHORS_WH = (((10, 13), (16, 30), (33, 23)), ((30, 61), (62, 45), (59, 119)), ((116, 90), (156, 198), (373, 326)))
@@ -88,7 +89,7 @@ class AnchorHead(Head):
         cells, on_map = _nearest_cells(targets.xyxy, stride, *level.shape[2:])
         # Everything below is boxes × 3 cells × anchors.
         matched = on_map[..., None] & _can_match(targets.xyxy[:, 2:] - targets.xyxy[:, :2], anchors_wh)[:, None]
-        match_count = matched.sum().clamp(min=1)
+        match_count = normaliser(matched.sum())
         chosen, truth = raw[targets.image_ids[:, None], cells], targets.xyxy[:, None, None]
         xyxy = _boxes(chosen, centres[cells][:, :, None], stride, anchors_wh)
         box = (self.misfit(xyxy, truth) * matched).sum() / match_count

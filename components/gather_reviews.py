@@ -1,0 +1,35 @@
+from typing import NamedTuple
+
+from kfp.dsl import Artifact, Output
+
+from soyops.components.definition import component
+
+
+@component
+def gather_reviews(name: str, field: str, data_remote: str, settings: str, batch: Output[Artifact]) -> NamedTuple(  # type: ignore[valid-type]
+    "Outputs", is_due=bool, why_not=str, data_pin=str, augmentation=str, training=str, suppression=str, export=str
+):
+    """If the field has enough new reviews, makes a DVC version of them and the base data."""
+    from pathlib import Path
+
+    from soyops.events import notice, step
+    from soyops.evolution.comparing import compare_with_fields
+    from soyops.evolution.gathering import NotDue, gather
+    from soyops.evolution.queue import Queue
+    from soyops.files import write_atomically
+    from soyops.registry.store import Registry
+    from soyops.settings import Settings
+    from soyops.workspace import find_store, nearest_root
+
+    with step("gather-reviews"):
+        registry, chosen, root = Registry.open(), Settings.model_validate_json(settings), nearest_root()
+        for comparison in compare_with_fields(registry, name, chosen.gate, root, data_remote or None):
+            notice(str(comparison))
+        try:
+            found = gather(registry, Queue.of(find_store(), name, field), chosen, root, data_remote or None)
+        except NotDue as cause:
+            write_atomically(Path(batch.path), "null")
+            return False, str(cause), "none", "{}", "{}", "{}", "{}"
+        write_atomically(Path(batch.path), found.batch.model_dump_json())
+        sections = (getattr(found.settings, key) for key in ("augmentation", "training", "suppression", "export"))
+        return True, "due", found.data_pin, *(section.as_argument() for section in sections)

@@ -1,0 +1,57 @@
+"""A pipeline as a cluster needs it: each task with its image, resources, secrets and retries."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from kfp import dsl, kubernetes
+from kfp.dsl import PipelineTask
+from kfp.dsl.pipeline_context import Pipeline
+
+from soyops.cluster import ClusterSettings
+from soyops.components.leave_receipt import leave_receipt
+from soyops.credentials import TASK_VARIABLES
+from soyops.storage.services import STORAGE_VARIABLE
+
+_TRAINING = ("train-model", "run-trial")
+_LIGHT = ("no-model", "leave-receipt", "check-split", "plan-augmentation", "conclude-evolution", "plan-shards")
+# CPUs and gigabytes.
+_LIGHT_NEEDS, _USUAL_NEEDS = (0.5, 2), (2, 6)
+
+
+def place(task: PipelineTask, cluster: ClusterSettings, storage: str | None = None) -> PipelineTask:
+    """For any SoyOps component's task, also in a pipeline of your own."""
+    name = task.component_spec.name
+    training = cluster.training_cpus, cluster.training_gigabytes
+    cpus, gigabytes = training if name in _TRAINING else _LIGHT_NEEDS if name in _LIGHT else _USUAL_NEEDS
+    task.set_cpu_request(str(cpus)).set_memory_request(f"{gigabytes}Gi").set_memory_limit(f"{gigabytes}Gi")
+    task.set_retry(cluster.retries, backoff_duration="30s", backoff_factor=2)
+    kubernetes.use_secret_as_env(task, cluster.secret, {key: key for key in TASK_VARIABLES}, optional=True)
+    if cluster.image:
+        task.set_container_image(cluster.image)
+    if storage:
+        task.set_env_variable(STORAGE_VARIABLE, storage)
+    if name in _TRAINING:
+        task.set_env_variable("OMP_NUM_THREADS", str(max(1, cluster.training_cpus // max(1, cluster.gpus))))
+        kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", "Memory", f"{max(1, gigabytes // 4)}Gi")
+        if cluster.gpus:  # a study's trial uses one
+            task.set_accelerator_type(cluster.gpu_resource)
+            task.set_accelerator_limit(cluster.gpus if name == "train-model" else 1)
+    return task
+
+
+def for_cluster(pipeline: Any, cluster: ClusterSettings, storage: str | None, receipt: str | None = None) -> Any:
+    """With a receipt, its outputs in text are also left in the storage, since Kubeflow's API does not give them."""
+    define: Callable[..., Any] = pipeline.pipeline_func
+
+    @functools.wraps(define)
+    def placed(*arguments: Any) -> Any:
+        outputs = define(*arguments)
+        for key, value in outputs._asdict().items() if receipt else ():
+            if outputs.__annotations__[key] is str:
+                leave_receipt(key=f"{receipt}/{key}", text=value).set_caching_options(False)
+        for task in Pipeline.get_default_pipeline().tasks.values():
+            place(task, cluster, storage)
+        return outputs
+
+    return dsl.pipeline(placed, name=pipeline.name)

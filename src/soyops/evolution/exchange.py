@@ -1,0 +1,147 @@
+"""Sending a queue to Label Studio or CVAT with its pre-labels, and bringing the corrections back."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from lxml import etree
+from lxml.builder import E
+
+from soyops.data.archives import unpack
+from soyops.data.classes import same_boxes
+from soyops.data.formats.documents import parse_xml
+from soyops.data.formats.label_studio import labelling_interface, pre_labelled_task
+from soyops.data.inspection import Inspector
+from soyops.data.settings import DataSettings
+from soyops.data.sources import open_source
+from soyops.data.store import require_empty
+from soyops.errors import InputError
+from soyops.evolution.queue import REVIEW_ID, Conflict, Gone, Queue
+from soyops.evolution.records import Capture, Decision, Labelled, as_boxes
+from soyops.files import write_atomically
+from soyops.images import upright_jpeg
+from soyops.inference.threads import map_in_threads
+from soyops.storage.store import Store
+
+Tool = Literal["label-studio", "cvat"]
+_TAGS = {"soyops-accept": "accept", "soyops-discard": "discard"}
+_UNCHANGED_PIXELS = 0.05
+
+
+def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) -> None:
+    require_empty(folder)
+    captures = queue.captures(review_ids)
+    classes = list(dict.fromkeys(name for capture in captures.values() for name in capture.classes))
+    classes += [name for name in queue.classes(next(iter(captures.values()))) if name not in classes]
+    list(map_in_threads(lambda one: _save_photo(queue, one, folder / "images"), captures))
+    if tool == "cvat":
+        labels = [{"name": name, "type": "rectangle", "attributes": []} for name in classes]
+        labels += [{"name": name, "type": "tag", "attributes": []} for name in _TAGS]
+        files = {"labels.json": json.dumps(labels), "annotations.xml": _cvat_document(captures)}
+    else:
+        tasks = [
+            pre_labelled_task(
+                f"{folder.absolute().name}/images/{one}.jpg",
+                as_boxes(capture.detections, classes, with_scores=True),
+                (capture.width, capture.height),
+                classes,
+                f"{queue.subject.model}:{capture.version}",
+            )
+            for one, capture in captures.items()
+        ]
+        files = {"interface.xml": labelling_interface(classes), "tasks.json": json.dumps(tasks)}
+    for name, text in files.items():
+        write_atomically(folder / name, text)
+
+
+def import_reviews(store: Store, source: Path, reviewer: str) -> Counter[str]:
+    """How many photos had each outcome. A file that cannot be read whole changes nothing."""
+    if not source.is_file():
+        raise InputError(f"{source} is not a file. Give Label Studio's JSON export, or CVAT's XML or zip.")
+    outcomes: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        file = _label_file(source, Path(scratch))
+        named = {one.decode() for one in re.findall(rf"({REVIEW_ID})(?=\.jpg)".encode(), file.read_bytes())}
+        known = {queue.key: queue for queue in Queue.every(store)}
+        queues = {one: known[one[:12]] for one in named if one[:12] in known}
+        if not queues:
+            raise InputError(
+                f"{source} names no photo of a queue here. Export it as UTF-8, with the photos' own names."
+            )
+        captures = {one: queue.capture(one) for one, queue in queues.items()}
+        for one in named:
+            if captures.get(one):
+                _save_photo(queues[one], one, file.parent)
+        decisions = _read_decisions(file, source, {one: capture for one, capture in captures.items() if capture})
+    outcomes["no longer in the queue"] = len(named) - sum(map(bool, captures.values()))
+    outcomes["not reviewed"] = sum(map(bool, captures.values())) - len(decisions)
+    for one, decision in decisions.items():
+        queues[one].check(one, decision)
+    for one, decision in decisions.items():
+        try:
+            queues[one].decide(one, decision.model_copy(update={"reviewer": reviewer}))
+            outcomes[f"{decision.decision}ed"] += 1
+        except (Conflict, Gone) as error:
+            outcomes["reviewed otherwise before" if isinstance(error, Conflict) else "no longer in the queue"] += 1
+    return +outcomes
+
+
+def _label_file(source: Path, scratch: Path) -> Path:
+    (folder := scratch / "labels").mkdir()
+    if source.suffix.lower() == ".zip":
+        (unpacked := scratch / "zip").mkdir()
+        unpack(source, unpacked)
+        found = [path for path in unpacked.rglob("[!.]*") if path.suffix in (".xml", ".json")]
+        if len(found) != 1:
+            raise InputError(f"{source} must hold one label file. In CVAT, export as `CVAT for images`.")
+        source = found[0]
+    return Path(shutil.copyfile(source, folder / source.name))
+
+
+def _read_decisions(file: Path, source: Path, captures: dict[str, Capture]) -> dict[str, Decision]:
+    """Label Studio exports only what people submitted. CVAT also exports the pre-labels that nobody looked at."""
+    with open_source(file, DataSettings(), Inspector()) as reading:
+        problems = [one for one in reading.problems if one.kind != "label without photo"]
+        if problems or not {"cvat", "label-studio"}.issuperset(reading.formats):
+            replace(reading, source=source, problems=problems).require_usable(DataSettings())
+            raise InputError(f"{source} is neither Label Studio's JSON nor CVAT's XML, which tell what was reviewed.")
+    if reading.formats == ["cvat"]:
+        tags = parse_xml(file.read_bytes()).iterfind("image/tag")
+        tagged = {
+            Path(tag.getparent().get("name")).stem: _TAGS[tag.get("label")] for tag in tags if tag.get("label") in _TAGS
+        }
+    else:
+        tagged = dict.fromkeys(captures, "accept")
+    decisions = {}
+    for photo in reading.labelled.photos:
+        one, names = Path(photo.name).stem, reading.labelled.classes
+        rows = zip(photo.boxes.class_ids.tolist(), photo.boxes.xyxy.tolist(), strict=True)
+        boxes = [Labelled(label=names[class_id], xyxy=xyxy) for class_id, xyxy in rows]
+        every = sorted({*names, *captures[one].classes})
+        if tagged.get(one) == "discard":
+            decisions[one] = Decision(decision="discard")
+        elif not same_boxes(as_boxes(boxes, every), as_boxes(captures[one].detections, every), _UNCHANGED_PIXELS):
+            decisions[one] = Decision(decision="correct", detections=boxes)
+        elif one in tagged:
+            decisions[one] = Decision(decision="accept")
+    return decisions
+
+
+def _save_photo(queue: Queue, review_id: str, folder: Path) -> None:
+    write_atomically(folder / f"{review_id}.jpg", upright_jpeg(queue.photo(review_id)))
+
+
+def _cvat_document(captures: dict[str, Capture]) -> str:
+    root = E.annotations(E.version("1.1"))
+    for place, (one, capture) in enumerate(sorted(captures.items())):
+        image = E.image(id=str(place), name=f"{one}.jpg", width=str(capture.width), height=str(capture.height))
+        for box in capture.detections:
+            corners = dict(zip(("xtl", "ytl", "xbr", "ybr"), map(str, box.xyxy), strict=True))
+            image.append(E.box(label=box.label, source="auto", occluded="0", **corners))
+        root.append(image)
+    return etree.tostring(root, encoding="unicode", pretty_print=True)

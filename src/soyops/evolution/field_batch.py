@@ -1,0 +1,55 @@
+"""Predicting on files, and putting them into a field's queue."""
+
+import threading
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from soyops.data.problems import counted
+from soyops.errors import InputError
+from soyops.evolution.capturing import Capturer, Shot
+from soyops.images import ImageSource, file_name, upright_jpeg
+from soyops.inference.batch import Batch, OnPrediction, predict_files
+from soyops.inference.detector import Detector
+from soyops.inference.prediction import Prediction
+from soyops.inference.question import Question
+from soyops.workspace import find_settings, find_store
+
+_FRAMES_A_CAPTURE = 15
+
+
+def predict_and_capture(
+    detector: Detector, question: Question, field: str, source: Path, files: list[Path], then: OnPrediction | None
+) -> tuple[Batch, str]:
+    """With a note on what was queued."""
+    if not detector.identity.model:
+        raise InputError("Only a registered model has fields. Give --model its name, not a bundle's folder.")
+    outcomes: list[str] = []
+    capturer, latest = Capturer(find_store(), find_settings(), outcomes.append), threading.local()
+    above = (source if source.is_dir() else source.parent).absolute().parent
+
+    def detect(picture: ImageSource) -> Prediction:
+        latest.image = detector.decode(picture, question)
+        return detector.detect(latest.image, question, file_name(picture), near_misses=True)
+
+    def capture(picture: ImageSource, prediction: Prediction) -> Prediction:
+        if then:
+            then(picture, prediction)
+        path, review_id = Path(str(prediction.file)), None
+        name, frame = path.absolute().relative_to(above).as_posix(), prediction.frame
+        if frame is None:
+            review_id = capturer.offer(field, Shot(path.read_bytes(), name, latest.image, prediction, detector), True)
+        elif frame % _FRAMES_A_CAPTURE == 0:
+            content, name = upright_jpeg(picture, quality=95), f"{name}_frame{frame:06}.jpg"
+            review_id = capturer.offer(field, Shot(content, name, latest.image, prediction, detector), True)
+        return replace(prediction, review={"field": field, "review_id": review_id})
+
+    try:
+        batch = predict_files(detect, files, capture)
+    finally:
+        capturer.close()
+    counts = Counter(outcomes)
+    note = f"Queued {counted(counts['kept'], 'photo')} for review in {field}."
+    note += f" {counts['failed']:,} could not be kept." if counts["failed"] else ""
+    note += f" The queues are full, so their last {counts['dropped']:,} were dropped." if counts["dropped"] else ""
+    return batch, note

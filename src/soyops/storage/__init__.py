@@ -1,0 +1,1 @@
+"""Where reviews, checkpoints and locks live: a folder, or S3."""

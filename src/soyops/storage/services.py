@@ -1,0 +1,44 @@
+"""The `services:` section of soyops.yaml: what a team shares."""
+
+import os
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from pydantic import field_validator
+
+from soyops.config import Frozen
+
+MLFLOW_VARIABLE = "MLFLOW_TRACKING_URI"
+STORAGE_VARIABLE = "SOYOPS_STORAGE"
+
+
+class Services(Frozen):
+    mlflow: str | None = None
+    storage: str | None = None
+
+    @field_validator("mlflow")
+    @classmethod
+    def _is_a_server(cls, url: str | None) -> str | None:
+        if url and (not url.startswith(("http://", "https://")) or "@" in urlsplit(url).netloc):
+            raise ValueError(
+                "give the server's http:// or https:// address, with the login in MLFLOW_TRACKING_USERNAME and "
+                "MLFLOW_TRACKING_PASSWORD"
+            )
+        return url
+
+    @field_validator("storage")
+    @classmethod
+    def _is_a_place(cls, url: str | None) -> str | None:
+        if url and not ((url.startswith("s3://") and "@" not in urlsplit(url).netloc) or Path(url).is_absolute()):
+            raise ValueError("give s3://BUCKET/FOLDER without credentials, or a folder's absolute path")
+        return url and url.rstrip("/")
+
+    def under_environment(self) -> Self:
+        """The variables win. MLflow's own may also name a database."""
+        checked = type(self)(storage=os.environ.get(STORAGE_VARIABLE) or self.storage)
+        return checked.model_copy(update={"mlflow": os.environ.get(MLFLOW_VARIABLE) or self.mlflow})
+
+    @property
+    def data_remote(self) -> str | None:
+        return self.storage and f"{self.storage}/data"
