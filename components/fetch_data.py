@@ -10,7 +10,9 @@ def fetch_data(data_pin: str, data_remote: str, fingerprint: str, data: Output[D
 
     from soyops.data.versions import restore_version
     from soyops.events import step
-    from soyops.workspace import nearest_root
+    from soyops.workspace import find_services, nearest_root
 
     with step("fetch-data"):
-        restore_version(data_pin, Path(data.path), root=nearest_root(), remote=data_remote or None)
+        restore_version(
+            data_pin, Path(data.path), root=nearest_root(), remote=data_remote or find_services().data_remote
+        )

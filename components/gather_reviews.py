@@ -19,14 +19,15 @@ def gather_reviews(name: str, field: str, data_remote: str, settings: str, batch
     from soyops.files import write_atomically
     from soyops.registry.store import Registry
     from soyops.settings import Settings
-    from soyops.workspace import find_store, nearest_root
+    from soyops.workspace import find_services, find_store, nearest_root
 
     with step("gather-reviews"):
         registry, chosen, root = Registry.open(), Settings.model_validate_json(settings), nearest_root()
-        for comparison in compare_with_fields(registry, name, chosen.gate, root, data_remote or None):
+        remote = data_remote or find_services().data_remote
+        for comparison in compare_with_fields(registry, name, chosen.gate, root, remote):
             notice(str(comparison))
         try:
-            found = gather(registry, Queue.of(find_store(), name, field), chosen, root, data_remote or None)
+            found = gather(registry, Queue.of(find_store(), name, field), chosen, root, remote)
         except NotDue as cause:
             write_atomically(Path(batch.path), "null")
             return False, str(cause), "none", "{}", "{}", "{}", "{}"

@@ -13,7 +13,7 @@ from typing import Any, Self, TextIO
 from soyops.credentials import without_secrets
 from soyops.errors import InputError, SoyOpsError, Stopped
 from soyops.events import read_event
-from soyops.pipelines.sharing import shared_data_arguments
+from soyops.pipelines.sharing import share_data
 from soyops.pipelines.task_process import TaskProcess
 from soyops.settings import Settings
 from soyops.signals import on_stop
@@ -46,7 +46,7 @@ class LocalRunner:
 
     def run(self, pipeline: Callable[..., Any], arguments: dict[str, Any], on_event: OnEvent) -> Any:
         """The pipeline's outputs. Kubeflow's own output goes to a log in the workspace."""
-        arguments = arguments | shared_data_arguments(self._root, arguments)
+        share_data(self._root, arguments)
         import kfp.local
         from kfp.local import logging_utils, subprocess_task_handler
 

@@ -1,6 +1,7 @@
 """A pipeline as a cluster needs it: each task with its image, resources, secrets and retries."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -27,8 +28,8 @@ def place(task: PipelineTask, cluster: ClusterSettings, storage: str | None = No
     task.set_cpu_request(str(cpus)).set_memory_request(f"{gigabytes}Gi").set_memory_limit(f"{gigabytes}Gi")
     task.set_retry(cluster.retries, backoff_duration="30s", backoff_factor=2)
     kubernetes.use_secret_as_env(task, cluster.secret, {key: key for key in TASK_VARIABLES}, optional=True)
-    if cluster.image:
-        task.set_container_image(cluster.image)
+    if image := os.environ.get("SOYOPS_IMAGE") or cluster.image:
+        task.set_container_image(image)
     if storage:
         task.set_env_variable(STORAGE_VARIABLE, storage)
     if name in _TRAINING:

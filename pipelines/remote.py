@@ -21,7 +21,7 @@ from soyops.cluster import ClusterSettings
 from soyops.errors import InputError, SoyOpsError
 from soyops.pipelines.local import OnEvent
 from soyops.pipelines.placement import for_cluster
-from soyops.pipelines.sharing import shared_data_arguments
+from soyops.pipelines.sharing import share_data
 from soyops.registry.sources import is_folder
 from soyops.settings import Settings
 from soyops.storage.store import store_at
@@ -101,7 +101,7 @@ class ClusterRunner:
 
     @contextlib.contextmanager
     def _submitting(self, pipeline: Any, arguments: dict[str, Any], receipt: str | None) -> Iterator[dict[str, Any]]:
-        arguments = arguments | shared_data_arguments(self._root, arguments)
+        share_data(self._root, arguments)
         with tempfile.TemporaryDirectory() as scratch, _explained(self._host):
             package = str(Path(scratch, "pipeline.yaml"))
             Compiler().compile(for_cluster(pipeline, self._cluster, self._store.url, receipt), package)

@@ -33,7 +33,7 @@ def training_pipeline(
         name: The model's name in the registry.
         data_pin: The text of data.dvc.
         fingerprint: Changes whenever the code or the starting weights do, so that no stale step is reused.
-        data_remote: The DVC remote's URL. Empty means the workspace in the current folder.
+        data_remote: The DVC remote's URL. Empty means the one in SOYOPS_STORAGE, or else the workspace's.
         data: This and those below are the parts of soyops.yaml of the same name, in JSON.
     """
     photos, checked = checked_data(data_pin, data_remote, fingerprint, data, gate, roles)

@@ -5,16 +5,56 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from harness import POD_ROLES, TRAINED_STEPS, add_settings
+from harness import POD_ROLES, TRAINED_STEPS, add_settings, program
 from harness import soyops as soyops_command
 from hypothesis import settings
 
 import soyops  # noqa: F401  (turns the libraries' telemetry off before any test imports them)
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-os.environ.pop("MLFLOW_TRACKING_URI", None)
+for name in [name for name in os.environ if name.startswith(("MLFLOW_TRACKING_", "SOYOPS_STORAGE", "AWS_PROFILE"))]:
+    del os.environ[name]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
+
+
+@pytest.fixture(scope="session")
+def field_trays(made_once):
+    """Trays as another camera sees them, with red and blue swapped: each file's true boxes."""
+    from PIL import Image
+
+    from soyops.sample.trays import CLASSES, render_tray
+
+    def render(folder):
+        folder.mkdir()
+        truths = {}
+        for number in range(16):
+            pixels, boxes = render_tray(7, number)
+            Image.fromarray(pixels[..., ::-1].copy()).save(folder / f"{number}.jpg", quality=90)
+            rows = zip(boxes.class_ids.tolist(), boxes.xyxy.tolist(), strict=True)
+            truths[f"{number}.jpg"] = [{"label": CLASSES[class_id], "xyxy": xyxy} for class_id, xyxy in rows]
+        (folder / ".truths.json").write_text(json.dumps(truths))
+
+    folder = made_once("field", render)
+    return {folder / name: boxes for name, boxes in json.loads((folder / ".truths.json").read_text()).items()}
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,13 @@
 """Driving the product as a user does."""
 
+import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,3 +74,18 @@ def assert_same_boxes(found, expected, share):
     """For runs whose arithmetic differs: a score near a threshold or a rival's may tip either way."""
     alike = (pairwise_iou(found, expected) > 0.9) & (found.class_ids[:, None] == expected.class_ids)
     assert min(alike.any(axis=0).mean(), alike.any(axis=1).mean()) >= share
+
+
+@contextlib.contextmanager
+def started(folder, *arguments, env=None, launcher=()):
+    """A command in the background, with its stderr in `process.log`. Its whole process group ends with the block."""
+    command = [sys.executable, "-P", "-m", *launcher, "soyops", *map(str, arguments)]
+    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True)
+        process.log = Path(log.name).read_text
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

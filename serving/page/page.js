@@ -94,7 +94,7 @@ $("photos").onchange = ({ target }) => {
   target.value = "";
 };
 // Figures on the page must match the settings above them.
-for (const id of ["model", "field", "ground-width", "tile"]) {
+for (const id of ["model", "ground-width", "tile"]) {
   $(id).onchange = () => {
     if (!$("question").reportValidity()) return;
     for (const { card } of latest) card.remove();

@@ -12,7 +12,7 @@ const isCorrected = () => differsFrom(JSON.stringify(plain(sheet.detections)));
 const hasUnsaved = () => sheet && differsFrom(opened);
 const mayLeave = () => !hasUnsaved() || confirm("Leave this photo without saving your changes?");
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const colourOf = (label) => sheet.colours[classes.indexOf(label) % sheet.colours.length];
+const colourOf = (label) => sheet?.colours[classes.indexOf(label) % sheet.colours.length];
 
 const editor = new Editor($("stage"), {
   colourOf,

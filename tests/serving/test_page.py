@@ -1,16 +1,6 @@
 import pytest
-from harness import program
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 DROP = """([name, bytes]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
@@ -19,11 +9,8 @@ DROP = """([name, bytes]) => {
 
 
 @pytest.fixture
-def phone():
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
-        yield browser.new_page(viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
+def phone(browser):
+    return browser.new_page(viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
 
 
 def test_on_a_phone_a_photo_gets_its_boxes_and_counts(client, phone, jpeg):

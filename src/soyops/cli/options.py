@@ -1,4 +1,4 @@
-"""Options that the commands that train share."""
+"""Options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +23,10 @@ def _field_name(text: str | None) -> str | None:
 
 
 Field = Annotated[str | None, typer.Option(callback=_field_name, help="A field's name.")]
+MinScore = Annotated[float | None, typer.Option(min=0, max=1, help="Replaces the bundle's thresholds.")]
+GroundWidth = Annotated[
+    float | None, typer.Option(metavar="METRES", help="The ground from left to right, for numbers a square metre.")
+]
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as in training.batch_size=8.")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from soyops.cli import options
 from soyops.cli.output import JsonOption, emit, progress, table
 from soyops.errors import InputError
 
@@ -16,10 +17,8 @@ def predict(
         str | None,
         typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's folder. The workspace's champion, if left out."),
     ] = None,
-    min_score: Annotated[float | None, typer.Option(min=0, max=1, help="Replaces the bundle's thresholds.")] = None,
-    ground_width: Annotated[
-        float | None, typer.Option(metavar="METRES", help="The ground from left to right, for numbers a square metre.")
-    ] = None,
+    min_score: options.MinScore = None,
+    ground_width: options.GroundWidth = None,
     tile: Annotated[bool, typer.Option("--tile", help="For a mosaic at the training photos' resolution.")] = False,
     tile_size: Annotated[
         int | None, typer.Option(metavar="PIXELS", help="Tile, with this many showing as much as a training photo.")

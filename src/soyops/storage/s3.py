@@ -59,7 +59,7 @@ class S3Store(Store):
             self._client.delete_object(**self._place(key))
 
     def list(self, folder: str) -> dict[str, Entry]:
-        prefix = f"{self._prefix}{folder}/"
+        prefix = self._prefix + (f"{folder}/" if folder else "")
         with self._explained():
             return {
                 one["Key"].removeprefix(prefix): Entry(one["Size"], one["LastModified"].timestamp())

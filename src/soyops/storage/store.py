@@ -1,6 +1,7 @@
 """Objects under keys with forward slashes."""
 
 import os
+import posixpath
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -79,7 +80,9 @@ class FolderStore(Store):
         with suppress(FileNotFoundError), os.scandir(self._root / folder) as entries:
             for entry in entries:
                 if entry.is_dir():
-                    found |= {f"{entry.name}/{key}": one for key, one in self.list(f"{folder}/{entry.name}").items()}
+                    found |= {
+                        f"{entry.name}/{key}": one for key, one in self.list(posixpath.join(folder, entry.name)).items()
+                    }
                 elif not entry.name.startswith("."):
                     with suppress(FileNotFoundError):
                         found[entry.name] = Entry(entry.stat().st_size, entry.stat().st_mtime)

@@ -1,0 +1,17 @@
+from kfp.dsl import Artifact, Input, Output
+
+from soyops.components.definition import component
+
+
+@component
+def predict_shard(plan: Input[Artifact], shard: int, result: Output[Artifact]) -> None:
+    """Detects in one shard's photos. One that cannot be read is listed, and the rest go on."""
+    from pathlib import Path
+
+    from soyops.events import step
+    from soyops.files import write_atomically
+    from soyops.inference import shards
+
+    with step("predict-shard"):
+        found = shards.predict_shard(shards.ShardPlan.model_validate_json(Path(plan.path).read_bytes()), int(shard))
+        write_atomically(Path(result.path), found.model_dump_json())

@@ -1,0 +1,33 @@
+"""The batch prediction pipeline."""
+
+from typing import NamedTuple
+
+from kfp import dsl
+
+from soyops.components.merge_shards import merge_shards
+from soyops.components.plan_shards import plan_shards
+from soyops.components.predict_shard import predict_shard
+
+
+class Outputs(NamedTuple):
+    summary: str
+
+
+@dsl.pipeline(name="soyops-prediction")
+def prediction_pipeline(
+    model: str, photos: str, out: str, shards: int = 8, field: str = "", question: str = "{}"
+) -> Outputs:
+    """Counts in every photo below a folder, a task a shard.
+
+    Args:
+        model: NAME or NAME:VERSION.
+        photos: s3://BUCKET/FOLDER.
+        out: s3://BUCKET/FILE.csv or .json.
+        question: Any of min_score, ground_width, tile and tile_size, in JSON.
+    """
+    planning = plan_shards(model=model, field=field, photos=photos, out=out, shards=shards, question=question)
+    planned = planning.set_caching_options(False).outputs
+    with dsl.ParallelFor(planned["shards"]) as shard:
+        predicted = predict_shard(plan=planned["plan"], shard=shard)
+    merged = merge_shards(plan=planned["plan"], results=dsl.Collected(predicted.output))
+    return Outputs(merged.set_caching_options(False).output)

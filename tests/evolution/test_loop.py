@@ -1,0 +1,197 @@
+import json
+import signal
+
+import httpx
+import pytest
+from harness import add_settings, blocking_rules, eventually, snapshot, soyops, started
+from playwright.sync_api import expect
+
+from soyops import Detector
+from soyops.data.history import read_history, read_version
+from soyops.data.store import load_dataset
+from soyops.evolution.queue import Queue
+from soyops.evolution.records import Decision
+from soyops.ports import require_free_port
+from soyops.registry import review
+from soyops.registry.store import Registry
+from soyops.serving.launch import running_service
+from soyops.workspace import find_store
+
+FIELD = "<i>北</i> $3"
+DETECT = "/v1/models/pods/detect"
+
+
+@pytest.fixture
+def registry(workspace):
+    opened = Registry.open(workspace)
+    review.approve(opened, opened.version("pods", 1))
+    return opened
+
+
+def on_screen(page, x, y, width=768):
+    place = page.locator("#photo").bounding_box()
+    return place["x"] + x * place["width"] / width, place["y"] + y * place["width"] / width
+
+
+def drag(page, start, end):
+    page.mouse.move(*on_screen(page, *start))
+    page.mouse.down()
+    page.mouse.move(*on_screen(page, *end), steps=3)
+    page.mouse.up()
+
+
+def shows(page, name):
+    expect(page.locator("#file")).to_contain_text(name)
+    expect(page.locator("#stage")).not_to_have_class("busy")
+
+
+def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, field_trays, browser, add_version):
+    add_settings(workspace, "evolution: {min_reviews: 16, steps: 80}")
+    (first, truth), *others = field_trays.items()
+    page, faults, base_data = browser.new_page(), [], snapshot(workspace / "data")
+    page.on("pageerror", lambda error: faults.append(error))
+    with running_service(workspace) as client:
+
+        def answer(**query):
+            return client.post(DETECT, content=first.read_bytes(), params=query).raise_for_status().json()
+
+        assert "review_id" not in answer()
+        assert client.get("/v1/queues").json() == []
+        page.goto(str(client.base_url))
+        page.get_by_label("Field, to keep").fill(FIELD)
+        page.locator("#photos").set_input_files(first)
+        page.get_by_role("link", name="Review it").click()
+        shows(page, first.name)
+        expect(page.locator("#queue option")).to_have_text([FIELD])
+        page.keyboard.press("3")
+        drag(page, (100, 100), (180, 150))
+        drag(page, (180, 150), (200, 170))
+        drag(page, (150, 130), (160, 135))
+        with page.expect_request("**/v1/reviews/*") as sent:
+            page.keyboard.press("Enter")
+        expect(page.locator("#progress-text")).to_have_text("1 of 16 reviews to the next fine-tuning · 0 waiting")
+        saved = client.get(sent.value.url).json()
+        *kept, drawn = saved["review"]["detections"]
+        assert (drawn["label"], drawn["xyxy"]) == ("3-seed", pytest.approx([110, 105, 210, 175], abs=1.5))
+        assert [box["xyxy"] for box in kept] == [box["xyxy"] for box in saved["detections"]]
+
+        correction = {"decision": "correct", "detections": truth}
+        assert client.put(sent.value.url, json=correction).status_code == 409
+        assert client.put(sent.value.url, json=correction | {"revision": 1}).json()["revision"] == 2
+        assert "1 of the 16" in soyops(workspace, "evolve", "--field", FIELD).stdout
+        for path, boxes in others:
+            review_id = client.post(
+                DETECT, params={"field": FIELD}, files={"file": (path.name, path.read_bytes())}
+            ).json()["review_id"]
+            client.put(f"/v1/reviews/{review_id}", json={"decision": "correct", "detections": boxes}).raise_for_status()
+
+        evolved = soyops(workspace, "evolve", "--field", FIELD, "--json").json
+        assert (evolved["version"], evolved["field"], evolved["gate"]["passed"]) == (2, FIELD, True)
+        assert soyops(workspace, "evolve", "--json").json["version"] is None
+        assert answer(field=FIELD)["version"] == 1
+        review.approve(registry, second := registry.version("pods", 2))
+        eventually(lambda: answer(field=FIELD)["version"] == 2)
+        page.goto(str(client.base_url))
+        page.get_by_label("Field, to keep").fill(FIELD)
+        page.locator("#photos").set_input_files(first)
+        expect(page.locator(".status")).to_contain_text("counted by pods:2")
+        assert (answer()["version"], answer(field="south")["version"]) == (1, 1)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(workspace)
+            assert [Detector.load("pods", field=field).version for field in (FIELD.upper(), "south", None)] == [2, 1, 1]
+
+        assert (second.tags["soyops.parent"], second.tags["soyops.reviews"]) == ("pods:1", "16")
+        assert len(json.loads(registry.download(second, "reviews.json").read_text())) == 16
+        assert read_history(workspace)[-1]["pin"] == second.data_pin
+        assert len(read_version(workspace, second.data_pin).field_part().photos) == 16
+        assert snapshot(workspace / "data") == base_data
+
+        registry.client.set_registered_model_alias("pods", "champion", "2")  # by mistake, in MLflow's UI
+        assert registry.champion("pods").number == 1
+        approved = soyops(workspace, "models", "approve", add_version(0.5), "--override", "a trial", "--json").json
+        (compared,) = approved["against_fields"]
+        assert (compared["field_version"], compared["field_map50"] > compared["base_map50"]) == (2, True)
+        eventually(lambda: answer()["version"] == 3)
+        assert answer(field=FIELD)["version"] == 2
+        assert review.rollback(registry, "pods", FIELD).number == 3
+        eventually(lambda: answer(field=FIELD)["version"] == 3)
+    assert not faults
+
+
+def test_consistently_wrong_reviews_are_stopped_by_the_base_test_set(workspace, registry, field_trays):
+    add_settings(workspace, "evolution: {min_reviews: 16, steps: 60, auto_approve: true}")
+    folder = next(iter(field_trays)).parent
+    images = soyops(workspace, "predict", folder, "--field", "north", "--json").json["images"]
+    queue, swapped = Queue.of(find_store(workspace), "pods", "north"), {"1": "4", "2": "3", "3": "2", "4": "1"}
+    for image in images:
+        boxes = [box | {"label": f"{swapped[box['label'][0]]}-seed"} for box in field_trays[folder / image["file"]]]
+        queue.decide(image["review_id"], Decision(decision="correct", detections=boxes))
+    refused = soyops(workspace, "evolve", "--json", expect=3).json
+    assert refused["gate"]["rules"][0]["outcome"] == "passed"  # on the field, the wrong labels agree with themselves
+    assert blocking_rules(refused)["mAP50 on the base, against version 1"] == "failed"
+    assert (registry.champion("pods", "north"), registry.standing("pods", "north").aliases) == (None, {})
+    assert soyops(workspace, "reviews", "reopen", "pods:2", "--json").json == {"reopened": 16}
+    assert [(one["waiting"], one["new"]) for one in soyops(workspace, "reviews", "list", "--json").json] == [(16, 0)]
+
+
+def test_a_breeder_labels_a_folder_from_nothing_by_touch_and_keys(tmp_path, field_trays, browser):
+    root, folder, port = tmp_path / "new", next(iter(field_trays)).parent, require_free_port("127.0.0.1", 0)
+    soyops(tmp_path, "init", root)
+    address, name = f"http://127.0.0.1:{port}", "<b>一粒</b>"
+    page = browser.new_page(viewport={"width": 820, "height": 1180}, has_touch=True, is_mobile=True)
+    fingers = page.context.new_cdp_session(page)
+
+    def touch(*moments):
+        for kind, points in zip(["touchStart"] + ["touchMove"] * 9, moments, strict=False):
+            placed = [dict(zip("xy", point, strict=True), id=n) for n, point in enumerate(points)]
+            fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": placed})
+        fingers.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    def is_up():
+        try:
+            return httpx.get(f"{address}/v1/queues").json()
+        except httpx.TransportError:
+            return None
+
+    with started(root, "label", folder, "--port", port) as process:
+        (queue,) = eventually(is_up)
+        for headers in ({"Origin": "http://other.example"}, {"Sec-Fetch-Site": "same-site"}, {"Host": "other.example"}):
+            refused = httpx.post(f"{address}/v1/queues/{queue['queue']}/next", json={"seat": "0" * 8}, headers=headers)
+            assert refused.status_code == 403
+        page.goto(address)
+        shows(page, "/0.jpg")
+        page.get_by_label("New class").fill(name)
+        page.get_by_role("button", name="Add").tap()
+        before = page.locator("#photo").bounding_box()["width"]
+        touch([(350, 500), (450, 500)], [(325, 500), (475, 500)], [(300, 500), (500, 500)])
+        assert page.locator("#photo").bounding_box()["width"] == pytest.approx(2 * before, rel=0.01)
+        expect(page.locator(".box")).to_have_count(0)
+        touch([on_screen(page, 300, 250)], [on_screen(page, 350, 280)], [on_screen(page, 400, 300)])
+        for key in ("b", "Delete", "Control+z", "Control+z"):
+            page.keyboard.press(key)
+        expect(page.locator("#classes button")).to_have_text([f"{name}11"])
+        page.get_by_role("button", name="Save labels").tap()
+        shows(page, "/1.jpg")
+
+        other = httpx.post(
+            f"{address}/v1/queues/{queue['queue']}/next", json={"seat": page.evaluate("sessionStorage.seat")}
+        )
+        httpx.put(
+            f"{address}/v1/reviews/{other.json()['sheet']['review_id']}",
+            json={"decision": "discard", "reviewer": "<u>"},
+        )
+        page.keyboard.press("Enter")
+        expect(page.locator("#conflict-text")).to_contain_text("<u> discarded it")
+        page.get_by_role("button", name="Keep theirs").tap()
+        shows(page, "/10.jpg")
+        assert page.evaluate("document.documentElement.scrollWidth") == 820
+        process.kill()
+
+    with started(root, "label", folder, "--port", port) as process:
+        assert [(one["reviewed"], one["waiting"]) for one in eventually(is_up)] == [(2, 14)]
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 0, process.log()
+    dataset = load_dataset(root / "data")
+    (photo,) = dataset.photos
+    assert (dataset.classes, photo.name) == ((name,), f"{folder.name}/0.jpg")
+    assert photo.boxes.xyxy.tolist() == [pytest.approx([300, 250, 400, 300], abs=1)]

@@ -1,0 +1,281 @@
+import hashlib
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from lxml import etree
+
+from soyops.boxes import Boxes
+from soyops.data.dataset import Dataset, Photo
+from soyops.data.settings import DataSettings
+from soyops.errors import InputError, SoyOpsError
+from soyops.evolution.capturing import Capturer, Shot, describe
+from soyops.evolution.desk import Desk
+from soyops.evolution.exchange import export_queue, import_reviews
+from soyops.evolution.field_data import join_with_base
+from soyops.evolution.queue import Conflict, Gone, Queue
+from soyops.evolution.quota import trim
+from soyops.evolution.ranking import lessons_in, rank_queue
+from soyops.evolution.records import Batch, Decision, Labelled
+from soyops.evolution.reviewed import reviewed_photos
+from soyops.evolution.settings import EvolutionSettings
+from soyops.evolution.sides import side_of_named
+from soyops.images import decode_image, encode_jpeg
+from soyops.inference.detector import Detector
+from soyops.inference.identity import Identity
+from soyops.inference.question import Question
+from soyops.registry.names import field_key
+from soyops.settings import Settings
+from soyops.storage.store import FolderStore
+
+BOX = Labelled(label="soy", score=0.8, xyxy=[10, 10, 50, 40])
+OTHER = Labelled(label="weed", xyxy=[60, 20, 90, 50])
+ACCEPT, DISCARD = Decision(decision="accept"), Decision(decision="discard")
+
+
+def scene(seed, quality=90):
+    cells = np.random.default_rng(seed).integers(0, 255, (6, 8, 3), np.uint8)
+    return encode_jpeg(cells.repeat(12, 0).repeat(12, 1), quality)
+
+
+@pytest.fixture
+def queue(tmp_path):
+    made = Queue.of(FolderStore(tmp_path / "store"), "beans", "../北 <b>")
+    made.declare()
+    return made
+
+
+def add(queue, seed, worth=0.5, side="train", quality=90):
+    content, review_id = scene(seed, quality), queue.new_id()
+    known = {"version": 1, "classes": ("soy",), "detections": [BOX], "group": str(seed), "side": side}
+    queue.add(
+        review_id, describe(content, decode_image(content), f"{seed}.jpg", lessons={"a": worth}, **known), content
+    )
+    return review_id
+
+
+def waiting(queue):
+    return rank_queue(queue, queue.contents()).waiting
+
+
+def test_lessons_come_first_and_test_photos_at_every_fourth_place_whatever_their_doubt(queue):
+    lessons = [add(queue, seed, worth=1 - seed / 10) for seed in range(7)]
+    tests = [add(queue, seed, worth=seed / 100, side="test") for seed in range(20, 26)]
+    add(queue, 30, worth=1, side="gap")
+    tests.sort(key=lambda one: queue.capture(one).sha256)
+    expected = [*lessons[:2], tests[0], *lessons[2:5], tests[1], *lessons[5:], *tests[2:]]
+    assert waiting(queue) == expected
+    for one in expected[:4]:
+        queue.decide(one, ACCEPT)
+    assert waiting(queue) == expected[4:]
+
+
+def test_copies_of_a_photo_wait_once_and_not_at_all_once_it_is_reviewed(queue):
+    first, *_ = (add(queue, 1, quality=quality) for quality in (90, 90, 80, 70, 60))
+    other = add(queue, 2, worth=0.1)
+    assert waiting(queue) == [first, other]
+    queue.decide(first, DISCARD)
+    assert waiting(queue) == [other]
+
+
+def test_doubt_rarity_and_drift_each_raise_a_photos_worth(bundle, photo):
+    detector, question = Detector(bundle), Question()
+    image = detector.decode(photo, question)
+    plain, found = detector.detect(image, question), detector.detect(image, question, near_misses=True)
+    assert found.boxes == plain.boxes
+    assert found.near_misses
+    reference = bundle.manifest.reference.model_copy(update={"class_shares": [0.01, 0.33, 0.33, 0.33]})
+    manifest = bundle.manifest.model_copy(update={"reference": reference})
+
+    def lessons(class_id, score, pixels=image.pixels):
+        return lessons_in(pixels, replace(plain, boxes=Boxes([[0, 0, 50, 50]], [class_id], [score])), manifest)
+
+    assert lessons(1, manifest.thresholds["2-seed"])["doubtful scores"] > lessons(1, 1)["doubtful scores"] == 0
+    assert lessons(0, 0.9)["a rare class"] > lessons(1, 0.9)["a rare class"] == 0
+    assert lessons(1, 0.6, image.pixels // 8)["unlike training"] > lessons(1, 0.6)["unlike training"]
+
+
+@pytest.mark.parametrize(
+    "name", ["a/GX010189_frame{}_jpg.rf.abcdef12.jpg", "v/row.mp4_frame{:06}.jpg", "v/frame_{}.png"]
+)
+def test_a_video_is_cut_into_stretches_with_a_gap_between_the_sides(name):
+    placed = {frame: side_of_named("q", name.format(frame), str(frame), None, 90) for frame in range(0, 5400, 10)}
+    test, train = ([frame for frame in placed if placed[frame][1] == side] for side in ("test", "train"))
+    assert min(abs(one - other) for one, other in product(test, train)) > 90
+    assert len(test) / (len(test) + len(train)) == 1 / 4
+    assert not {placed[frame][0] for frame in test} & {placed[frame][0] for frame in train}
+
+
+def test_a_plot_is_never_cut_and_single_photos_are_drawn_by_lot():
+    frames = {side_of_named("q", f"plot7_v{n % 3}_frame{n}.jpg", str(n), r"plot\d+", 90) for n in range(0, 3000, 50)}
+    assert len(frames) == 1
+    sides = [side_of_named("q", f"IMG_{n}.jpg", hashlib.sha256(bytes(n)).hexdigest(), None, 90)[1] for n in range(800)]
+    assert sides.count("test") / 800 == pytest.approx(0.25, abs=0.04)
+
+
+def test_field_names_stay_text():
+    assert field_key(" North  3") == field_key("north 3") != field_key("north-3") == "north-3"
+    assert field_key(field_key("../北")) == field_key("../北") != field_key("../南")
+    assert field_key("../北").isalnum()
+
+
+def test_of_reviewers_on_several_replicas_one_wins_and_the_others_are_told(queue):
+    one = add(queue, 1)
+
+    def attempt(reviewer):
+        try:
+            return (
+                Queue.find(queue.store, queue.key).decide(one, Decision(decision="accept", reviewer=reviewer)).reviewer
+            )
+        except Conflict as conflict:
+            return f"lost to {conflict.current.reviewer}"
+
+    with ThreadPoolExecutor(8) as pool:
+        outcomes = list(pool.map(attempt, "abcdefgh"))
+    winner = queue.latest_review(one).reviewer
+    assert sorted(outcomes, key=len) == [winner] + [f"lost to {winner}"] * 7
+    assert attempt(winner) == winner  # a retried request
+    with pytest.raises(Conflict):
+        queue.decide(one, Decision(decision="discard", revision=5))
+    queue.decide(one, Decision(decision="correct", detections=[OTHER], revision=1))
+    assert [queue.review(one, revision).detections[0].label for revision in (1, 2)] == ["soy", "weed"]
+
+
+def test_two_seats_get_two_photos(queue):
+    first, second = add(queue, 1, 0.9), add(queue, 2, 0.1)
+    opened = [Desk(queue.store, EvolutionSettings()).next_turn(queue.key, seat, []).sheet.review_id for seat in "aba"]
+    assert opened == [first, second, first]
+
+
+@pytest.mark.parametrize(
+    ("label", "xyxy", "words"),
+    [("soy", [0, 0, 500, 50], "outside"), ("soy", [50, 0, 10, 50], "no area"), ("Soy", [0, 0, 9, 9], "only by case")],
+)
+def test_a_box_that_cannot_be_right_is_refused(queue, label, xyxy, words):
+    one = add(queue, 1)
+    with pytest.raises(InputError, match=words):
+        queue.decide(one, Decision(decision="correct", detections=[Labelled(label=label, xyxy=xyxy)]))
+    assert waiting(queue) == [one]
+
+
+def test_the_quota_drops_the_end_of_the_queue_and_never_reviewed_work(queue, tmp_path):
+    ids = [add(queue, seed, worth=seed / 10) for seed in range(6)]
+    queue.decide(ids[0], ACCEPT)
+    queue.decide(ids[1], DISCARD)
+    size = sum(entry.size for file, entry in queue.contents().files.items() if file.startswith(tuple(ids[4:])))
+    assert trim([queue], size) == 2
+    assert waiting(queue) == [ids[5], ids[4]]
+    assert (trim([queue], 0), queue.drop(ids[0])) == (2, False)
+    assert set(queue.contents().revisions) == set(ids[:2])
+    assert [
+        photo.path.read_bytes() for photo in reviewed_photos(queue, queue.reviews(queue.contents()), tmp_path).photos
+    ] == [scene(0)]
+
+
+def test_a_photo_that_was_dropped_while_open_is_not_taken_as_reviewed(queue):
+    one = add(queue, 1)
+    review = queue.check(one, ACCEPT)
+    Queue.find(queue.store, queue.key).drop(one)
+    with pytest.raises(Gone):
+        queue.append(one, review)
+    assert not queue.contents().files
+
+
+def test_a_damaged_photo_and_a_newer_format_are_refused(queue):
+    one = add(queue, 1)
+    queue.store.write(f"{queue.folder}/{one}.photo", scene(2))
+    with pytest.raises(SoyOpsError, match="does not match its hash"):
+        queue.photo(one)
+    queue.store.write(f"reviews/queues/{queue.key}.json", b'{"format_version": 2}')
+    with pytest.raises(InputError, match="format version 2"):
+        Queue.every(queue.store)
+
+
+def test_reopening_takes_back_only_what_was_new_in_that_version(queue):
+    old, new = add(queue, 1), add(queue, 2)
+    for version, taken in ((2, [old]), (3, [old, new])):
+        queue.decide(taken[-1], ACCEPT)
+        assert queue.new_reviews(queue.contents()) == 1
+        queue.note_batch(Batch(version=version, revisions=dict.fromkeys(taken, 1)))
+    assert (queue.reopen(9), queue.reopen(3), waiting(queue)) == (None, 1, [new])
+
+
+def test_no_answer_waits_for_a_store_that_hangs_or_fails_with_one(bundle, photo, tmp_path):
+    detector, outcomes = Detector(bundle, identity=Identity(bundle_hash="", model="pods", version=1)), []
+    image = detector.decode(photo, Question())
+    shot = Shot(photo.read_bytes(), None, image, detector.detect(image, Question()), detector)
+    store, held, done = FolderStore(tmp_path), threading.Event(), threading.Event()
+
+    def hold():
+        with FolderStore(tmp_path).lock("creating"):
+            held.set()
+            done.wait()
+
+    threading.Thread(target=hold).start()
+    held.wait()
+    capturer = Capturer(store, Settings(), outcomes.append)
+    ids = [capturer.offer("north", replace(shot, content=bytes(size))) for size in (10, 200_000_000, 10)]
+    assert ([bool(one) for one in ids], outcomes) == ([True, True, False], ["dropped"])
+    (tmp_path / "reviews").write_text("a file in the folder's place")
+    done.set()
+    capturer.close()
+    assert outcomes == ["dropped", "failed", "failed"]
+
+
+def test_reviewed_photos_never_leak_into_a_test_set(tmp_path):
+    def photo(name, seed, split, group, field=None, quality=90):
+        (path := tmp_path / name).write_bytes(content := scene(seed, quality))
+        boxes = Boxes([BOX.xyxy], [0])
+        return Photo(hashlib.sha256(content).hexdigest(), name, path, (96, 72), boxes, group, split, field=field)
+
+    base = [photo(f"{video}_frame1.jpg", n, video, video) for n, video in enumerate(("train", "validation", "test"))]
+    reviewed = [
+        photo("test_frame500.jpg", 10, "train", "a", "f"),
+        photo("train_frame500.jpg", 11, "test", "b", "f"),
+        photo("new_frame1.jpg", 12, "train", "c", "f"),
+        photo("new_frame300.jpg", 12, "test", "d", "f", quality=70),
+        photo("new_frame310.jpg", 13, "test", "d", "f"),
+        photo("new_frame900.jpg", 14, "test", "e", "f"),
+        photo("new_frame800.jpg", 15, None, "gap", "f"),
+    ]
+    joined, _ = join_with_base(Dataset(("soy",), tuple(base)), Dataset(("soy",), tuple(reviewed)), DataSettings())
+    sides = {one.name: one.split for one in joined.field_part().photos}
+    assert sides == {"train_frame500.jpg": "train", "new_frame1.jpg": "train", "new_frame900.jpg": "test"}
+    assert joined.base_part().photos == tuple(base)
+
+
+def test_label_studio_brings_back_only_what_people_submitted(queue, tmp_path):
+    ids = [add(queue, seed) for seed in range(4)]
+    export_queue(queue, ids, "label-studio", tmp_path / "out")
+    file = tmp_path / "out" / "tasks.json"
+    assert import_reviews(queue.store, file, "") == {"not reviewed": 4}
+    tasks = json.loads(file.read_text())
+    for task in tasks[:3]:
+        task["annotations"] = [{"result": task["predictions"][0]["result"], "was_cancelled": task is tasks[2]}]
+    tasks[1]["annotations"][0]["result"][0]["value"] |= {"rectanglelabels": ["weed"], "x": 50}
+    (file := tmp_path / "export.json").write_text(json.dumps(tasks))
+    for _ in range(2):
+        assert import_reviews(queue.store, file, "team") == {"accepted": 1, "corrected": 1, "not reviewed": 2}
+    assert queue.latest_review(ids[1]).detections == [Labelled(label="weed", xyxy=[48, 10, 88, 40])]
+    assert set(waiting(queue)) == set(ids[2:])
+
+
+def test_cvat_brings_back_only_what_was_changed_or_tagged(queue, tmp_path):
+    ids = sorted(add(queue, seed) for seed in range(5))
+    export_queue(queue, ids, "cvat", tmp_path / "out")
+    document = etree.parse(tmp_path / "out" / "annotations.xml")
+    images = document.findall("image")
+    for image in (images[0], images[4]):
+        image.find("box").set("xbr", "70")
+    etree.SubElement(images[1], "tag", label="soyops-accept")
+    etree.SubElement(images[2], "tag", label="soyops-discard")
+    document.write(file := tmp_path / "export.xml")
+    queue.decide(ids[4], DISCARD)
+    outcomes = ("corrected", "accepted", "discarded", "not reviewed", "reviewed otherwise before")
+    assert import_reviews(queue.store, file, "") == dict.fromkeys(outcomes, 1)
+    assert queue.latest_review(ids[0]).detections[0].xyxy == [10, 10, 70, 40]
+    assert waiting(queue) == [ids[3]]
