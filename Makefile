@@ -13,20 +13,26 @@ $(INSTALLED): pyproject.toml requirements.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.txt --editable ".[dev]"
 	touch $@
 
-# On Debian, the programs that some tests drive. Prometheus is only unpacked, since its package starts a daemon.
+# The programs that some tests drive. Prometheus is only unpacked, since its package starts a daemon.
 AS_ROOT := $(shell test "$$(id -u)" = 0 || echo sudo)
-tools: build/tools/usr/bin/prometheus
+APT_INSTALL := $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
+tools: build/tools/usr/bin/prometheus build/conda/bin/weed
 build/tools/usr/bin/prometheus:
 	$(AS_ROOT) apt-get update -qq
-	command -v chromium || $(AS_ROOT) apt-get install -qq --no-install-recommends chromium > /dev/null
+	command -v chromium || $(APT_INSTALL) chromium > /dev/null
+	ls /usr/lib/postgresql/*/bin/initdb || $(APT_INSTALL) postgresql > /dev/null
 	mkdir -p build/tools && cd build/tools && apt-get download -qq prometheus
 	dpkg --extract build/tools/prometheus_*.deb build/tools
+build/conda/bin/weed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/conda --override-channels --channel conda-forge \
+		seaweedfs kubernetes-server kubernetes-client etcd kustomize docker-compose
 
 demo: install
 	$(BIN)/soyops demo
 
 # Most tests wait on a command that uses one core, so two tests at once beat two threads in one.
 test: lint
+	@command -v micromamba > /dev/null && $(MAKE) --silent build/conda/bin/weed || true
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # mypy and import-linter do not follow setuptools' package-dir, so they are shown the package as a wheel lays it out.

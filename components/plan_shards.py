@@ -1,5 +1,3 @@
-from typing import NamedTuple
-
 from kfp.dsl import Artifact, Output
 
 from soyops.components.definition import component
@@ -8,7 +6,7 @@ from soyops.components.definition import component
 @component
 def plan_shards(
     model: str, field: str, photos: str, out: str, shards: int, question: str, plan: Output[Artifact]
-) -> NamedTuple("Outputs", shards=list[int]):  # type: ignore[valid-type]
+) -> list[int]:
     """Fixes the model's version, and deals the photos out into shards."""
     from pathlib import Path
 
@@ -20,4 +18,4 @@ def plan_shards(
     with step("plan-shards"):
         planned = library.plan_shards(model, field or None, photos, out, shards, Question.model_validate_json(question))
         write_atomically(Path(plan.path), planned.model_dump_json())
-        return (list(range(len(planned.shards))),)
+        return list(range(len(planned.shards)))

@@ -12,7 +12,7 @@ from kfp.dsl.pipeline_context import Pipeline
 from soyops.cluster import ClusterSettings
 from soyops.components.leave_receipt import leave_receipt
 from soyops.credentials import TASK_VARIABLES
-from soyops.storage.services import STORAGE_VARIABLE
+from soyops.storage.services import Services
 
 _TRAINING = ("train-model", "run-trial")
 _LIGHT = ("no-model", "leave-receipt", "check-split", "plan-augmentation", "conclude-evolution", "plan-shards")
@@ -20,7 +20,7 @@ _LIGHT = ("no-model", "leave-receipt", "check-split", "plan-augmentation", "conc
 _LIGHT_NEEDS, _USUAL_NEEDS = (0.5, 2), (2, 6)
 
 
-def place(task: PipelineTask, cluster: ClusterSettings, storage: str | None = None) -> PipelineTask:
+def place(task: PipelineTask, cluster: ClusterSettings, services: Services) -> PipelineTask:
     """For any SoyOps component's task, also in a pipeline of your own."""
     name = task.component_spec.name
     training = cluster.training_cpus, cluster.training_gigabytes
@@ -30,8 +30,8 @@ def place(task: PipelineTask, cluster: ClusterSettings, storage: str | None = No
     kubernetes.use_secret_as_env(task, cluster.secret, {key: key for key in TASK_VARIABLES}, optional=True)
     if image := os.environ.get("SOYOPS_IMAGE") or cluster.image:
         task.set_container_image(image)
-    if storage:
-        task.set_env_variable(STORAGE_VARIABLE, storage)
+    for variable, url in services.for_pods.items():
+        task.set_env_variable(variable, url)
     if name in _TRAINING:
         task.set_env_variable("OMP_NUM_THREADS", str(max(1, cluster.training_cpus // max(1, cluster.gpus))))
         kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", "Memory", f"{max(1, gigabytes // 4)}Gi")
@@ -41,7 +41,7 @@ def place(task: PipelineTask, cluster: ClusterSettings, storage: str | None = No
     return task
 
 
-def for_cluster(pipeline: Any, cluster: ClusterSettings, storage: str | None, receipt: str | None = None) -> Any:
+def for_cluster(pipeline: Any, cluster: ClusterSettings, services: Services, receipt: str | None = None) -> Any:
     """With a receipt, its outputs in text are also left in the storage, since Kubeflow's API does not give them."""
     define: Callable[..., Any] = pipeline.pipeline_func
 
@@ -52,7 +52,7 @@ def for_cluster(pipeline: Any, cluster: ClusterSettings, storage: str | None, re
             if outputs.__annotations__[key] is str:
                 leave_receipt(key=f"{receipt}/{key}", text=value).set_caching_options(False)
         for task in Pipeline.get_default_pipeline().tasks.values():
-            place(task, cluster, storage)
+            place(task, cluster, services)
         return outputs
 
     return dsl.pipeline(placed, name=pipeline.name)

@@ -27,7 +27,7 @@ def prediction_pipeline(
     """
     planning = plan_shards(model=model, field=field, photos=photos, out=out, shards=shards, question=question)
     planned = planning.set_caching_options(False).outputs
-    with dsl.ParallelFor(planned["shards"]) as shard:
+    with dsl.ParallelFor(planned["Output"]) as shard:
         predicted = predict_shard(plan=planned["plan"], shard=shard)
     merged = merge_shards(plan=planned["plan"], results=dsl.Collected(predicted.output))
     return Outputs(merged.set_caching_options(False).output)

@@ -38,7 +38,7 @@ class ClusterRunner:
 
     def __init__(self, workspace: Workspace, host: str) -> None:
         self._root, self._cluster, self._host = workspace.root, workspace.settings.cluster, host.rstrip("/")
-        services = find_services(workspace.root)
+        self._services = services = find_services(workspace.root)
         if not (services.mlflow or "").startswith(("http://", "https://")):
             raise InputError("Pods cannot reach a registry on this machine. Set services.mlflow to an MLflow server.")
         if not services.storage or not services.storage.startswith("s3://"):
@@ -104,7 +104,7 @@ class ClusterRunner:
         share_data(self._root, arguments)
         with tempfile.TemporaryDirectory() as scratch, _explained(self._host):
             package = str(Path(scratch, "pipeline.yaml"))
-            Compiler().compile(for_cluster(pipeline, self._cluster, self._store.url, receipt), package)
+            Compiler().compile(for_cluster(pipeline, self._cluster, self._services, receipt), package)
             experiment = self._client.create_experiment("soyops", namespace=self._cluster.namespace)
             yield {
                 "experiment_id": experiment.experiment_id,

@@ -60,7 +60,7 @@ class TaskProcess:
         self._process.communicate()
 
 
-def _execute(command: list[str]) -> int:
+def execute(command: list[str]) -> int:
     """What the command's shell script does in a pod: save the component's source, and hand it to kfp's executor."""
     from kfp.dsl.executor_main import executor_main
 
@@ -96,7 +96,7 @@ def _serve() -> None:
             if not select.select([commands], [], [], 0)[0]:
                 importlib.import_module(module)
         for line in commands:
-            print(f"\n{_ENDED}{_execute(json.loads(line))}", flush=True)
+            print(f"\n{_ENDED}{execute(json.loads(line))}", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,11 +13,12 @@ from soyops.serving import metrics, schemas
 from soyops.serving.access import require_own_site
 from soyops.serving.answering import Answerer
 from soyops.serving.pages import add_pages
+from soyops.serving.refusals import HANDLERS
 
 _DETECT_PATH = re.compile(r"/v1/models/([^/]+)/detect")
 
 # FastAPI's documentation pages load scripts from other hosts.
-app = FastAPI(title="SoyOps", version="1", docs_url=None, redoc_url=None)
+app = FastAPI(title="SoyOps", version="1", docs_url=None, redoc_url=None, exception_handlers=HANDLERS)
 
 
 def _answerer() -> Answerer:

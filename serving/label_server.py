@@ -9,6 +9,7 @@ from soyops.evolution.desk import Desk
 from soyops.ports import require_free_port, resolve_host, web_address
 from soyops.serving.access import KeyGuard, require_key_beyond_loopback
 from soyops.serving.pages import add_pages
+from soyops.serving.refusals import HANDLERS
 from soyops.serving.reviews import router
 from soyops.serving.uploads import ReviewSizeGuard
 from soyops.signals import on_stop
@@ -18,7 +19,7 @@ def serve_desk(desk: Desk, host: str, port: int, on_start: Callable[[str], None]
     """Returns after Ctrl-C or SIGTERM."""
     require_key_beyond_loopback(address := resolve_host(host))
     require_free_port(address, port)
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, exception_handlers=HANDLERS)
     app.state.desk = desk
     app.include_router(router)
     add_pages(app, home="review.html")

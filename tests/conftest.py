@@ -69,7 +69,8 @@ def real_photos():
 def made_once(tmp_path_factory, worker_id):
     """Calls `make(folder)` in whichever of pytest's workers asks first."""
     base = tmp_path_factory.getbasetemp()
-    shared = base if worker_id == "master" else base.parent
+    # Windows runs no pipeline, so its tests are handed the workspace that Linux trained.
+    shared = Path(os.environ.get("SOYOPS_TEST_FIXTURES") or (base if worker_id == "master" else base.parent))
 
     def folder_of(name, make):
         with FileLock(shared / f"{name}.lock"):
@@ -132,19 +133,18 @@ def tray_dataset(first_run):
 
 
 @pytest.fixture
-def add_version(workspace, bundle, tray_dataset, tmp_path):
-    """Gates and registers the trained network again with another threshold, which makes it another bundle."""
+def judged_version(workspace, bundle, tray_dataset, tmp_path):
+    """Gates the trained network again with another threshold, which makes it another bundle."""
     from soyops.evaluation.assessment import assess
     from soyops.evaluation.roles import Roles
     from soyops.evaluation.verdict import GateSettings
     from soyops.inference.bundle import Bundle
     from soyops.registry.gating import run_gate
-    from soyops.registry.publishing import Judged, publish_verdict, register
+    from soyops.registry.publishing import Judged
     from soyops.registry.store import Registry
 
-    def add(threshold):
+    def judge(threshold):
         registry = Registry.open(workspace)
-        first = registry.version("pods", 1)
         folder = shutil.copytree(bundle.folder, tmp_path / f"bundle-{threshold}")
         manifest = bundle.manifest.model_copy(update={"thresholds": dict.fromkeys(tray_dataset.classes, threshold)})
         (folder / "manifest.json").write_text(manifest.model_dump_json())
@@ -153,7 +153,19 @@ def add_version(workspace, bundle, tray_dataset, tmp_path):
         verdict = run_gate(
             registry, "pods", other, assessment, tray_dataset, "data", GateSettings(), Roles(**POD_ROLES)
         )
-        judged = Judged(other, tray_dataset, assessment, verdict)
+        return Judged(other, tray_dataset, assessment, verdict)
+
+    return judge
+
+
+@pytest.fixture
+def add_version(workspace, judged_version):
+    from soyops.registry.publishing import publish_verdict, register
+    from soyops.registry.store import Registry
+
+    def add(threshold):
+        registry, judged = Registry.open(workspace), judged_version(threshold)
+        first = registry.version("pods", 1)
         version, _ = register(registry, "pods", judged, registry.download(first, "training"), first.data_pin)
         publish_verdict(registry, version, judged)
         return version

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -19,6 +21,9 @@ from soyops.files import file_sha256
 
 TRAINED_STEPS = 260
 POD_ROLES = {"seeds": {"1-seed": 1, "2-seed": 2, "3-seed": 3, "4-seed": 4}}
+QUICK_TRAINING = """training: {budget: {steps: 60}, batch_size: 4, checkpoint_seconds: 0.001}
+augmentation: {image_size: 256, crop_size: 96}
+export: {fast: false}"""
 PROJECT = Path(__file__).resolve().parents[1]
 
 
@@ -42,18 +47,20 @@ def soyops(folder, *arguments, expect=0, env=None):
 
 
 def program(name):
-    if found := shutil.which(name) or shutil.which(name, path=PROJECT / "build/tools/usr/bin"):
+    postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")))
+    places = [str(PROJECT / "build/tools/usr/bin"), str(PROJECT / "build/conda/bin"), *postgres, os.environ["PATH"]]
+    if found := shutil.which(name, path=os.pathsep.join(places)):
         return found
     stop = pytest.fail if os.environ.get("SOYOPS_REQUIRE_TOOLS") else pytest.skip
     return stop(f"{name} is not installed; `make tools` installs it")
 
 
-def eventually(condition):
+def eventually(condition, pause=0.2):
     """Its first true value. The limit only ends a test that would hang."""
     deadline = time.monotonic() + 90
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
+        time.sleep(pause)
     return value
 
 
@@ -77,15 +84,54 @@ def assert_same_boxes(found, expected, share):
 
 
 @contextlib.contextmanager
-def started(folder, *arguments, env=None, launcher=()):
-    """A command in the background, with its stderr in `process.log`. Its whole process group ends with the block."""
-    command = [sys.executable, "-P", "-m", *launcher, "soyops", *map(str, arguments)]
-    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
-        process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True)
-        process.log = Path(log.name).read_text
-        try:
-            yield process
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+def server(command, log, stop=None, **options):
+    """In the background. Its whole process group ends with the block."""
+    with log.open("w") as file:
+        process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, start_new_session=True, **options)
+
+    def alive():
+        assert process.poll() is None, log.read_text()[-3000:]
+        return True
+
+    process.log, process.alive = log.read_text, alive
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, stop or signal.SIGKILL)
+        process.wait()
+
+
+@contextlib.contextmanager
+def started(folder, *arguments):
+    command = [sys.executable, "-P", "-m", "soyops", *arguments]
+    with tempfile.TemporaryDirectory() as scratch, server(command, Path(scratch, "log"), cwd=folder) as process:
+        yield process
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def in_forks(work, count):
+    """The exit codes of that many processes at once, each given its number."""
+    processes = [multiprocessing.get_context("fork").Process(target=work, args=[number]) for number in range(count)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(90)
+        process.kill()
+    return [process.exitcode for process in processes]
+
+
+def unbroken_weights(root, folder):
+    """What the workspace's settings give in one go."""
+    from soyops.data.store import load_dataset
+    from soyops.training.plan import plan_training
+    from soyops.training.trainer import train
+    from soyops.workspace import Workspace
+
+    settings, dataset = Workspace.open(root).settings, load_dataset(root / "data")
+    train(dataset, plan_training(dataset, settings.augmentation), settings.training, settings.suppression, folder)
+    return (folder / "weights.safetensors").read_bytes()

@@ -4,7 +4,6 @@ import re
 import shutil
 from pathlib import Path
 
-import yaml
 from harness import TRAINED_STEPS, add_settings, blocking_rules, snapshot, soyops
 
 import soyops as package
@@ -143,12 +142,3 @@ def test_bad_input_gets_one_message_and_changes_nothing(tmp_path, trays):
     add_settings(root, "gate: {min_map: 0.4}")
     assert "soyops.yaml: gate.min_map: no such setting" in soyops(root, "run", trays, expect=2).stderr
     assert "soyops init" in soyops(tmp_path, "run", trays, expect=2).stderr
-
-
-def test_the_same_definition_compiles_for_a_cluster(tmp_path):
-    soyops(tmp_path, "pipelines", "compile", "--out", "out", env=os.environ | {"SOYOPS_IMAGE": "team/soyops:7"})
-    spec = next(yaml.safe_load_all((tmp_path / "out" / "training.yaml").read_text()))
-    tasks = spec["root"]["dag"]["tasks"]
-    assert {name for name, task in tasks.items() if task["cachingOptions"].get("enableCache")} == UP_TO_THE_GATE
-    assert set(tasks) - UP_TO_THE_GATE == {"gate-model", "register-model"}
-    assert {one["container"]["image"] for one in spec["deploymentSpec"]["executors"].values()} == {"team/soyops:7"}

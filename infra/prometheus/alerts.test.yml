@@ -12,10 +12,13 @@ tests:
       - {series: 'soyops_registry_read_timestamp_seconds{instance="good"}', values: "0+15x60"}
       - {series: 'soyops_champion_unloadable{instance="bad"}', values: "0x20 1x40"}
       - {series: 'soyops_champion_unloadable{instance="good"}', values: "0x60"}
+      - {series: 'soyops_captures_total{instance="bad", outcome="failed"}', values: "0x40 1x20"}
+      - {series: 'soyops_captures_total{instance="good", outcome="dropped"}', values: "0+1x60"}
     promql_expr_test:
       - expr: &firing count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 15m
         exp_samples:
+          - {labels: '{alertname="SoyOpsCaptureFailing", instance="bad"}', value: 1}
           - {labels: '{alertname="SoyOpsDown", instance="bad"}', value: 1}
           - {labels: '{alertname="SoyOpsRegistryUnreadable", instance="bad"}', value: 1}
           - {labels: '{alertname="SoyOpsChampionUnloadable", instance="bad"}', value: 1}

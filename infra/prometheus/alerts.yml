@@ -59,12 +59,19 @@ groups:
           summary: "The champion of {{ $labels.model }} cannot be loaded."
           action: The log names the file. Restore it, or run `soyops models rollback`. The last good model keeps serving.
 
+      - alert: SoyOpsCaptureFailing
+        expr: increase(soyops_captures_total{outcome="failed"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Photos that name a field are not being kept for review.
+          action: The log has the cause. Make room on the disk, or run `soyops doctor`.
+
       - alert: SoyOpsDrift
         expr: soyops_drift > 1
         labels: {severity: warning}
         annotations:
           summary: "Recent photos for {{ $labels.model }} are unlike its training photos in {{ $labels.signal }}."
-          action: Check the camera and the light. If the field has changed, label some new photos and run `soyops run`.
+          action: Check the camera and the light. If the field has changed, review some of its photos and run `soyops evolve`.
 
       - alert: SoyOpsDriftNotWatched
         expr: soyops_drift_watched == 0

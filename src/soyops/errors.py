@@ -1,6 +1,7 @@
 """Failures that users read as one plain message, and the exit code of each."""
 
 import errno
+import os
 
 from soyops.credentials import without_secrets
 
@@ -31,14 +32,20 @@ class Stopped(SoyOpsError):
 def explain(error: BaseException) -> tuple[str, int]:
     """The message and the exit code."""
     message, exit_code = f"{type(error).__name__}: {error}", 1
-    if isinstance(error, SoyOpsError):
+    if _is_full_disk(error):
+        message = "The disk is full. Make room, and run the same command again."
+    elif isinstance(error, SoyOpsError):
         message, exit_code = str(error), error.exit_code
     elif isinstance(
         error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
     ):
         message, exit_code = f"{error.filename}: {error.strerror}. Check the path.", 2
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        message = f"The disk is full ({error.strerror}). Make room, and run the same command again."
     elif type(error).__module__.startswith("mlflow"):
         message = f"MLflow failed, and `soyops doctor` says what to mend. Finished steps are kept. {str(error)[:300]}"
     return without_secrets(message), exit_code
+
+
+def _is_full_disk(error: BaseException) -> bool:
+    """By its words, since DVC, SQLite and `copytree` each wrap the error in their own."""
+    signs = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "database or disk is full")
+    return any(sign in str(error) for sign in signs)

@@ -15,7 +15,7 @@ from PIL import Image
 from soyops import Detector
 from soyops.errors import InputError
 from soyops.serving.access import KeyGuard, require_key_beyond_loopback
-from soyops.serving.limits import MAX_PHOTOS, MAX_UPLOAD_BYTES, MAX_WAITING
+from soyops.serving.limits import MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_UPLOAD_BYTES, MAX_WAITING
 
 DETECT = "/v1/models/pods/detect"
 NAMED = {"model": "pods", "version": 1}
@@ -121,6 +121,31 @@ def test_only_health_and_the_empty_page_need_no_key(client):
     answers = [client.get(path, headers={"Authorization": "Bearer other"}) for path in paths]
     assert [answer.status_code for answer in answers] == [200] * 4 + [401] * 4
     assert "//" not in answers[0].text
+
+
+def test_reviews_are_behind_the_key_and_refuse_bad_input(client, jpeg):
+    answer = client.post(DETECT, content=jpeg, params={"field": "north"}).json()
+    assert answer["detections"] == client.post(DETECT, content=jpeg).json()["detections"]
+    address, box = (
+        f"/v1/reviews/{answer['review_id']}",
+        '{"decision": "correct", "detections": [{"label": %s, "xyxy": %s}]}',
+    )
+    for body, headers, status in [
+        ('{"decision": "accept"}', {"Authorization": ""}, 401),
+        ('{"decision": "accept"}', {"Origin": "https://other.example"}, 403),
+        ('{"decision": "correct"}', {}, 422),
+        (box % ('"a"', "[0, 0, NaN, 9]"), {}, 422),
+        (box % ('"\\ud800"', "[0, 0, 9, 9]"), {}, 422),
+        (box % ('"a"', "[0, 0, 9, 9999]"), {}, 400),
+        (" " * (MAX_REVIEW_BYTES + 1), {}, 413),
+        ('{"decision": "accept"}', {}, 200),
+        ('{"decision": "discard"}', {}, 409),
+    ]:
+        sent = client.put(address, content=body, headers={"Content-Type": "application/json"} | headers)
+        assert sent.status_code == status, sent.text[:300]
+    foreign = {"Sec-Fetch-Site": "cross-site"}
+    assert client.post(DETECT, content=jpeg, params={"field": "north"}, headers=foreign).status_code == 403
+    assert client.post(DETECT, content=jpeg, params={"field": "n" * 65}).status_code == 400
 
 
 def test_the_api_keeps_to_its_document(client, jpeg, tmp_path):

@@ -2,11 +2,13 @@
 
 import json
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from soyops.cli import options
+from soyops.cli.fields import compare_base_with_fields
 from soyops.cli.output import JsonOption, emit, progress
 from soyops.cli.running import describe_run, open_runner, save_registered_report
 from soyops.errors import GateError, InputError, Stopped, explain
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from soyops.evolution.queue import Queue
     from soyops.workspace import Workspace
 
-_WATCH_SECONDS, _SECONDS_AFTER_A_FAILURE = 10, 600
+_WATCH_SECONDS, _RETRY_SECONDS = 10, 1800
 
 
 def evolve(
@@ -48,21 +50,8 @@ def evolve(
         return _schedule(workspace(), host, field, cron, as_json)
     if watch:
         workspace()
-        progress("Watching for reviews. Ctrl-C stops it.")
-    while watch:
-        try:
-            results = _evolve_fields(workspace(), field, host)
-        except Stopped:
-            raise
-        except Exception as error:
-            progress(explain(error)[0])
-            results = [{"version": None, "error": True}]
-        for result in results:
-            if result["version"] is not None:
-                emit(result, describe_run(result), as_json)
-        time.sleep(_SECONDS_AFTER_A_FAILURE if any("error" in one for one in results) else _WATCH_SECONDS)
-
-    results = _evolve_fields(workspace(), field, host)
+        _watch(workspace, field, host, as_json)
+    results = _evolve_fields(workspace(), _queues(workspace(), field), host, goes_on=not field)
     made = [one for one in results if one["version"] is not None]
     nothing = _nothing(workspace().settings.name, field, "No field has photos yet. Name one with ?field= or --field.")
     texts = [describe_run(one) if one in made else one["reason"] for one in results or [nothing]]
@@ -73,21 +62,60 @@ def evolve(
         raise typer.Exit(GateError.exit_code)
 
 
-def _evolve_fields(workspace: "Workspace", field: str | None, host: str | None) -> list[dict[str, Any]]:
-    """One field's failure does not hold up the others."""
+def _watch(workspace: Callable[[], "Workspace"], field: str | None, host: str | None, as_json: bool) -> None:
+    """It reads the settings afresh each time. A field is tried when its reviews change, and again now and then."""
+    progress("Watching for reviews. Ctrl-C stops it.")
+    tried: dict[str, tuple[int, float]] = {}
+    told = None
+    while True:
+        try:
+            changed = []
+            for queue in _queues(workspace(), field):
+                count, (before, at) = sum(queue.contents().revisions.values()), tried.get(queue.key, (-1, 0.0))
+                if count != before or time.monotonic() - at > _RETRY_SECONDS:
+                    tried[queue.key] = count, time.monotonic()
+                    changed.append(queue)
+            for result in _evolve_fields(workspace(), changed, host, goes_on=True):
+                if result["version"] is not None:
+                    emit(result, describe_run(result), as_json)
+                else:
+                    progress(result["reason"])
+        except Stopped:
+            raise
+        except Exception as error:
+            if told != (told := explain(error)[0]):
+                progress(told)
+        time.sleep(_WATCH_SECONDS)
+
+
+def _queues(workspace: "Workspace", field: str | None) -> list["Queue"]:
     from soyops.evolution.queue import Queue
     from soyops.workspace import find_store
 
     store, name = find_store(workspace.root), workspace.settings.name
     if field:
-        return [_evolve(workspace, Queue.of(store, name, field), host)]
-    results = []
-    for queue in (one for one in Queue.every(store) if one.subject.model == name and one.subject.field):
+        return [Queue.of(store, name, field)]
+    return [queue for queue in Queue.every(store) if queue.subject.model == name and queue.subject.field]
+
+
+def _evolve_fields(
+    workspace: "Workspace", queues: list["Queue"], host: str | None, goes_on: bool
+) -> list[dict[str, Any]]:
+    """With `goes_on`, one field's failure does not hold up the others."""
+    name, results = workspace.settings.name, []
+    if any(queue.batches(queue.contents()) for queue in queues):  # the base may have been approved in MLflow's UI
+        from soyops.registry.store import Registry
+
+        for comparison in compare_base_with_fields(Registry.open(workspace.root), name):
+            progress(str(comparison))
+    for queue in queues:
         try:
             results.append(_evolve(workspace, queue, host))
         except Stopped:
             raise
         except Exception as error:
+            if not goes_on:
+                raise
             message, exit_code = explain(error)
             progress(f"{queue.subject.field}: {message}")
             failed = _nothing(name, queue.subject.field, f"{queue.subject.field} failed.")

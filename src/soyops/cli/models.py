@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from soyops.cli import options
+from soyops.cli.fields import compare_base_with_fields
 from soyops.cli.output import JsonOption, emit, progress, table
 from soyops.cli.verdicts import class_table, describe_shadow, describe_version
-from soyops.errors import GateError, InputError, explain
+from soyops.errors import GateError, InputError, SoyOpsError
 
 if TYPE_CHECKING:
-    from soyops.evolution.comparing import Comparison
     from soyops.registry.store import Registry
     from soyops.registry.version import Version
 
@@ -61,6 +61,11 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
     version = registry.resolve(reference)
     bundle = registry.bundle(version)
     lineage, shadowed = bundle.manifest.lineage, disagreements(version)
+    try:
+        report = str(registry.download(version, REPORT_FILE))
+    except SoyOpsError:  # its run was killed just before writing it
+        report = None
+        progress(f"It has no report. `soyops models gate {version}` writes one.")
     summary: dict[str, Any] = _summaries(registry, version.name, [version])[0] | {
         "lineage": lineage.model_dump(),
         "shadow": [tally.model_dump() for tally in shadowed],
@@ -68,7 +73,7 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
         "reviews": int(version.tags.get(REVIEWS_TAG, 0)),
         "against_fields": [one.model_dump() for one in comparisons(version)],
         "bundle": str(bundle.folder),
-        "report": str(registry.download(version, REPORT_FILE)),
+        "report": report,
     }
     facts = {
         "Status": ", ".join(summary["status"]),
@@ -117,7 +122,7 @@ def approve(
     overridden = review.approve(registry, version, override)
     if overridden:
         progress("The gate objected. The override and its reason are recorded with the version.")
-    compared = [] if version.field else _compare_with_fields(registry, version.name)
+    compared = [] if version.field else compare_base_with_fields(registry, version.name)
     text = f"{version} is the champion{f' of the field {version.field}' if version.field else ''}."
     document = _named(version) | {"overridden": overridden, "against_fields": [one.model_dump() for one in compared]}
     emit(document, "\n".join([text, *map(str, compared)]), as_json)
@@ -187,20 +192,6 @@ def _registry() -> "Registry":
     from soyops.registry.store import Registry
 
     return Registry.open()
-
-
-def _compare_with_fields(registry: "Registry", name: str) -> list["Comparison"]:
-    from soyops.workspace import find_services, find_settings, nearest_root
-
-    if not registry.field_champions(name):
-        return []
-    from soyops.evolution.comparing import compare_with_fields
-
-    try:
-        return compare_with_fields(registry, name, find_settings().gate, nearest_root(), find_services().data_remote)
-    except Exception as error:  # the approval stands
-        progress(f"It could not be compared with the fields' models. {explain(error)[0]}")
-        return []
 
 
 def _exact(registry: "Registry", reference: str) -> "Version":

@@ -32,7 +32,7 @@ def compile_pipelines(
     files = []
     for pipeline in (training_pipeline, ablation_pipeline, evolution_pipeline, prediction_pipeline):
         files.append(str(out / f"{pipeline.name.removeprefix('soyops-')}.yaml"))
-        Compiler().compile(for_cluster(pipeline, find_settings().cluster, find_services().storage), files[-1])
+        Compiler().compile(for_cluster(pipeline, find_settings().cluster, find_services()), files[-1])
     emit({"files": files}, "\n".join(files), as_json)
 
 

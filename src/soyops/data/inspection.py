@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,7 +92,8 @@ class Inspector:
         new_files = [item for item in self._seen.items() if item[0] not in self._saved_stamps]
         if not self._cache_file or not (new_facts or new_files):
             return
-        with closing(sqlite3.connect(self._cache_file)) as cache, cache:
+        # It only saves time, and the data version is already made.
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self._cache_file)) as cache, cache:
             cache.execute(f"CREATE TABLE IF NOT EXISTS facts ({', '.join(PhotoFacts._fields)})")
             cache.execute("CREATE TABLE IF NOT EXISTS files (stamp, sha256)")
             cache.executemany("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)", new_facts)

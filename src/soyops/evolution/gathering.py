@@ -11,14 +11,12 @@ from soyops.data.versions import derive_version, laid_out
 from soyops.events import notice
 from soyops.evolution.comparing import descends_from
 from soyops.evolution.field_data import join_with_base
+from soyops.evolution.fine_tuning import fine_tuning_settings
 from soyops.evolution.queue import Queue
 from soyops.evolution.records import Batch
 from soyops.evolution.reviewed import reviewed_photos
 from soyops.registry.store import Registry
-from soyops.registry.version import Version
 from soyops.settings import Settings
-
-_STEPS_AFRESH_A_STEP, _STEPS = 5, (200, 1000)
 
 
 class NotDue(Exception):
@@ -56,23 +54,4 @@ def gather(registry: Registry, queue: Queue, settings: Settings, root: Path | No
     for message in (*messages, f"Fine-tuning {parent} for {field}, with {sizes}."):
         notice(message)
     batch = Batch(version=None, revisions={one: review.revision for one, review in reviews.items()})
-    return Gathered(pin, batch, _fine_tuning(registry, parent, base, settings))
-
-
-def _fine_tuning(registry: Registry, parent: Version, base: Version, settings: Settings) -> Settings:
-    """The parent's own settings, on today's hardware."""
-    own, afresh = (registry.bundle(version).manifest.lineage for version in (parent, base))
-    inherited, evolution = Settings.model_validate(own.settings), settings.evolution
-    steps = min(max(afresh.steps // _STEPS_AFRESH_A_STEP, _STEPS[0]), _STEPS[1])
-    changes = {
-        "init_from": str(parent),
-        "teacher": None,
-        "backbone_weights": "none" if inherited.training.backbone_weights == "none" else "parent",
-        "budget": {"steps": steps if evolution.steps is None else evolution.steps},
-        "schedule": "linear",
-        "keep": "last",  # validation is the base's, and would choose the step that has learned the least
-        "learning_rate": inherited.training.learning_rate * (1 if parent.field else evolution.rate_share),
-        **settings.training.model_dump(include={"seed", "processes", "checkpoint_seconds", "device"}),
-    }
-    views = {"field_share": evolution.field_share}
-    return inherited.changed({"training": changes, "augmentation": views, "export": settings.export.model_dump()}, "")
+    return Gathered(pin, batch, fine_tuning_settings(parent, registry.bundle(base).manifest.lineage, dataset, settings))

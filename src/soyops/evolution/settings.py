@@ -9,7 +9,7 @@ class EvolutionSettings(Frozen):
     min_reviews: int = Field(default=50, ge=0)  # new since the field's last fine-tuning
     steps: int | None = Field(default=None, ge=0)
     field_share: float = Field(default=0.5, gt=0, lt=1)  # of each batch; the rest replays the base data
-    rate_share: float = Field(default=0.5, gt=0)  # of the parent's own learning rate
+    rate_share: float = Field(default=0.5, gt=0)  # of the base's learning rate
     base_margin: float = Field(default=0.02, ge=0, lt=1)
     class_margin: float = Field(default=0.1, ge=0, lt=1)
     waive: dict[str, str] = {}  # beside gate.waive, for classes that only fields have

@@ -8,8 +8,10 @@ from urllib.parse import urlsplit
 from pydantic import field_validator
 
 from soyops.config import Frozen
+from soyops.credentials import without_secrets
 
 MLFLOW_VARIABLE = "MLFLOW_TRACKING_URI"
+FALLBACK_MLFLOW_VARIABLE = "SOYOPS_MLFLOW"  # how the setting reaches a pod, whose Secret may name another address
 STORAGE_VARIABLE = "SOYOPS_STORAGE"
 
 
@@ -37,7 +39,16 @@ class Services(Frozen):
     def under_environment(self) -> Self:
         """The variables win. MLflow's own may also name a database."""
         checked = type(self)(storage=os.environ.get(STORAGE_VARIABLE) or self.storage)
-        return checked.model_copy(update={"mlflow": os.environ.get(MLFLOW_VARIABLE) or self.mlflow})
+        mlflow = os.environ.get(MLFLOW_VARIABLE) or self.mlflow or os.environ.get(FALLBACK_MLFLOW_VARIABLE)
+        return checked.model_copy(update={"mlflow": mlflow})
+
+    @property
+    def for_pods(self) -> dict[str, str]:
+        """Never a login, nor a database's address."""
+        server = without_secrets(self.mlflow) if self.mlflow and self.mlflow.startswith("http") else None
+        return {
+            key: url for key, url in {FALLBACK_MLFLOW_VARIABLE: server, STORAGE_VARIABLE: self.storage}.items() if url
+        }
 
     @property
     def data_remote(self) -> str | None:

@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock
-
 from soyops.files import write_atomically
 
 
@@ -88,5 +86,7 @@ class FolderStore(Store):
                         found[entry.name] = Entry(entry.stat().st_size, entry.stat().st_mtime)
         return found
 
-    def lock(self, name: str) -> FileLock:
+    def lock(self, name: str) -> AbstractContextManager[Any]:
+        from filelock import FileLock  # a field terminal lacks it
+
         return FileLock(self._root / f"{name}.lock", is_singleton=True)

@@ -40,9 +40,9 @@ def plan_training(dataset: Dataset, settings: AugmentationSettings) -> Plan:
     least = max(size / np.quantile(sides, share) for share, size in _LEAST_BOX_AT_QUANTILE.items())
     wanted = max(np.clip(_WANTED_MEAN_BOX / sides.mean(), *_IMAGE_SIZES), min(least, MAX_IMAGE_SIZE))
     image_size = settings.image_size or _whole_strides(min(wanted, usual_photo_size(dataset)))
-    large_box, huge_box = np.quantile(relative.sizes_wh.max(axis=1), [0.9, 0.99]) * image_size
+    huge_box = np.quantile(relative.sizes_wh.max(axis=1), 0.99) * image_size
     whole = settings.views == "whole"
-    crop_size = settings.crop_size or min(image_size, _whole_strides(max(_MIN_CROP, 1.75 * large_box)))
+    crop_size = settings.crop_size or crop_for(relative, image_size)
     crop_size = image_size if whole else crop_size
     needs_wide = settings.wide_views and huge_box > crop_size and image_size > crop_size
     wide_size = min(2 * crop_size, image_size) if needs_wide else None
@@ -52,6 +52,11 @@ def plan_training(dataset: Dataset, settings: AugmentationSettings) -> Plan:
     return Plan(
         image_size=image_size, crop_size=crop_size, wide_size=wide_size, views_an_epoch=views, augmentation=settings
     )
+
+
+def crop_for(relative: Boxes, image_size: int) -> int:
+    large_box = np.quantile(relative.sizes_wh.max(axis=1), 0.9) * image_size
+    return min(image_size, _whole_strides(max(_MIN_CROP, 1.75 * large_box)))
 
 
 def usual_photo_size(dataset: Dataset) -> int:

@@ -1,0 +1,145 @@
+import itertools
+import os
+import resource
+import shutil
+import signal
+
+from harness import QUICK_TRAINING, add_settings, eventually, in_forks, started, unbroken_weights
+from mlflow import MlflowClient
+
+from soyops.data.adding import add_source
+from soyops.data.settings import DataSettings
+from soyops.data.versions import current_pin
+from soyops.errors import GateError, explain
+from soyops.registry import review
+from soyops.registry.connection import Connection
+from soyops.registry.publishing import publish_verdict, register
+from soyops.registry.store import Registry
+from soyops.storage.store import FolderStore
+from soyops.training.saves import Saves
+from soyops.workspace import Workspace
+
+
+def test_stopped_and_killed_again_and_again_a_run_ends_as_an_unbroken_one(trays, tmp_path):
+    root = Workspace.create(tmp_path / "pods").root
+    add_settings(root, QUICK_TRAINING)
+    add_source(root, trays, DataSettings())
+    (log := root / ".soyops" / "pipeline.log").touch()
+
+    def run_until(sign, stop):
+        log.write_text("")
+        with started(root, "run") as process:
+            eventually(lambda: sign in log.read_text() or not process.alive(), pause=0.02)
+            stop(process)
+            return process.wait(), process.log()
+
+    def kill(process):
+        os.killpg(process.pid, signal.SIGKILL)
+
+    code, said = run_until('"step": 20,', lambda process: process.terminate())
+    assert (code, "The same command goes on" in said) == (1, True), said
+    assert "Going on from the checkpoint of step 2" in run_until('"step": 40,', kill)[1]
+    assert "Going on from the checkpoint of step 40" in run_until('"started", "step": "export-model"', kill)[1]
+    registry = Registry.open(root)
+    assert registry.versions("pods") == []
+
+    with started(root, "run") as one, started(root, "run") as other:
+        assert (one.wait(), other.wait()) == (3, 3), one.log() + other.log()
+    (version,) = registry.versions("pods")
+    (run,) = registry.client.search_runs([registry.connection.experiment_id("pods")])
+    assert (run.info.run_id, run.info.status) == (version.run_id, "FINISHED")
+    steps = [point.step for point in registry.client.get_metric_history(version.run_id, "loss/box")]
+    assert (len(steps), {20, 40, 60} - set(steps)) == (len(set(steps)), set())
+    assert (registry.bundle(version).folder / "weights.safetensors").read_bytes() == unbroken_weights(root, tmp_path)
+    assert not list((root / ".soyops" / "checkpoints").iterdir())
+
+
+def killed_at_write(number):
+    """In a forked process: it dies just before its Nth change to the registry."""
+    count = itertools.count()
+
+    def dying(write):
+        def written(*arguments, **options):
+            if next(count) == number:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return write(*arguments, **options)
+
+        return written
+
+    Connection.upload = dying(Connection.upload)
+    for name in dir(MlflowClient):
+        if name.startswith(("create_", "set_", "update_", "delete_")):
+            setattr(MlflowClient, name, dying(getattr(MlflowClient, name)))
+
+
+def test_a_kill_at_any_change_to_the_registry_leaves_nothing_half_made(workspace, judged_version, tmp_path):
+    registry = Registry.open(workspace)
+    first, judged = registry.version("pods", 1), judged_version(0.3)
+    checkpoint, database = registry.download(first, "training"), workspace / ".soyops" / "mlflow.db"
+    before = database.read_bytes()
+
+    def register_and_approve():
+        registry = Registry.open(workspace)
+        version, _ = register(registry, "pods", judged, checkpoint, first.data_pin)
+        review.approve(registry, version, "a test")
+        return version
+
+    for number in itertools.count():
+        database.write_bytes(before)
+        (code,) = in_forks(lambda _: (killed_at_write(number), register_and_approve()), 1)  # noqa: B023
+        for version in registry.versions("pods"):
+            assert (registry.bundle(version).sha256, bool(version.data_pin)) == (version.verdict.bundle_hash, True)
+        assert registry.standing("pods").history in ([], [2])
+        assert (register_and_approve().number, registry.standing("pods").history) == (2, [2])
+        if code != -signal.SIGKILL:
+            break
+    assert (code, number > 4) == (0, True)
+    assert "pods:2" in publish_verdict(registry, registry.version("pods", 2), judged)
+
+
+def test_of_two_approvals_at_once_the_later_must_be_gated_again(workspace, add_version):
+    assert add_version(0.3).verdict.passed
+
+    def approve(number):
+        registry = Registry.open(workspace)
+        try:
+            review.approve(registry, registry.version("pods", number + 1))
+        except GateError as error:
+            os._exit(3 if "soyops models gate" in str(error) else 1)
+
+    codes, registry = in_forks(approve, 2), Registry.open(workspace)
+    assert sorted(codes) == [0, 3]
+    assert registry.standing("pods").history == [registry.champion("pods").number] == [codes.index(0) + 1]
+
+
+def test_a_full_disk_damages_neither_the_data_nor_the_registry(workspace, judged_version, field_trays, trays, tmp_path):
+    more = shutil.copytree(trays, tmp_path / "more")
+    shutil.copyfile(next(iter(field_trays)), more / "images" / "tray_0001.jpg")
+    pin, judged, registry = current_pin(workspace), judged_version(0.3), Registry.open(workspace)
+    checkpoint = registry.download(registry.version("pods", 1), "training")
+
+    def with_no_room(registers):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_000 if registers else 10_000,) * 2)
+        try:
+            if registers:
+                register(Registry.open(workspace), "pods", judged, checkpoint, pin)
+            else:
+                add_source(workspace, more, DataSettings())
+        except Exception as error:
+            print(explain(error)[0], flush=True)
+            os._exit(7 if "The disk is full" in explain(error)[0] else 1)
+
+    assert in_forks(with_no_room, 2) == [7, 7]
+    assert (current_pin(workspace), len(registry.versions("pods"))) == (pin, 1)
+    assert add_source(workspace, more, DataSettings()).added == 1
+
+
+def test_a_corrupt_checkpoint_is_passed_over_for_a_whole_one(tmp_path):
+    notices, local, shared = [], FolderStore(tmp_path / "local"), FolderStore(tmp_path / "shared")
+    saves = Saves("key", local, shared, notices.append)
+    saves.write(20, b"older")
+    saves.flush()
+    Saves("key", local, None, notices.append).write(300, b"newer")
+    assert saves.read() == b"newer"
+    local.write("checkpoints/key.state", local.read("checkpoints/key.state")[:-1] + b"!")
+    assert (saves.read(), "does not match its hash" in notices[0]) == (b"older", True)
