@@ -5,12 +5,11 @@ from typing import NamedTuple
 from kfp import dsl
 
 from soyops.components.conclude_evolution import conclude_evolution
-from soyops.components.fetch_data import fetch_data
 from soyops.components.gate_field_model import gate_field_model
 from soyops.components.gather_reviews import gather_reviews
 from soyops.components.no_model import no_model
 from soyops.components.validate_data import validate_data
-from soyops.pipelines.stages import gate_and_register, trained_bundle
+from soyops.pipelines.stages import fetched_data, gate_and_register, trained_bundle
 
 
 class Outputs(NamedTuple):
@@ -34,7 +33,7 @@ def evolution_pipeline(
     found = gathering.set_caching_options(False).outputs
     with dsl.If(found["is_due"] == True):  # noqa: E712
         pin = found["data_pin"]
-        photos = fetch_data(data_pin=pin, data_remote=data_remote, fingerprint=fingerprint).outputs["data"]
+        photos = fetched_data(pin, data_remote, fingerprint)
         sections = [found[key] for key in ("augmentation", "training", "suppression", "export")]
         checkpoint, exported = trained_bundle(photos, validate_data(data=photos, settings=data), name, pin, *sections)
         registered = gate_and_register(

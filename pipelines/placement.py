@@ -15,7 +15,15 @@ from soyops.credentials import TASK_VARIABLES
 from soyops.storage.services import Services
 
 _TRAINING = ("train-model", "run-trial")
-_LIGHT = ("no-model", "leave-receipt", "check-split", "plan-augmentation", "conclude-evolution", "plan-shards")
+_LIGHT = (
+    "no-model",
+    "fingerprint-code",
+    "leave-receipt",
+    "check-split",
+    "plan-augmentation",
+    "conclude-evolution",
+    "plan-shards",
+)
 # CPUs and gigabytes.
 _LIGHT_NEEDS, _USUAL_NEEDS = (0.5, 2), (2, 6)
 

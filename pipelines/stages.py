@@ -9,6 +9,7 @@ from soyops.components.check_split import check_split
 from soyops.components.evaluate_model import evaluate_model
 from soyops.components.export_model import export_model
 from soyops.components.fetch_data import fetch_data
+from soyops.components.fingerprint_code import fingerprint_code
 from soyops.components.plan_augmentation import plan_augmentation
 from soyops.components.quantise_model import quantise_model
 from soyops.components.register_model import register_model
@@ -16,11 +17,16 @@ from soyops.components.train_model import train_model
 from soyops.components.validate_data import validate_data
 
 
+def fetched_data(data_pin: str, data_remote: str, fingerprint: str) -> Any:
+    whole = fingerprint_code(fingerprint=fingerprint).set_caching_options(False).output
+    return fetch_data(data_pin=data_pin, data_remote=data_remote, fingerprint=whole).output
+
+
 def checked_data(
     data_pin: str, data_remote: str, fingerprint: str, settings: str, gate: str, roles: str
 ) -> tuple[Any, PipelineTask]:
     """The data set, and the task that whatever trains on it must come after."""
-    photos = fetch_data(data_pin=data_pin, data_remote=data_remote, fingerprint=fingerprint).outputs["data"]
+    photos = fetched_data(data_pin, data_remote, fingerprint)
     validated = validate_data(data=photos, settings=settings)
     return photos, check_split(data=photos, gate_settings=gate, roles=roles).after(validated)
 

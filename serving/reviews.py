@@ -93,3 +93,11 @@ def put_review(review_id: ReviewId, decision: Decision, request: Request) -> Rev
     """Accepts, corrects or discards. It is on disk when this answers."""
     with _desk(request, review_id, REVIEW_ID) as desk:
         return _stored(desk, review_id).decide(review_id, decision)
+
+
+@router.api_route(
+    "/reviews/{review_id}", methods=["POST", "PATCH", "DELETE", "OPTIONS", "TRACE"], include_in_schema=False
+)
+def refuse_other_methods() -> None:
+    """Starlette would name only the first route's."""
+    raise HTTPException(405, "Reviews are never deleted. PUT another in its place.", {"Allow": "GET, HEAD, PUT"})

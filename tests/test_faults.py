@@ -114,12 +114,13 @@ def test_of_two_approvals_at_once_the_later_must_be_gated_again(workspace, add_v
 
 def test_a_full_disk_damages_neither_the_data_nor_the_registry(workspace, judged_version, field_trays, trays, tmp_path):
     more = shutil.copytree(trays, tmp_path / "more")
-    shutil.copyfile(next(iter(field_trays)), more / "images" / "tray_0001.jpg")
+    (more / "images" / "tray_0001.jpg").write_bytes(next(iter(field_trays)).read_bytes() + bytes(4_000_000))
     pin, judged, registry = current_pin(workspace), judged_version(0.3), Registry.open(workspace)
     checkpoint = registry.download(registry.version("pods", 1), "training")
 
     def with_no_room(registers):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_000 if registers else 10_000,) * 2)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_000,) * 2)
+        os.environ["DVC_SITE_CACHE_DIR"] = str(tmp_path / "dvc")
         try:
             if registers:
                 register(Registry.open(workspace), "pods", judged, checkpoint, pin)

@@ -123,7 +123,11 @@ def test_all_four_pipelines_compile_with_what_their_tasks_need(tmp_path):
         if "training" in file:
             tasks = spec["root"]["dag"]["tasks"]
             assert {task["retryPolicy"]["maxRetryCount"] for task in tasks.values()} == {2}
-            assert {name for name in tasks if not tasks[name]["cachingOptions"]} == {"gate-model", "register-model"}
+            assert {name for name in tasks if not tasks[name]["cachingOptions"]} == {
+                "fingerprint-code",
+                "gate-model",
+                "register-model",
+            }
             assert all(f"system.{kind}" in json.dumps(spec["components"]) for kind in ("Metrics", "HTML"))
     assert gpus == {"exec-train-model": "4", "exec-run-trial": "1"}
 

@@ -173,7 +173,7 @@ export class Editor {
     if (!drag.sides) {
       if (!this.label) return void (this.#abandon(), this.onNoClass());
       const corner = this.#inPhoto(drag.start);
-      Object.assign(drag, { from: [...corner, ...corner], sides: [2, 3] });
+      Object.assign(drag, { from: [...corner, ...corner], sides: [2, 3], draws: true });
       this.boxes.push((this.selected = { label: this.label }));
     }
     drag.moved = true;
@@ -192,6 +192,7 @@ export class Editor {
     const isSliver = drag.sides?.length < 4 && Math.min(right - left, bottom - top) < 2;
     if (event.type === "pointercancel" || isSliver) return this.#abandon();
     this.#drag = null;
+    if (drag.draws) this.selected = null; // or choosing the next box's class would change this one's
     if (drag.moved) this.#commit(drag.before);
     else if (!drag.pans) this.#selectAt(drag.start);
   }

@@ -33,7 +33,7 @@ function showTools() {
     const parts = [swatch, element("span", { className: "name" }, name), count, ...(place < 9 ? [element("kbd", {}, place + 1)] : [])];
     return element("button", { className: "plain", title: name, ariaPressed: String(name === current), onclick: () => editor.relabel(name) }, ...parts);
   }));
-  const enabled = { undo: editor.canUndo, redo: editor.canRedo, delete: editor.selected, accept: !isCorrected(), correct: isCorrected(), back: visited.length };
+  const enabled = { undo: editor.canUndo, redo: editor.canRedo, delete: editor.selected, accept: sheet.isShown && !isCorrected(), correct: sheet.isShown && isCorrected(), back: visited.length };
   for (const [id, state] of Object.entries(enabled)) $(id).disabled = !state;
   $("accept").firstChild.textContent = sheet.detections.length ? "Accept" : "Accept as empty";
   $("correct").firstChild.textContent = sheet.version === null && !sheet.detections.length ? "Save labels" : "Save correction";
@@ -56,7 +56,7 @@ async function open(next) {
   // A photo that cannot be shown can still be skipped or discarded.
   const photo = await request(`v1/reviews/${next.review_id}/photo`).then((response) => response.blob(), (error) => notify(error.message));
   URL.revokeObjectURL($("photo").src);
-  sheet = next;
+  sheet = { ...next, isShown: Boolean(photo) };
   const { review } = sheet;
   const boxes = review?.decision === "correct" ? review.detections : sheet.detections;
   classes = [...new Set([...sheet.classes, ...added])];
@@ -158,7 +158,7 @@ for (const [id, action] of Object.entries(actions)) $(id).onclick = action;
 const arrow = (across, down) => (event) => editor.nudge(across, down, event.shiftKey);
 const once = (action) => (event) => event.repeat || action();
 const keys = {
-  enter: once(() => (isCorrected() ? actions.correct() : actions.accept())),
+  enter: once(() => $(isCorrected() ? "correct" : "accept").click()),
   x: once(actions.discard), s: once(actions.skip), p: once(back),
   delete: actions.delete, backspace: actions.delete,
   "+": actions["zoom-in"], "=": actions["zoom-in"], "-": actions["zoom-out"], 0: actions.fit, "?": actions.help,

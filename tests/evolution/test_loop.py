@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 
 import httpx
@@ -65,6 +66,10 @@ def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, f
         expect(page.locator("#queue option")).to_have_text([FIELD])
         page.keyboard.press("3")
         drag(page, (100, 100), (180, 150))
+        page.keyboard.press("1")  # for the next box
+        for _ in range(5):  # boxes that overlap are selected in turn
+            if not page.locator("#overlay text", has_text=re.compile("^3-seed$")).count():
+                page.mouse.click(*on_screen(page, 140, 125))
         drag(page, (180, 150), (200, 170))
         drag(page, (150, 130), (160, 135))
         with page.expect_request("**/v1/reviews/*") as sent:

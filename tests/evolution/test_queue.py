@@ -21,7 +21,7 @@ from soyops.evolution.queue import Conflict, Gone, Queue
 from soyops.evolution.quota import trim
 from soyops.evolution.ranking import lessons_in, rank_queue
 from soyops.evolution.records import Batch, Decision, Labelled
-from soyops.evolution.reviewed import reviewed_photos
+from soyops.evolution.reviewed import as_source, reviewed_photos
 from soyops.evolution.settings import EvolutionSettings
 from soyops.evolution.sides import side_of_named
 from soyops.images import decode_image, encode_jpeg
@@ -103,7 +103,7 @@ def test_doubt_rarity_and_drift_each_raise_a_photos_worth(bundle, photo):
     "name", ["a/GX010189_frame{}_jpg.rf.abcdef12.jpg", "v/row.mp4_frame{:06}.jpg", "v/frame_{}.png"]
 )
 def test_a_video_is_cut_into_stretches_with_a_gap_between_the_sides(name):
-    placed = {frame: side_of_named("q", name.format(frame), str(frame), None, 90) for frame in range(0, 5400, 10)}
+    placed = {frame: side_of_named("q", name.format(frame), str(frame), [], 90) for frame in range(0, 5400, 10)}
     test, train = ([frame for frame in placed if placed[frame][1] == side] for side in ("test", "train"))
     assert min(abs(one - other) for one, other in product(test, train)) > 90
     assert len(test) / (len(test) + len(train)) == 1 / 4
@@ -111,9 +111,10 @@ def test_a_video_is_cut_into_stretches_with_a_gap_between_the_sides(name):
 
 
 def test_a_plot_is_never_cut_and_single_photos_are_drawn_by_lot():
-    frames = {side_of_named("q", f"plot7_v{n % 3}_frame{n}.jpg", str(n), r"plot\d+", 90) for n in range(0, 3000, 50)}
+    frames = {side_of_named("q", f"plot7_v{n % 3}_frame{n}.jpg", str(n), [r"plot\d+"], 90) for n in range(0, 3000, 50)}
     assert len(frames) == 1
-    sides = [side_of_named("q", f"IMG_{n}.jpg", hashlib.sha256(bytes(n)).hexdigest(), None, 90)[1] for n in range(800)]
+    assert {side_of_named("q", f"v{n}_frame5.jpg", "", [], 90)[1] for n in range(40)} == {"train", "test"}
+    sides = [side_of_named("q", f"IMG_{n}.jpg", hashlib.sha256(bytes(n)).hexdigest(), [], 90)[1] for n in range(800)]
     assert sides.count("test") / 800 == pytest.approx(0.25, abs=0.04)
 
 
@@ -242,10 +243,37 @@ def test_reviewed_photos_never_leak_into_a_test_set(tmp_path):
         photo("new_frame900.jpg", 14, "test", "e", "f"),
         photo("new_frame800.jpg", 15, None, "gap", "f"),
     ]
-    joined, _ = join_with_base(Dataset(("soy",), tuple(base)), Dataset(("soy",), tuple(reviewed)), DataSettings())
+    joined, _ = join_with_base(Dataset(("soy",), tuple(base)), Dataset(("soy",), tuple(reviewed)), DataSettings(), "q")
     sides = {one.name: one.split for one in joined.field_part().photos}
     assert sides == {"train_frame500.jpg": "train", "new_frame1.jpg": "train", "new_frame900.jpg": "test"}
     assert joined.base_part().photos == tuple(base)
+
+
+def test_the_bases_own_pattern_keeps_a_plot_whole_and_classes_are_renamed_once(tmp_path):
+    def photo(name, seed, split, **more):
+        (path := tmp_path / name).write_bytes(scene(seed))
+        return Photo(
+            hashlib.sha256(scene(seed)).hexdigest(), name, path, (96, 72), Boxes([BOX.xyxy], [0]), name, split, **more
+        )
+
+    base = Dataset(("crop", "weed"), (photo("plot1_0.jpg", 0, "train", group_by=r"plot\d+"),))
+    photos = tuple(
+        photo(f"plot{n % 12 + 2}_{n}.jpg", n, "test" if n < 13 else "train", field="f") for n in range(1, 25)
+    )
+    settings = DataSettings(classes={"rename": {"crop": "weed", "weed": "crop"}})
+    joined, _ = join_with_base(base, Dataset(("crop",), photos), settings, "q")
+    sides = {(one.name.partition("_")[0], one.split) for one in joined.field_part().photos}
+    assert (len(sides), {side for _, side in sides}) == (12, {"train", "test"})
+    assert dict(zip(joined.classes, joined.box_counts(), strict=True)) == {"crop": 25}
+    assert as_source(Dataset(("crop",), photos), settings.classes).classes == ("weed",)
+
+
+def test_a_drop_that_was_cut_short_leaves_the_photo_gone(queue):
+    one = add(queue, 1)
+    queue.store.write(f"{queue.folder}/{one}.review-1.json", b"dropped")
+    assert waiting(queue) == []
+    with pytest.raises(Gone):
+        queue.decide(one, ACCEPT)
 
 
 def test_label_studio_brings_back_only_what_people_submitted(queue, tmp_path):
@@ -262,6 +290,8 @@ def test_label_studio_brings_back_only_what_people_submitted(queue, tmp_path):
         assert import_reviews(queue.store, file, "team") == {"accepted": 1, "corrected": 1, "not reviewed": 2}
     assert queue.latest_review(ids[1]).detections == [Labelled(label="weed", xyxy=[48, 10, 88, 40])]
     assert set(waiting(queue)) == set(ids[2:])
+    queue.note_batch(Batch(version=2, revisions=dict.fromkeys(ids[:2], 1)))
+    assert (queue.reopen(2), import_reviews(queue.store, file, "")["corrected"]) == (2, 1)
 
 
 def test_cvat_brings_back_only_what_was_changed_or_tagged(queue, tmp_path):

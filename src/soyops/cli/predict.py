@@ -42,6 +42,7 @@ def predict(
     from soyops.inference.question import Question
     from soyops.inference.video import is_video
     from soyops.registry.names import check_field_name
+    from soyops.registry.sources import is_folder
     from soyops.reports.predictions import count_rows, drawer, writer_for
     from soyops.workspace import Workspace
 
@@ -55,6 +56,10 @@ def predict(
     write = writer_for(out, kind, path, files, ids_from) if out else None
     save_drawing = drawer(path, draw) if draw else None
     reference = model or Workspace.find().settings.name
+    if field and is_folder(reference):
+        raise InputError(
+            "--field needs a registered model's name. To take a field's model along, export it with --field."
+        )
     detector = Detector.load(reference, field=field, parallel=len(files) > 1 or is_video(files[0]))
     if field and not question.is_mosaic:
         from soyops.evolution.field_batch import predict_and_capture

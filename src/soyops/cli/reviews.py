@@ -45,7 +45,7 @@ def export(
     from soyops.evolution.exchange import export_queue
     from soyops.evolution.queue import Queue
     from soyops.evolution.ranking import rank_queue
-    from soyops.evolution.reviewed import reviewed_photos
+    from soyops.evolution.reviewed import as_source, reviewed_photos
     from soyops.workspace import find_settings, find_store
 
     queue = Queue.of(find_store(), name or find_settings().name, field)
@@ -54,7 +54,7 @@ def export(
         with tempfile.TemporaryDirectory() as scratch:
             dataset = reviewed_photos(queue, queue.reviews(contents), Path(scratch))
             if count := len(dataset.photos):
-                write_dataset(dataset.unsplit(), destination, "coco")
+                write_dataset(as_source(dataset, find_settings().data.classes), destination, "coco")
     elif count := len(waiting := rank_queue(queue, contents).waiting[:top]):
         export_queue(queue, waiting, to, destination)
     if not count:

@@ -36,6 +36,11 @@ class ClassSettings(Frozen):
         name = self.rename.get(label, self.rename.get(label.strip(), label))
         return None if label.strip() in self.drop or name in self.drop else name
 
+    def label_for(self, name: str) -> str:
+        """A label that stands for that class, where the class's own name is renamed to another."""
+        sources = (label for label, renamed in self.rename.items() if renamed == name)
+        return name if self.class_of(name) == name else next(sources, name)
+
 
 class OwnExpectation(Frozen):
     """Any expectation of Great Expectations, on the table of boxes or of photos."""

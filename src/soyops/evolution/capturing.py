@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -103,7 +104,8 @@ class Capturer:
         return self._queues.setdefault(queue.key, queue)
 
     def _capture(self, queue: Queue, shot: Shot) -> Capture:
-        upload = None if shot.file else self._next_upload(queue)
+        # A camera or a phone may send every photo as image.jpg.
+        upload = None if re.search(r"[\d/]", shot.file or "") else self._next_upload(queue)
         capture = describe(
             shot.content,
             shot.image,
@@ -117,7 +119,7 @@ class Capturer:
         group, side = (
             side_of_upload(queue.key, upload)
             if upload
-            else side_of_named(queue.key, capture.file, capture.sha256, group_by, gap)
+            else side_of_named(queue.key, capture.file, capture.sha256, [group_by], gap)
         )
         return capture.model_copy(update={"group": group, "side": side})
 

@@ -13,6 +13,7 @@ from soyops.storage.store import Store
 
 _CLAIM_SECONDS = 900
 _LEAST_LESSON = 0.3
+_IN_GAP = "not learned from, since it lies between test and training frames"
 
 
 class QueueSummary(Frozen):
@@ -70,7 +71,7 @@ class Desk:
         return Sheet(
             review_id=review_id,
             classes=queue.classes(capture),
-            reasons=["a random check"] if capture.side == "test" else reasons,
+            reasons={"test": ["a random check"], "gap": [_IN_GAP], "train": reasons}[capture.side],
             review=queue.latest_review(review_id),
             **capture.model_dump(include={"file", "width", "height", "version", "detections"}),
         )

@@ -84,7 +84,8 @@ def import_reviews(store: Store, source: Path, reviewer: str) -> Counter[str]:
         queues[one].check(one, decision)
     for one, decision in decisions.items():
         try:
-            queues[one].decide(one, decision.model_copy(update={"reviewer": reviewer}))
+            revision = queues[one].last_reopening(one)
+            queues[one].decide(one, decision.model_copy(update={"reviewer": reviewer, "revision": revision}))
             outcomes[f"{decision.decision}ed"] += 1
         except (Conflict, Gone) as error:
             outcomes["reviewed otherwise before" if isinstance(error, Conflict) else "no longer in the queue"] += 1

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from soyops.data.problems import counted
-from soyops.errors import InputError
 from soyops.evolution.capturing import Capturer, Shot
 from soyops.images import ImageSource, file_name, upright_jpeg
 from soyops.inference.batch import Batch, OnPrediction, predict_files
@@ -22,8 +21,6 @@ def predict_and_capture(
     detector: Detector, question: Question, field: str, source: Path, files: list[Path], then: OnPrediction | None
 ) -> tuple[Batch, str]:
     """With a note on what was queued."""
-    if not detector.identity.model:
-        raise InputError("Only a registered model has fields. Give --model its name, not a bundle's folder.")
     outcomes: list[str] = []
     capturer, latest = Capturer(find_store(), find_settings(), outcomes.append), threading.local()
     above = (source if source.is_dir() else source.parent).absolute().parent

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import cast
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -10,14 +11,25 @@ from soyops.data.grouping import NEAR_DUPLICATES, Link, group_photos
 from soyops.data.inspection import Inspector
 from soyops.data.problems import counted, some
 from soyops.data.settings import DataSettings
+from soyops.evolution.sides import whole_group
 
 
-def join_with_base(base: Dataset, reviewed: Dataset, settings: DataSettings) -> tuple[Dataset, list[str]]:
+def join_with_base(
+    base: Dataset, reviewed: Dataset, settings: DataSettings, queue_key: str
+) -> tuple[Dataset, list[str]]:
     """With what the user should know. Every base photo keeps its side."""
-    renamed = {label: settings.classes.class_of(label) for label in reviewed.classes}
+    renamed = {
+        label: label if label in base.classes else settings.classes.class_of(label) for label in reviewed.classes
+    }
     classes = sorted({*base.classes, *filter(None, renamed.values())})
     based = [replace(photo, field=None) for photo in base.with_classes(classes).photos]
-    own = [photo for photo in reviewed.with_classes(classes, renamed).photos if photo.split]
+    # Whoever captured them may not have known the patterns that the base was grouped by.
+    patterns = [settings.group_by, *sorted({photo.group_by for photo in based if photo.group_by})]
+    own = [
+        replace(photo, group=whole[0], split=cast(Split, whole[1])) if whole else photo
+        for photo in reviewed.with_classes(classes, renamed).photos
+        if (whole := whole_group(queue_key, photo.name, patterns)) or photo.split
+    ]
     inspector = Inspector()
     inspector.inspect([str(photo.path) for photo in (*own, *based)])
     grouped, links = group_photos([*own, *based], inspector.facts, settings)

@@ -39,7 +39,9 @@ def gather(registry: Registry, queue: Queue, settings: Settings, root: Path | No
     parent = own if own and descends_from(registry, own, base) else base
 
     with laid_out(base.data_pin, root, remote) as base_data, tempfile.TemporaryDirectory() as scratch:
-        dataset, messages = join_with_base(base_data, reviewed_photos(queue, reviews, Path(scratch)), settings.data)
+        dataset, messages = join_with_base(
+            base_data, reviewed_photos(queue, reviews, Path(scratch)), settings.data, queue.key
+        )
         train, test = (dataset.field_part().subset(split) for split in ("train", "test"))
         test_groups = len({photo.group for photo in test.photos})
         sizes = f"{counted(len(train.photos), 'photo')} to train on, and {counted(test_groups, 'group')} to test on"

@@ -15,7 +15,7 @@ from soyops.evolution.capturing import describe
 from soyops.evolution.desk import Desk, QueueSummary
 from soyops.evolution.queue import Contents, Queue
 from soyops.evolution.records import Batch, Labelled, class_name
-from soyops.evolution.reviewed import reviewed_photos
+from soyops.evolution.reviewed import as_source, reviewed_photos
 from soyops.files import file_sha256
 from soyops.images import decode_image, find_photos
 from soyops.inference.detector import Detector
@@ -105,7 +105,7 @@ def save_labels(workspace: Workspace) -> list[str]:
         messages.append(f"{counted(len(late), 'discarded photo')} had been saved before, and stays in the data set.")
     if any(review.gives_labels for review in untaken.values()):
         with tempfile.TemporaryDirectory() as scratch:
-            labelled = reviewed_photos(queue, untaken, Path(scratch)).unsplit()
+            labelled = as_source(reviewed_photos(queue, untaken, Path(scratch)), workspace.settings.data.classes)
             messages += add_labelled(workspace.root, labelled, workspace.settings.data).messages
     if untaken:
         queue.note_batch(Batch(version=None, revisions={k: v.revision for k, v in queue.reviews(contents).items()}))

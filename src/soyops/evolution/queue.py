@@ -95,7 +95,10 @@ class Queue:
         matches = [match for file in files if (match := _FILE.fullmatch(file))]
         revisions = {match[1]: 0 for match in matches if not match[2]}
         for match in matches:
-            if match[2] and match[1] in revisions:
+            # A drop that was cut short leaves its mark, and the photo counts as gone.
+            if match[2] and files[match[0]].size == len(_DROPPED):
+                revisions.pop(match[1], None)
+            elif match[2] and match[1] in revisions:
                 revisions[match[1]] = max(revisions[match[1]], int(match[2]))
         self._records = {file: record for file, record in list(self._records.items()) if file in files}
         return Contents(files, revisions)
@@ -126,6 +129,12 @@ class Queue:
         while later := self.review(review_id, latest.revision + 1 if latest else 1):
             latest = later
         return latest
+
+    def last_reopening(self, review_id: str) -> int:
+        """The revision that the photo's first review since it last joined the queue follows."""
+        latest = self.latest_review(review_id)
+        earlier = (self.review(review_id, number) for number in range(1, latest.revision + 1 if latest else 1))
+        return max((one.revision for one in earlier if one and one.decision == "reopen"), default=0)
 
     def reviews(self, contents: Contents) -> dict[str, Review]:
         """The latest of each photo that is no longer waiting."""
@@ -163,6 +172,8 @@ class Queue:
             raise Gone
         if created:
             return review
+        if self.store.read(file) == _DROPPED:
+            raise Gone
         current = self.latest_review(review_id)
         if current and current == review.model_copy(update={"time": current.time}):  # the same request, sent again
             return current

@@ -1,9 +1,10 @@
 """Keeping the photos that wait within their quota. Reviewed ones neither count nor are dropped."""
 
+import re
 import time
 from collections.abc import Iterable
 
-from soyops.evolution.queue import Queue
+from soyops.evolution.queue import REVIEW_ID, Queue
 from soyops.evolution.ranking import rank_queue
 
 MAX_WAITING = 2000  # a field, so that its queue stays quick to rank
@@ -35,6 +36,6 @@ def _waiting_sizes(queue: Queue) -> dict[str, int]:
         review_id = file.partition(".")[0]
         if review_id in sizes:
             sizes[review_id] += entry.size
-        elif file.endswith(".photo") and review_id not in contents.revisions and entry.modified < long_ago:
-            queue.drop(review_id)  # its writer was killed
+        elif re.fullmatch(REVIEW_ID, review_id) and review_id not in contents.revisions and entry.modified < long_ago:
+            queue.drop(review_id)  # whoever was writing or dropping it was killed
     return sizes

@@ -1,14 +1,23 @@
 """Reviewed captures as labelled photos."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from soyops.data.dataset import Dataset, Photo
+from soyops.data.settings import ClassSettings
 from soyops.data.store import photo_file
 from soyops.evolution.queue import Queue
 from soyops.evolution.records import Review, as_boxes
 from soyops.files import write_atomically
 from soyops.inference.threads import map_in_threads
+
+
+def as_source(reviewed: Dataset, settings: ClassSettings) -> Dataset:
+    """For adding to the data set. Reviewers name classes, and a source's labels are renamed on the way in."""
+    labels = {name: settings.label_for(name) for name in reviewed.classes}
+    photos = reviewed.with_classes(sorted(set(labels.values())), labels)
+    return Dataset(photos.classes, tuple(replace(photo, split=None, field=None) for photo in photos.photos))
 
 
 def reviewed_photos(queue: Queue, reviews: Mapping[str, Review], folder: Path) -> Dataset:

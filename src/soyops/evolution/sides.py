@@ -1,6 +1,7 @@
 """Which captures test a field's model. It is drawn by lot as they arrive, before anything is known of them."""
 
 import hashlib
+from collections.abc import Sequence
 
 from soyops.data.grouping import frame_of, series_named
 from soyops.evolution.records import Side
@@ -11,13 +12,22 @@ _BLOCKS: tuple[Side, ...] = ("test", "gap", "train", "train", "train", "gap")
 _UPLOADS = "uploads"
 
 
-def side_of_named(queue_key: str, file: str, sha256: str, group_by: str | None, gap_frames: int) -> tuple[str, Side]:
-    """Its group and side. A group that is more than one video, such as a plot, is never cut."""
-    title, reason = series_named(file, [group_by])
-    if (frame := frame_of(file)) and frame.video == title:
-        return _stretch(queue_key, title, frame.number // gap_frames)
-    group = title if reason else sha256[:16]
-    return group, "test" if _lot(queue_key, group) % 1000 < 1000 * TEST_SHARE else "train"
+def side_of_named(
+    queue_key: str, file: str, sha256: str, patterns: Sequence[str | None], gap_frames: int
+) -> tuple[str, Side]:
+    """Its group and side."""
+    if whole := whole_group(queue_key, file, patterns):
+        return whole
+    if frame := frame_of(file):
+        return _stretch(queue_key, frame.video, frame.number // gap_frames)
+    return _drawn(queue_key, sha256[:16])
+
+
+def whole_group(queue_key: str, file: str, patterns: Sequence[str | None]) -> tuple[str, Side] | None:
+    """A group that is anything but one video, such as a plot, is never cut."""
+    title, reason = series_named(file, patterns)
+    frame = frame_of(file)
+    return _drawn(queue_key, title) if reason and not (frame and frame.video == title) else None
 
 
 def side_of_upload(queue_key: str, number: int) -> tuple[str, Side]:
@@ -25,8 +35,13 @@ def side_of_upload(queue_key: str, number: int) -> tuple[str, Side]:
     return _stretch(queue_key, _UPLOADS, number)
 
 
+def _drawn(queue_key: str, group: str) -> tuple[str, Side]:
+    return group, "test" if _lot(queue_key, group) % 1000 < 1000 * TEST_SHARE else "train"
+
+
 def _stretch(queue_key: str, video: str, block: int) -> tuple[str, Side]:
-    cycle, place = divmod(block + _lot(queue_key, video) % len(_BLOCKS), len(_BLOCKS))
+    starts = [place for place, side in enumerate(_BLOCKS) if side != "gap"]  # or a short video could be all gap
+    cycle, place = divmod(block + starts[_lot(queue_key, video) % len(starts)], len(_BLOCKS))
     return f"{video}, {_BLOCKS[place]} stretch {cycle + 1}", _BLOCKS[place]
 
 

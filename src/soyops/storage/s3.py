@@ -91,6 +91,7 @@ class Lease:
         self._store, self._key = store, key
         self._threads, self._depth = threading.RLock(), 0
         self._tag: str | None = None
+        self._renewed = 0.0
 
     def __enter__(self) -> None:
         self._threads.acquire()
@@ -108,12 +109,17 @@ class Lease:
             if not self._depth:
                 self._released.set()
                 self._renewer.join()
-                if self._tag is None:
+                if not self._release():
                     raise OSError(f"The lock in {self._store.url} lapsed while it was held. Run the command again.")
-                with suppress(OSError):  # it then lapses
-                    self._store.write_if(self._key, b"", self._tag)
         finally:
             self._threads.release()
+
+    def _release(self) -> bool:
+        """Whether it was held to the end."""
+        try:
+            return bool(self._tag and self._store.write_if(self._key, b"", self._tag))
+        except OSError:  # it will lapse
+            return time.monotonic() - self._renewed < LEASE_SECONDS
 
     def _take(self) -> None:
         seen, since = None, time.monotonic()
@@ -125,7 +131,7 @@ class Lease:
             if is_free and (taken := self._store.write_if(self._key, uuid.uuid4().bytes, tag)):
                 break
             time.sleep(0.2)
-        self._tag, self._released = taken, threading.Event()
+        self._tag, self._released, self._renewed = taken, threading.Event(), time.monotonic()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
         self._renewer.start()
 
@@ -133,3 +139,4 @@ class Lease:
         while self._tag and not self._released.wait(LEASE_SECONDS / 6):
             with suppress(OSError):
                 self._tag = self._store.write_if(self._key, uuid.uuid4().bytes, self._tag)
+                self._renewed = time.monotonic()

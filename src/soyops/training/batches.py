@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 from collections.abc import Iterator
 
 import numpy as np
@@ -50,6 +51,12 @@ class _Steps(Dataset):
         return stack_views(self._views.batch(step, *self._shape))
 
 
+def _outlast_a_stop(worker: int) -> None:
+    """A stop reaches the whole process group, and the trainer needs its loaders until it has saved."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+
+
 def endless_batches(
     views: TrainingViews, batch_size: int, device: torch.device, first_step: int = 0, team: Team = ALONE
 ) -> Iterator[tuple[Tensor, Targets]]:
@@ -62,6 +69,7 @@ def endless_batches(
         sampler=itertools.count(first_step),
         num_workers=max(0, min(_MAX_WORKERS, cores - 1)) if on_gpu else 0,
         pin_memory=on_gpu,
+        worker_init_fn=_outlast_a_stop,
         generator=torch.Generator(),  # or it would draw from the one that a checkpoint restores
     )
     for pixels, targets in loader:

@@ -94,6 +94,17 @@ class TrainingSettings(Frozen):
             raise ValueError("backbone_weights is parent, so init_from must name one")
         return self
 
+    @model_validator(mode="after")
+    def _batch_can_be_shared(self) -> Self:
+        if fault := self.batch_fault(self.processes):
+            raise ValueError(fault)
+        return self
+
+    def batch_fault(self, processes: int) -> str | None:
+        if self.batch_size % processes == 0 and self.batch_size >= 2 * processes:
+            return None
+        return f"{processes} processes share each batch, so make training.batch_size a multiple of that: twice or more"
+
     @property
     def chosen_backbone(self) -> str | None:
         """None for the papers' networks, which have their own."""

@@ -53,8 +53,8 @@ def train(
 
     In a team, only the leader needs `saves`, and only it reports and writes.
     """
-    if settings.batch_size % team.size or settings.batch_size < 2 * team.size:
-        raise InputError(f"{team.size} processes share each batch. Make training.batch_size a multiple: twice or more.")
+    if fault := settings.batch_fault(team.size):
+        raise InputError(f"{fault}.")
     ancestry, device = ancestry or Ancestry(), choose_device(settings)
     learned = ancestry.learned_after(dataset)
     dataset = without_validation_groups(dataset, learned.train)
