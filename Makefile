@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install tools demo test lint data pins
+.PHONY: install tools demo test pytest lint data pins
 
 install: $(INSTALLED)
 
@@ -30,9 +30,12 @@ build/conda/bin/weed:
 demo: install
 	$(BIN)/soyops demo
 
+test: install
+	@if command -v micromamba > /dev/null; then $(MAKE) --silent build/conda/bin/weed || true; fi
+	@$(MAKE) --jobs 2 lint pytest
+
 # Most tests wait on a command that uses one core, so two tests at once beat two threads in one.
-test: lint
-	@command -v micromamba > /dev/null && $(MAKE) --silent build/conda/bin/weed || true
+pytest: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # mypy and import-linter do not follow setuptools' package-dir, so they are shown the package as a wheel lays it out.

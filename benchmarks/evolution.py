@@ -108,6 +108,7 @@ def main() -> None:
             print(json.dumps(row | {"reason": run.json["reason"]}), flush=True)
             continue
         refusals = [rule["name"] for rule in run.json["gate"]["rules"] if rule["outcome"] in ("failed", "not shown")]
+        row["alone"] = [(one["value"], one["limit"]) for one in run.json["gate"]["rules"] if "alone" in one["name"]]
         print(json.dumps(row | scores(root, run.json["version"], sets) | {"refused by": refusals}), flush=True)
 
 

@@ -134,6 +134,7 @@ def test_consistently_wrong_reviews_are_stopped_by_the_base_test_set(workspace, 
     refused = soyops(workspace, "evolve", "--json", expect=3).json
     assert refused["gate"]["rules"][0]["outcome"] == "passed"  # on the field, the wrong labels agree with themselves
     assert blocking_rules(refused)["mAP50 on the base, against version 1"] == "failed"
+    assert blocking_rules(refused)["AP50 on the base, learning from the reviews alone"] == "failed"
     assert (registry.champion("pods", "north"), registry.standing("pods", "north").aliases) == (None, {})
     assert soyops(workspace, "reviews", "reopen", "pods:2", "--json").json == {"reopened": 16}
     assert [(one["waiting"], one["new"]) for one in soyops(workspace, "reviews", "list", "--json").json] == [(16, 0)]

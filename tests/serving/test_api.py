@@ -159,9 +159,12 @@ def test_the_api_keeps_to_its_document(client, jpeg, tmp_path):
         answer.request.read()
         operation.validate_response(answer)
 
-    # Random bytes and ids fit the schema and are no photo, and parameters that it does not name are ignored.
+    # Random bytes, ids and names fit the schema and mean nothing, and parameters that it does not name are ignored.
     (tmp_path / "schemathesis.toml").write_text(
-        '[parameters]\n"path.name" = "pods"\n[checks]\npositive_data_acceptance.expected-statuses = ["2xx", "400", "404"]\n'
+        '[parameters]\n"path.name" = "pods"\n"path.review_id" = "0"\n"path.queue" = "0"\n'
+        '[checks]\npositive_data_acceptance.expected-statuses = ["2xx", "400"]\n'
+        '[[operations]]\ninclude-path-regex = "reviews|queues"\n'
+        'checks.positive_data_acceptance.expected-statuses = ["2xx", "404", "422"]\n'
     )
     options = ["--header", f"Authorization: {key['Authorization']}", "--max-examples", "20", "--seed", "0"]
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as s; s()", "run", address, *options]

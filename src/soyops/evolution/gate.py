@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from soyops.evaluation.metrics import Evaluation
+from soyops.evaluation.metrics import Evaluation, Metrics
 from soyops.evaluation.roles import Roles
 from soyops.evaluation.rules import count_error, judged_classes, map50, not_shown, rule
 from soyops.evaluation.verdict import GateSettings, Rule, figure
@@ -11,6 +11,7 @@ from soyops.evolution.contest import Round
 from soyops.evolution.settings import EvolutionSettings
 
 _LEAST_GAIN = 0.001
+_MAIN_SHARE = 0.1
 _MORE = "Review more of the field's photos."
 _WRONG = (
     "The reviews may be wrong. `soyops reviews reopen NAME:VERSION` sends this version's new ones back to the queue."
@@ -50,6 +51,20 @@ def field_rules(
         unknown = roles.without_seeds(on_field.rounds[0].photos.classes)
         rules.append(not_shown(seeds.name, f"Give {', '.join(unknown)} under roles.seeds.") if unknown else seeds)
     return rules
+
+
+def agreement_rule(
+    rehearsed: Metrics, base: Metrics, taught: dict[str, int], gate: GateSettings, least: float
+) -> Rule | None:
+    """Over the classes that the reviews mostly teach, each weighed by its boxes. None if the base shows none."""
+    main = [name for name in judged_classes(base, gate) if taught[name] >= _MAIN_SHARE * sum(taught.values())]
+    if not main:
+        return None
+    ours, theirs = (
+        sum(taught[name] * (metrics.classes[name].ap50 or 0) for name in main) / sum(taught[name] for name in main)
+        for metrics in (rehearsed, base)
+    )
+    return rule("AP50 on the base, learning from the reviews alone", ours, "at least", least * theirs, _WRONG)
 
 
 def _gain_rule(one: Round, classes: list[str], rival: int, gate: GateSettings) -> Rule:

@@ -6,7 +6,7 @@ from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.rules import file_rules
 from soyops.evaluation.verdict import Verdict
 from soyops.evolution.contest import play_rounds
-from soyops.evolution.gate import Match, field_rules
+from soyops.evolution.gate import Match, agreement_rule, field_rules
 from soyops.inference.bundle import Bundle
 from soyops.registry.store import Registry
 from soyops.settings import Settings
@@ -36,6 +36,13 @@ def run_field_gate(
     on_field, on_base = match(rival, dataset.field_part()), match(base, dataset.base_part())
     gate, roles = settings.gate, settings.roles
     rules = field_rules(on_field, on_base, gate, settings.evolution, roles)
+    if least := settings.evolution.min_agreement:
+        from soyops.evolution.rehearsal import rehearse  # it needs torch
+
+        played, base_bundle = on_base.rounds[0], registry.bundle(registry.version(name, base))
+        taught = dict(zip(dataset.classes, dataset.field_part().subset("train").box_counts().tolist(), strict=True))
+        rehearsed = rehearse(bundle, base_bundle, dataset, played.photos)
+        rules += filter(None, [agreement_rule(rehearsed, played.theirs.metrics, taught, gate, least)])
     rules += file_rules(assessment, gate)
     return Verdict(
         passed=not any(rule.blocks for rule in rules),

@@ -33,7 +33,7 @@ def now() -> datetime:
 
 
 class Labelled(Frozen):
-    label: Annotated[str, Field(max_length=200), AfterValidator(class_name)]
+    label: Annotated[str, Field(min_length=1, max_length=200), AfterValidator(class_name)]
     score: float | None = None
     xyxy: list[float] = Field(min_length=4, max_length=4, description="In pixels of the full-size photo as shown.")
 

@@ -12,6 +12,7 @@ class EvolutionSettings(Frozen):
     rate_share: float = Field(default=0.5, gt=0)  # of the base's learning rate
     base_margin: float = Field(default=0.02, ge=0, lt=1)
     class_margin: float = Field(default=0.1, ge=0, lt=1)
+    min_agreement: float = Field(default=0.65, ge=0, le=1)
     waive: dict[str, str] = {}  # beside gate.waive, for classes that only fields have
     auto_approve: bool = False
     gap_frames: int = Field(default=90, ge=1)
