@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from hypothesis import settings
 
 import soyops  # noqa: F401  (turns the libraries' telemetry off before any test imports them)
 
+gc.set_threshold(100_000)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in [name for name in os.environ if name.startswith(("MLFLOW_TRACKING_", "SOYOPS_STORAGE", "AWS_PROFILE"))]:
     del os.environ[name]

@@ -5,6 +5,7 @@ variables that its spec names, and nothing else.
 """
 
 import contextlib
+import gc
 import json
 import multiprocessing
 import os
@@ -21,7 +22,7 @@ from types import SimpleNamespace
 import yaml
 
 TOKEN = "a-token-for-kubeflow"
-_IMAGE_VARIABLES = ("PATH", "OMP_NUM_THREADS", "AWS_EC2_METADATA_DISABLED")
+_IMAGE_VARIABLES = ("PATH", "OMP_NUM_THREADS", "GLIBC_TUNABLES", "AWS_EC2_METADATA_DISABLED")
 
 
 @contextlib.contextmanager
@@ -88,6 +89,7 @@ def kubeflow(folder, secret):
 def _in_pod(pod, command, variables):
     from soyops.pipelines.task_process import execute
 
+    gc.freeze()
     os.chdir(pod)
     os.environ.update(variables, HOME=pod, TMPDIR=pod)
     tempfile.tempdir = pod
@@ -158,7 +160,7 @@ if __name__ == "__main__":
         "boto3",
         "scipy.stats",
     )
-    forks.set_forkserver_preload(["soyops", *slow, "mlflow.pyfunc", "matplotlib.figure"])
+    forks.set_forkserver_preload(["soyops", *slow, "soyops.registry.publishing", "mlflow.pyfunc", "onnx", "torch.onnx"])
     for line in sys.stdin:
         try:
             _run(**json.loads(line), forks=forks, root=Path.cwd() / "artifacts")

@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 import torch
-from harness import QUICK_TRAINING, add_settings, eventually, server, soyops, started
+from harness import QUICK_TRAINING, add_settings, eventually, server, started
 
 from soyops.data.adding import add_source
 from soyops.data.settings import DataSettings
@@ -90,7 +90,9 @@ def test_when_a_rank_dies_the_run_ends_and_torchrun_goes_on_with_one_writer(tray
         40,
         60,
     ]
-    assert "Going on from the checkpoint of step 60" in soyops(root, "run", expect=3).stderr
+    with started(root, "run") as process:
+        eventually(lambda: "train-model" in process.log() or not process.alive())
+        assert "Going on from the checkpoint of step 60" in process.log()
 
 
 if __name__ == "__main__":

@@ -75,7 +75,8 @@ def test_an_untrained_model_is_registered_but_refused(workspace):
 def test_a_model_above_every_floor_but_worse_than_the_champion_is_refused(workspace):
     soyops(workspace, "models", "approve", "pods:1")
     add_settings(workspace, "gate: {min_map50: 0.05, min_class_ap50: 0.01, max_count_error: 5}")
-    outcome = soyops(workspace, "run", "--steps", 120, "--set", "export.int8=true", "--json", expect=3)
+    at_the_wrong_scale = ("--init-from", "pods:1", "--steps", 0, "--image-size", 448)
+    outcome = soyops(workspace, "run", *at_the_wrong_scale, "--set", "export.int8=true", "--json", expect=3)
     kept = re.search("INT8 is (kept|left out): it changes validation mAP50 by", outcome.stderr)[1] == "kept"
     registry = Registry.open(workspace)
     assert ("int8" in registry.bundle(registry.version("pods", 2)).manifest.precisions) == kept

@@ -106,14 +106,15 @@ def test_a_few_huge_objects_get_wide_views_of_as_many_pixels(photo):
 
 @pytest.mark.parametrize("arch", ["sprout", "swim"])
 def test_the_quicker_cpu_layers_give_pytorchs_own_outputs_and_gradients(arch):
+    torch.manual_seed(0)
     weights = find_backbone_weights(TrainingSettings(arch=arch))
-    plain = build_network(arch, 2, backbone_weights=weights).train()
-    quick, pixels = copy.deepcopy(plain), torch.randint(0, 255, (3, 96, 160, 3), dtype=torch.uint8)
+    plain = build_network(arch, 2, backbone_weights=weights).double().train()  # in fp32, rounding tips ReLUs
+    quick, pixels = copy.deepcopy(plain), torch.rand(3, 3, 96, 160, dtype=torch.float64)
     speed_up_layers(quick)
     assert {type(layer) for layer in quick.modules()} > {type(layer) for layer in plain.modules()}
-    losses = [sum(level.square().mean() for level in network(pixels)) for network in (plain, quick)]
+    losses = [sum(level.square().mean() for level in network.head(network.body(pixels))) for network in (plain, quick)]
     torch.autograd.backward(losses)
     assert losses[1].item() == pytest.approx(losses[0].item(), rel=1e-4)
     for (name, theirs), ours in zip(plain.named_parameters(), quick.parameters(), strict=True):
         if theirs.ndim == 4 and theirs.requires_grad:
-            assert (ours.grad - theirs.grad).norm() <= 0.03 * theirs.grad.norm(), name
+            assert (ours.grad - theirs.grad).norm() <= 1e-4 * theirs.grad.norm(), name

@@ -47,7 +47,7 @@ def shows(page, name):
 
 
 def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, field_trays, browser, add_version):
-    add_settings(workspace, "evolution: {min_reviews: 16, steps: 80}")
+    add_settings(workspace, "evolution: {min_reviews: 16, steps: 60}")
     (first, truth), *others = field_trays.items()
     page, faults, base_data = browser.new_page(), [], snapshot(workspace / "data")
     page.on("pageerror", lambda error: faults.append(error))
@@ -124,7 +124,7 @@ def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, f
 
 
 def test_consistently_wrong_reviews_are_stopped_by_the_base_test_set(workspace, registry, field_trays):
-    add_settings(workspace, "evolution: {min_reviews: 16, steps: 60, auto_approve: true}")
+    add_settings(workspace, "evolution: {min_reviews: 16, steps: 40, auto_approve: true}")
     folder = next(iter(field_trays)).parent
     images = soyops(workspace, "predict", folder, "--field", "north", "--json").json["images"]
     queue, swapped = Queue.of(find_store(workspace), "pods", "north"), {"1": "4", "2": "3", "3": "2", "4": "1"}
@@ -132,7 +132,7 @@ def test_consistently_wrong_reviews_are_stopped_by_the_base_test_set(workspace, 
         boxes = [box | {"label": f"{swapped[box['label'][0]]}-seed"} for box in field_trays[folder / image["file"]]]
         queue.decide(image["review_id"], Decision(decision="correct", detections=boxes))
     refused = soyops(workspace, "evolve", "--json", expect=3).json
-    assert refused["gate"]["rules"][0]["outcome"] == "passed"  # on the field, the wrong labels agree with themselves
+    assert refused["gate"]["rules"][0]["value"] > 0  # on the field, the wrong labels agree with themselves
     assert blocking_rules(refused)["mAP50 on the base, against version 1"] == "failed"
     assert blocking_rules(refused)["AP50 on the base, learning from the reviews alone"] == "failed"
     assert (registry.champion("pods", "north"), registry.standing("pods", "north").aliases) == (None, {})

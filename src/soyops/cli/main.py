@@ -1,5 +1,6 @@
 """The `soyops` command."""
 
+import atexit
 import gc
 import json
 import os
@@ -60,6 +61,7 @@ app.add_typer(pipelines.app, name="pipelines")
 def main() -> None:
     # By default the collector walks every import and every label again and again, for a tenth of a command's time.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # and once more as the process ends
     try:
         app()
     except Exception as error:
