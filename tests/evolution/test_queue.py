@@ -118,7 +118,8 @@ def test_a_plot_is_never_cut_and_single_photos_are_drawn_by_lot():
     assert sides.count("test") / 800 == pytest.approx(0.25, abs=0.04)
 
 
-def test_field_names_stay_text():
+def test_names_stay_text():
+    assert describe(scene(0), decode_image(scene(0)), "a\\b\0", version=1, classes=(), detections=[]).file == "a/b_.jpg"
     assert field_key(" North  3") == field_key("north 3") != field_key("north-3") == "north-3"
     assert field_key(field_key("../北")) == field_key("../北") != field_key("../南")
     assert field_key("../北").isalnum()

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from soyops.data.inspection import facts_of
+from soyops.data.listing import suffix_of
 from soyops.evolution.queue import Queue
 from soyops.evolution.quota import MAX_WAITING, trim
 from soyops.evolution.ranking import lessons_in
 from soyops.evolution.records import Capture, Labelled, Subject, now
 from soyops.evolution.sides import side_of_named, side_of_upload
-from soyops.images import DecodedImage
+from soyops.images import PHOTO_SUFFIXES, DecodedImage
 from soyops.inference.detector import Detector
 from soyops.inference.prediction import Prediction
 from soyops.settings import Settings
@@ -24,7 +25,7 @@ from soyops.storage.store import Store
 MAX_FIELDS = 500
 _MAX_UNSAVED_BYTES = 200_000_000
 _TRIMS_A_QUOTA = 50
-_MAX_NAME = 500
+_MAX_NAME = 240
 _log = logging.getLogger(__name__)
 
 
@@ -44,7 +45,10 @@ class Shot:
 def describe(content: bytes, image: DecodedImage, file: str, **rest: Any) -> Capture:
     facts = facts_of(hashlib.sha256(content).hexdigest(), image)._asdict()
     del facts["orientation"]
-    return Capture(file=file.encode(errors="replace").decode()[-_MAX_NAME:], time=now(), **facts, **rest)
+    # It may become a file's name again, in an export.
+    name = "".join(letter if letter.isprintable() else "_" for letter in file.replace("\\", "/"))[-_MAX_NAME:]
+    name += "" if suffix_of(name) in PHOTO_SUFFIXES else facts["suffix"]
+    return Capture(file=name, time=now(), **facts, **rest)
 
 
 class Capturer:
