@@ -39,9 +39,9 @@ function showTools() {
   $("correct").firstChild.textContent = sheet.version === null && !sheet.detections.length ? "Save labels" : "Save correction";
 }
 
-function showStanding({ waiting, reviewed, needed, new: fresh }) {
+function showStanding({ waiting, skipped, reviewed, needed, new: fresh }) {
   const towards = fresh >= needed ? `${counted(fresh, "new review")}: enough to fine-tune` : `${fresh} of ${needed} reviews to the next fine-tuning`;
-  $("progress-text").textContent = `${needed === null ? `${reviewed} done` : towards} · ${waiting} waiting`;
+  $("progress-text").textContent = `${needed === null ? `${reviewed} done` : towards} · ${waiting} waiting${skipped ? ` · ${skipped} too like others` : ""}`;
   Object.assign($("progress"), needed === null ? { max: reviewed + waiting || 1, value: reviewed } : { max: needed || 1, value: fresh });
   $("standing").hidden = false;
 }

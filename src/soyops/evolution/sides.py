@@ -31,8 +31,8 @@ def whole_group(queue_key: str, file: str, patterns: Sequence[str | None]) -> tu
 
 
 def side_of_upload(queue_key: str, number: int) -> tuple[str, Side]:
-    """Photos with no name may be a camera's stream, so they are cut as one video is, a block each."""
-    return _stretch(queue_key, _UPLOADS, number)
+    """Photos with no name may be a camera's stream, so they are cut as one video is, a block each, from 1."""
+    return _stretch(queue_key, _UPLOADS, number - 1)
 
 
 def _drawn(queue_key: str, group: str) -> tuple[str, Side]:

@@ -1,5 +1,6 @@
 """One update of the weights."""
 
+import warnings
 from collections.abc import Iterable
 from contextlib import nullcontext
 
@@ -51,7 +52,8 @@ class Optimiser:
         for buffer, before in zip(self._objective.buffers(), buffers, strict=True):
             buffer.copy_(before)
         self.parts = max(team.everyones(self.parts))
-        self._objective, self._team = DistributedDataParallel(self._objective, broadcast_buffers=False), team
+        self._objective, self._team = DistributedDataParallel(self._objective), team
+        warnings.filterwarnings("ignore", "Grad strides do not match")  # only along a depthwise kernel's axis of one
 
     def step(self, pixels: Tensor, targets: Targets, rate: float) -> dict[str, Tensor]:
         """Returns the losses, still on the device."""
