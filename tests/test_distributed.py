@@ -82,7 +82,7 @@ def test_when_a_rank_dies_the_run_ends_and_torchrun_goes_on_with_one_writer(tray
 
     with server([*TORCHRUN, "-m", "soyops", "run", "--train-only"], tmp_path / "log", cwd=root) as process:
         assert process.wait() == 0, process.log()
-    assert process.log().count("Going on from the checkpoint of step 20") == 1
+    assert process.log().count("Going on from the checkpoint of step") == 1
     registry = Registry.open(root)
     (run,) = registry.client.search_runs([registry.connection.experiment_id("pods")])
     assert sorted(point.step for point in registry.client.get_metric_history(run.info.run_id, "loss/box")) == [

@@ -1,6 +1,7 @@
 import json
 import re
 import signal
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -10,10 +11,13 @@ from playwright.sync_api import expect
 from soyops import Detector
 from soyops.data.history import read_history, read_version
 from soyops.data.store import load_dataset
+from soyops.evolution.concluding import conclude
 from soyops.evolution.queue import Queue
-from soyops.evolution.records import Decision
+from soyops.evolution.records import Batch, Decision
+from soyops.inference.bundle import Bundle
 from soyops.ports import require_free_port
 from soyops.registry import review
+from soyops.registry.publishing import register
 from soyops.registry.store import Registry
 from soyops.serving.launch import running_service
 from soyops.workspace import find_store
@@ -138,6 +142,20 @@ def test_consistently_wrong_reviews_are_stopped_by_the_base_test_set(workspace, 
     assert (registry.champion("pods", "north"), registry.standing("pods", "north").aliases) == (None, {})
     assert soyops(workspace, "reviews", "reopen", "pods:2", "--json").json == {"reopened": 16}
     assert [(one["waiting"], one["new"]) for one in soyops(workspace, "reviews", "list", "--json").json] == [(16, 0)]
+
+
+@pytest.mark.parametrize(("last_class", "champions"), [("4-seed", [2]), ("5-seed", [])])
+def test_a_pass_is_approved_by_itself_unless_a_class_is_new(workspace, registry, judged_version, last_class, champions):
+    judged, first = judged_version(0.3), registry.version("pods", 1)
+    classes = (*judged.bundle.manifest.classes[:-1], last_class)
+    bundle = Bundle.seal(judged.bundle.folder, judged.bundle.manifest.model_copy(update={"classes": classes}))
+    met = {"passed": True, "bundle_hash": bundle.sha256, "field": "north", "champion": 1, "base_champion": 1}
+    judged = replace(judged, bundle=bundle, verdict=judged.verdict.model_copy(update=met))
+    version, _ = register(registry, "pods", judged, registry.download(first, "training"), first.data_pin)
+    queue, batch = Queue.of(find_store(workspace), "pods", "north"), Batch(version=None, revisions={})
+    for is_allowed, expected in ((False, []), (True, champions)):
+        conclude(registry, queue, version, batch, auto_approve=is_allowed)
+        assert (registry.standing("pods", "north").history, registry.standing("pods").history) == (expected, [1])
 
 
 def test_a_breeder_labels_a_folder_from_nothing_by_touch_and_keys(tmp_path, field_trays, browser):
