@@ -13,7 +13,7 @@ def check_split(data: Input[Dataset], gate_settings: str, roles: str, sizes: Out
     from soyops.evaluation.gate import foresee
     from soyops.evaluation.roles import Roles
     from soyops.evaluation.verdict import GateSettings
-    from soyops.events import announce, step
+    from soyops.events import notice, step
 
     with step("check-split"):
         dataset = load_dataset(Path(data.path))
@@ -21,7 +21,7 @@ def check_split(data: Input[Dataset], gate_settings: str, roles: str, sizes: Out
         for message in foresee(
             dataset, GateSettings.model_validate_json(gate_settings), Roles.model_validate_json(roles)
         ):
-            announce("notice", message=message)
+            notice(message)
         for split in ("train", "validation", "test"):
             sizes.log_metric(f"{split}_photos", len(dataset.subset(split).photos))
         Path(sizes.path).touch()  # a step is reused only while its outputs exist

@@ -9,7 +9,7 @@ def plan_augmentation(data: Input[Dataset], settings: str, plan: Output[Artifact
     from pathlib import Path
 
     from soyops.data.store import load_dataset
-    from soyops.events import announce, step
+    from soyops.events import notice, step
     from soyops.files import write_atomically
     from soyops.training.plan import plan_training
     from soyops.training.settings import AugmentationSettings
@@ -17,4 +17,4 @@ def plan_augmentation(data: Input[Dataset], settings: str, plan: Output[Artifact
     with step("plan-augmentation"):
         planned = plan_training(load_dataset(Path(data.path)), AugmentationSettings.model_validate_json(settings))
         write_atomically(Path(plan.path), planned.model_dump_json())
-        announce("notice", message=f"Photos are seen at {planned.image_size} px, in views of {planned.crop_size} px.")
+        notice(f"Photos are seen at {planned.image_size} px, in views of {planned.crop_size} px.")

@@ -9,10 +9,10 @@ def quantise_model(data: Input[Dataset], exported: Input[Model], bundle: Output[
     from pathlib import Path
 
     from soyops.data.store import load_dataset
-    from soyops.events import announce, step
+    from soyops.events import notice, step
     from soyops.inference.bundle import Bundle
     from soyops.training.quantisation import quantise_bundle
 
     with step("quantise-model"):
         outcome = quantise_bundle(Bundle.open(Path(exported.path)), load_dataset(Path(data.path)), Path(bundle.path))
-        announce("notice", message=outcome)
+        notice(outcome)

@@ -16,13 +16,13 @@ Minutes = Annotated[float | None, typer.Option(help="Train for this many minutes
 Steps = Annotated[int | None, typer.Option(help="Train for this many steps.")]
 
 
-def _field_name(text: str | None) -> str | None:
+def field_name(text: str | None) -> str | None:
     from soyops.registry.names import check_field_name
 
     return None if text is None else check_field_name(text)
 
 
-Field = Annotated[str | None, typer.Option(callback=_field_name, help="A field's name.")]
+Field = Annotated[str | None, typer.Option(callback=field_name, help="A field's name.")]
 MinScore = Annotated[float | None, typer.Option(min=0, max=1, help="Replaces the bundle's thresholds.")]
 GroundWidth = Annotated[
     float | None, typer.Option(metavar="METRES", help="The ground from left to right, for numbers a square metre.")

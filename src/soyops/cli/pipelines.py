@@ -29,10 +29,10 @@ def compile_pipelines(
     from soyops.workspace import find_services, find_settings
 
     out.mkdir(parents=True, exist_ok=True)
-    files = []
+    files, cluster, services = [], find_settings().cluster, find_services()
     for pipeline in (training_pipeline, ablation_pipeline, evolution_pipeline, prediction_pipeline):
         files.append(str(out / f"{pipeline.name.removeprefix('soyops-')}.yaml"))
-        Compiler().compile(for_cluster(pipeline, find_settings().cluster, find_services()), files[-1])
+        Compiler().compile(for_cluster(pipeline, cluster, services), files[-1])
     emit({"files": files}, "\n".join(files), as_json)
 
 

@@ -32,7 +32,10 @@ def predict(
     ] = None,
     draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the photos with their boxes.")] = None,
     field: Annotated[
-        str | None, typer.Option(help="Use this field's model, and put the photos into its review queue.")
+        str | None,
+        typer.Option(
+            callback=options.field_name, help="Use this field's model, and put the photos into its review queue."
+        ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -41,14 +44,12 @@ def predict(
     from soyops.inference.detector import Detector
     from soyops.inference.question import Question
     from soyops.inference.video import is_video
-    from soyops.registry.names import check_field_name
     from soyops.registry.sources import is_folder
     from soyops.reports.predictions import count_rows, drawer, writer_for
     from soyops.workspace import Workspace
 
     if (kind and not out) or (ids_from and kind != "coco"):
         raise InputError("--format needs --out, and --ids-from needs --format coco.")
-    field = None if field is None else check_field_name(field)
     question = Question.parse(min_score=min_score, ground_width=ground_width, tile=tile, tile_size=tile_size)
     files, videos = files_at(path)
     if videos:

@@ -30,7 +30,6 @@ from soyops.storage.store import Store
 
 Tool = Literal["label-studio", "cvat"]
 _TAGS = {"soyops-accept": "accept", "soyops-discard": "discard"}
-_UNCHANGED_PIXELS = 0.05
 
 
 def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) -> None:
@@ -126,7 +125,7 @@ def _read_decisions(file: Path, source: Path, captures: dict[str, Capture]) -> d
         every = sorted({*names, *captures[one].classes})
         if tagged.get(one) == "discard":
             decisions[one] = Decision(decision="discard")
-        elif not same_boxes(as_boxes(boxes, every), as_boxes(captures[one].detections, every), _UNCHANGED_PIXELS):
+        elif not same_boxes(as_boxes(boxes, every), as_boxes(captures[one].detections, every)):
             decisions[one] = Decision(decision="correct", detections=boxes)
         elif one in tagged:
             decisions[one] = Decision(decision="accept")

@@ -29,8 +29,10 @@ def run_field_gate(
     if registry.version(name, rival).bundle_hash == bundle.sha256:
         rival = base
 
+    bundles = {number: registry.bundle(registry.version(name, number)) for number in {rival, base}}
+
     def match(number: int, photos: Dataset) -> Match:
-        theirs = registry.bundle(registry.version(name, number))
+        theirs = bundles[number]
         return Match(number, theirs.manifest.classes, play_rounds(bundle, theirs, photos))
 
     on_field, on_base = match(rival, dataset.field_part()), match(base, dataset.base_part())
@@ -39,9 +41,9 @@ def run_field_gate(
     if least := settings.evolution.min_agreement:
         from soyops.evolution.rehearsal import rehearse  # it needs torch
 
-        played, base_bundle = on_base.rounds[0], registry.bundle(registry.version(name, base))
+        played = on_base.rounds[0]
         taught = dict(zip(dataset.classes, dataset.field_part().subset("train").box_counts().tolist(), strict=True))
-        rehearsed = rehearse(bundle, base_bundle, dataset, played.photos)
+        rehearsed = rehearse(bundle, bundles[base], dataset, played.photos)
         rules += filter(None, [agreement_rule(rehearsed, played.theirs.metrics, taught, gate, least)])
     rules += file_rules(assessment, gate)
     return Verdict(

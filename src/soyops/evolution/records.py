@@ -9,6 +9,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from soyops.boxes import Boxes
 from soyops.config import Frozen
+from soyops.registry.names import tidied
 
 FORMAT_VERSION = 1
 MAX_BOXES = 20_000
@@ -16,7 +17,7 @@ Side = Literal["train", "test", "gap"]
 
 
 def _tidy_text(text: str) -> str:
-    text = " ".join(unicodedata.normalize("NFC", text).split())
+    text = tidied(text)
     if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in text):
         raise ValueError("it has a control character in it")
     return text

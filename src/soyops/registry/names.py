@@ -27,8 +27,13 @@ def parse_reference(reference: str) -> tuple[str, int | None]:
     return match[1], int(match[2]) if match[2] else None
 
 
+def tidied(text: str) -> str:
+    """Accents and blanks that look alike are alike."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def check_field_name(text: str) -> str:
-    name = " ".join(unicodedata.normalize("NFC", text).split())
+    name = tidied(text)
     if not 0 < len(name) <= MAX_FIELD_NAME or not name.isprintable():
         raise InputError(f"A field's name is 1 to {MAX_FIELD_NAME} printable characters.")
     return name
@@ -36,7 +41,7 @@ def check_field_name(text: str) -> str:
 
 def field_key(field: str) -> str:
     """Safe in an alias, a tag or a path. Case does not tell two fields apart."""
-    name = " ".join(unicodedata.normalize("NFC", field).split()).casefold()
+    name = tidied(field).casefold()
     if re.fullmatch(r"[a-z0-9_-]+", name):
         return name
     return "-".join([*re.findall(r"[a-z0-9]+", name), hashlib.sha256(name.encode()).hexdigest()[:8]])

@@ -13,6 +13,7 @@ from soyops.registry.jobs import TrainingJob, note_saves, open_saves
 from soyops.registry.sources import find_ancestry
 from soyops.registry.tracking import Run, RunWriter
 from soyops.reports.contact_sheet import CONTACT_SHEET_FILE, save_contact_sheet
+from soyops.training.ancestry import Ancestry
 from soyops.training.hardware import choose_device
 from soyops.training.plan import Plan
 from soyops.training.record import Progress
@@ -40,7 +41,7 @@ def train_tracked(job: TrainingJob) -> None:
             saves.flush()
             run.set_status("RUNNING")
             note_saves(job.folder, key)
-            train_in_run(run, *parts, saves=saves, team=team, ends_run=True)
+            train_in_run(run, *parts, ancestry, saves=saves, team=team, ends_run=True)
 
 
 def train_in_run(
@@ -50,6 +51,7 @@ def train_in_run(
     settings: TrainingSettings,
     suppression: SuppressionSettings,
     folder: Path,
+    ancestry: Ancestry,
     *,
     saves: Saves | None = None,
     team: Team = ALONE,
@@ -68,7 +70,7 @@ def train_in_run(
     run.note_in(folder)
     run.log_settings({"training": settings.model_dump(), **plan.model_dump()})
     save_contact_sheet(dataset, plan, settings.seed, folder / CONTACT_SHEET_FILE)
-    ancestry, record, writer = find_ancestry(settings), None, RunWriter(run, notice)
+    record, writer = None, RunWriter(run, notice)
     try:
         record = train(dataset, plan, settings, suppression, folder, ancestry, on_progress, notice, saves, team)
     finally:

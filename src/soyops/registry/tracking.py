@@ -41,9 +41,10 @@ class Run:
         write_atomically(checkpoint / _RUN_FILE, self.id)
 
     def set_status(self, status: str) -> None:
-        self._client.update_run(self.id, status) if status == "RUNNING" else self._client.set_terminated(
-            self.id, status
-        )
+        if status == "RUNNING":
+            self._client.update_run(self.id, status)
+        else:
+            self._client.set_terminated(self.id, status)
 
     def log_figures(self, figures: Mapping[str, float | None]) -> None:
         self._client.log_batch(self.id, metrics=_metrics(figures, 0))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from soyops.data.store import load_dataset
 from soyops.errors import SoyOpsError
-from soyops.events import announce
+from soyops.events import notice
 from soyops.registry.connection import Connection
 from soyops.registry.tracking import Run
 from soyops.studies.definition import Trial
@@ -18,7 +18,7 @@ def run_trial_once(trial: Trial, data: Path, data_hash: str, model_name: str, st
     """The work has its own process, so that running out of memory fails this trial and not the study."""
     records = StudyRecords(Connection.open(), model_name)
     if records.finished_run(trial):
-        announce("notice", message=f"{trial.title} was done before.")
+        notice(f"{trial.title} was done before.")
         return
 
     def work(run: Run, folder: Path) -> None:
@@ -29,7 +29,7 @@ def run_trial_once(trial: Trial, data: Path, data_hash: str, model_name: str, st
                 raise SoyOpsError("It was killed, most often for lack of memory.") from None
 
     if cause := records.record(trial, study_run, work):
-        announce("notice", message=f"{trial.title} failed, and the study goes on. {cause}")
+        notice(f"{trial.title} failed, and the study goes on. {cause}")
 
 
 def _perform(trial: Trial, data: Path, data_hash: str, run_id: str, folder: Path) -> None:

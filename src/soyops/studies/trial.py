@@ -10,6 +10,7 @@ from soyops.evaluation.stored_boxes import StoredBoxes
 from soyops.files import write_atomically
 from soyops.inference.bundle import WEIGHTS_FILE
 from soyops.inference.detector import Detector
+from soyops.registry.sources import find_ancestry
 from soyops.registry.tracked_training import train_in_run
 from soyops.registry.tracking import Run
 from soyops.studies.definition import Trial
@@ -29,7 +30,15 @@ def perform_trial(trial: Trial, dataset: Dataset, data_hash: str, run: Run, fold
         plan = plan_training(dataset, settings.augmentation)
         if trial.augment_before_split:
             dataset, plan = augment_then_split(dataset, plan, settings.training.seed, Path(scratch))
-        train_in_run(run, dataset, plan, settings.training, settings.suppression, folder / TRAINING_FOLDER)
+        train_in_run(
+            run,
+            dataset,
+            plan,
+            settings.training,
+            settings.suppression,
+            folder / TRAINING_FOLDER,
+            find_ancestry(settings.training),
+        )
         bundle = export_bundle(folder / TRAINING_FOLDER, dataset, data_hash, settings.export, folder / BUNDLE_FOLDER)
         (folder / TRAINING_FOLDER / WEIGHTS_FILE).unlink()  # the bundle has them
 
