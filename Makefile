@@ -1,17 +1,25 @@
-PYTHON ?= python3.11
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install tools demo test pytest lint data pins
+.PHONY: install venv tools demo test pytest lint data pins
 
 install: $(INSTALLED)
 
 # pip installs torch, because it honours the user's index and wheel settings. uv installs the rest in a tenth of the time.
-$(INSTALLED): pyproject.toml requirements.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+$(INSTALLED): .python-version pyproject.toml requirements.txt
+	@$(BIN)/python -V 2> /dev/null | grep -qF 'Python $(PYTHON_VERSION).' || $(MAKE) --silent venv
 	$(BIN)/pip install --quiet --no-compile --constraint requirements.txt uv torch torchvision
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.txt --editable ".[dev]"
 	touch $@
+
+# Where that Python is not on the PATH, uv finds it or fetches it.
+venv:
+	rm -rf .venv
+	$(PYTHON) -m venv .venv 2> /dev/null || { \
+		python3 -m venv build/uv && build/uv/bin/pip install --quiet --constraint requirements.txt uv && \
+		build/uv/bin/uv venv --quiet --clear --seed --no-project --python $(PYTHON_VERSION) .venv; }
 
 # The programs that some tests drive. Prometheus is only unpacked, since its package starts a daemon.
 AS_ROOT := $(shell test "$$(id -u)" = 0 || echo sudo)

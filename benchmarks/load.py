@@ -17,7 +17,7 @@ class Call(NamedTuple):
     content_type: str = "image/jpeg"
     status: int = 200  # the right one
 
-    def as_multipart(self) -> "Call":
+    def as_multipart(self) -> Call:
         head = f'--{_BOUNDARY}\r\nContent-Disposition: form-data; name="file"; filename="a.jpg"\r\n'
         body = f"{head}Content-Type: image/jpeg\r\n\r\n".encode() + self.body + f"\r\n--{_BOUNDARY}--\r\n".encode()
         return self._replace(body=body, content_type=f"multipart/form-data; boundary={_BOUNDARY}")

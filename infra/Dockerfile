@@ -1,10 +1,10 @@
 # From the repository's root: docker build --file infra/Dockerfile --target training --tag soyops .
-FROM python:3.11-slim-bookworm AS wheel
+FROM python:3.14-slim-bookworm AS wheel
 WORKDIR /source
 COPY . .
 RUN pip wheel --no-deps --wheel-dir /wheel .
 
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-bookworm AS base
 ENV HOME=/home/soyops PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 # A cluster may run it as any user of group 0.
 RUN useradd --uid 10001 --gid 0 --create-home soyops && chmod g=u /home/soyops

@@ -16,7 +16,7 @@ from soyops.registry.layout import WAS_CHAMPION_TAG
 from soyops.registry.store import Registry
 from soyops.registry.version import Version
 
-_README = """{version}, exported by SoyOps. In this folder, with Python 3.11 or later:
+_README = """{version}, exported by SoyOps. In this folder, with Python 3.12 or later:
 
     python -m pip install -r requirements.txt
     python -m soyops predict PHOTOS --model . --out counts.csv
