@@ -40,6 +40,8 @@ class DecodedImage:
     size_wh: tuple[int, int]  # of the full-size photo as it is shown; `pixels` may be smaller
     orientation: int = 1  # EXIF's code for the turn from the stored frame to the shown one
     format: str = ""  # Pillow's name for what the bytes are, whatever the extension says
+    # As high and wide as `pixels`, and False where they are transparent or hold no data. None when all is photo.
+    valid: NDArray[np.bool_] | None = None
 
 
 def find_photos(folder: Path) -> list[Path]:

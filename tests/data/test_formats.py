@@ -24,7 +24,7 @@ from data.builders import (
 )
 
 from soyops.boxes import Boxes
-from soyops.data.formats.coco import read_scoring_pair
+from soyops.data.coco_scoring import read_scoring_pair
 from soyops.data.sources import read_dataset
 from soyops.errors import InputError
 

@@ -17,7 +17,7 @@ def score(
 ) -> None:
     """Score any detector's results by the COCO method, with no cap on detections a photo."""
     from soyops.cli.verdicts import class_table
-    from soyops.data.formats.coco import read_scoring_pair
+    from soyops.data.coco_scoring import read_scoring_pair
     from soyops.evaluation.metrics import evaluate
 
     classes, _, truths, detections = read_scoring_pair(truth, predictions)

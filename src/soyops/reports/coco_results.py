@@ -7,7 +7,8 @@ from pathlib import Path, PurePath, PureWindowsPath
 
 import numpy as np
 
-from soyops.data.formats.coco import Id, read_ids
+from soyops.data.coco_scoring import read_ids
+from soyops.data.formats.coco import Id
 from soyops.errors import InputError
 from soyops.inference.prediction import Prediction
 

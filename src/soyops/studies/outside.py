@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import PureWindowsPath
 
+from soyops.data.coco_scoring import read_scoring_pair
 from soyops.data.dataset import Dataset
-from soyops.data.formats.coco import read_scoring_pair
 from soyops.errors import InputError
 from soyops.evaluation.assessment import renumbered
 from soyops.evaluation.stored_boxes import StoredBoxes
