@@ -43,12 +43,18 @@ class Totals(Frozen):
     per_square_metre: dict[str, float] = {}
 
 
+class PhotoWarning(Frozen):
+    kind: str
+    message: str = Field(description="The cause, and what to do about it.")
+
+
 class Photo(Frozen):
     file: str | None
     width: int
     height: int
     counts: dict[str, int]
     totals: Totals
+    warnings: list[PhotoWarning] = Field(description="Why the counts may be wrong. Empty for an ordinary photo.")
     detections: list[Detection]
     field: str | None = None
     review_id: str | None = Field(default=None, description="With a field. Null if the photo was not kept.")

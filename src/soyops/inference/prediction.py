@@ -1,11 +1,19 @@
 """What a detector found in one photo."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from soyops.boxes import Boxes
 from soyops.evaluation.roles import Roles
 from soyops.inference.totals import photo_totals
+
+
+@dataclass(frozen=True)
+class PhotoWarning:
+    """Why a photo's answer may be wrong. Programs go by `kind`, and `message` tells a person what to do."""
+
+    kind: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class Prediction:
     seconds: float | None = None
     near_misses: Boxes | None = None  # just under their thresholds, where they were asked for
     review: dict[str, str | None] | None = None  # where a field was named
+    warnings: tuple[PhotoWarning, ...] = ()
 
     @property
     def counts(self) -> dict[str, int]:
@@ -48,6 +57,7 @@ class Prediction:
             "height": height,
             "counts": self.counts,
             "totals": self.totals,
+            "warnings": [asdict(warning) for warning in self.warnings],
             "detections": self.detections,
             **(self.review or {}),
         }
