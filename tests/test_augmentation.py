@@ -1,9 +1,11 @@
+import pickle
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -11,6 +13,7 @@ from PIL import Image
 from soyops.boxes import Boxes, pairwise_iou
 from soyops.data.dataset import Dataset, Photo
 from soyops.presets import RECIPES
+from soyops.training import batches
 from soyops.training.dataaug import add_photon_noise, dataaug_copy, dataaug_matrix
 from soyops.training.geometry import View, cut_to_frame, move_boxes, rotation, scale, shear, shift, warp
 from soyops.training.photo_cache import PhotoCache
@@ -119,9 +122,21 @@ def test_the_multiplier_gives_each_photo_that_many_fixed_copies(dataset):
     assert pairwise_iou(views.photo(0).boxes, painted(0).boxes).diagonal().tolist() == [1, 1]
 
 
-def test_photos_beyond_the_memory_limit_are_read_once_too(dataset, tmp_path):
+def test_cached_photos_are_read_once(dataset, tmp_path):
     photos = [replace(photo, path=Path(shutil.copy(photo.path, tmp_path))) for photo in dataset.subset("train").photos]
-    uncached, cache = PhotoCache(photos, 160, max_bytes=0), PhotoCache(photos, 160, max_bytes=60_000)
+    uncached, cache = PhotoCache(photos, 160, max_bytes=0), PhotoCache(photos, 160, max_bytes=4 * 160 * 120 * 3)
     expected = [uncached[index] for index in range(4)]
     shutil.rmtree(tmp_path)
     assert all(np.array_equal(cache[index], expected[index]) for index in range(4))
+
+
+def test_loader_workers_share_the_cache_and_give_the_same_batches(dataset, tmp_path, monkeypatch):
+    photos = tuple(replace(one, path=Path(shutil.copy(one.path, tmp_path))) for one in dataset.subset("train").photos)
+    plan = plan_training(dataset, AugmentationSettings(image_size=1024, crop_size=64))
+    views = TrainingViews(replace(dataset, photos=photos), plan, 0)
+    shutil.rmtree(tmp_path)
+    assert len(pickle.dumps(views)) < views.photo(0).pixels.nbytes / 100
+    expected = next(batches.endless_batches(views, 2, torch.device("cpu"), first_step=5))
+    monkeypatch.setattr(batches, "loader_workers", lambda device: 1)
+    pixels, targets = next(batches.endless_batches(views, 2, torch.device("cpu"), first_step=5))
+    assert (torch.equal(pixels, expected[0]), torch.equal(targets.xyxy, expected[1].xyxy)) == (True, True)

@@ -14,7 +14,11 @@ from soyops.inference.tiling import Tiling
 from soyops.models.catalogue import build_network
 from soyops.storage.store import FolderStore
 from soyops.training.ancestry import Ancestry
+from soyops.training.batches import stack_views
 from soyops.training.cpu_layers import speed_up_layers
+from soyops.training.hardware import gpu_fault
+from soyops.training.objective import Objective
+from soyops.training.optimiser import Optimiser
 from soyops.training.plan import plan_training
 from soyops.training.pretrained import find_backbone_weights
 from soyops.training.saves import Saves
@@ -118,3 +122,37 @@ def test_the_quicker_cpu_layers_give_pytorchs_own_outputs_and_gradients(arch):
     for (name, theirs), ours in zip(plain.named_parameters(), quick.parameters(), strict=True):
         if theirs.ndim == 4 and theirs.requires_grad:
             assert (ours.grad - theirs.grad).norm() <= 1e-4 * theirs.grad.norm(), name
+
+
+def test_sgd_outlives_an_fp16_overflow_in_its_first_step(tray_dataset):
+    torch.manual_seed(0)
+    network, settings = build_network("swim", 4), TrainingSettings(arch="swim", optimiser="sgd", batch_size=2)
+    optimiser = Optimiser(Objective(network, None, 1, torch.float16), settings, pretrained_backbone=False)
+    optimiser.restore({}, torch.amp.GradScaler("cpu", init_scale=2.0**100).state_dict())
+    batch = stack_views(TrainingViews(tray_dataset, plan_training(tray_dataset, SMALL), 0).batch(0, 2))
+    before = copy.deepcopy(list(network.parameters()))
+    optimiser.step(*batch, rate=1)
+    assert all(map(torch.equal, network.parameters(), before, strict=True))
+    moments = optimiser.state()[0]
+    assert len(moments) == len(before)
+    assert not any(moment.any() for moment in moments.values())
+
+    optimiser.restore({}, torch.amp.GradScaler("cpu", init_scale=1.0).state_dict())
+    optimiser.step(*batch, rate=1)
+    assert not all(map(torch.equal, network.parameters(), before, strict=True))
+    assert all(parameter.isfinite().all() for parameter in network.parameters())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
+@pytest.mark.parametrize("is_listed", [False, True], ids=["an old driver", "a card that runs no kernel"])
+def test_a_gpu_that_cannot_be_used_is_named(is_listed, tray_dataset, tmp_path, monkeypatch, request):
+    (tmp_path / "nvidia-smi").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: is_listed)
+    gpu_fault.cache_clear()
+    request.addfinalizer(gpu_fault.cache_clear)
+    record, _ = run(tray_dataset, tmp_path, budget=Budget(steps=0))
+    assert record.device.startswith("cpu")
+    assert "runs on the CPU" in record.notes[-1]
+    with pytest.raises(InputError, match="cannot use this machine's GPU"):
+        run(tray_dataset, tmp_path, device="cuda")

@@ -133,17 +133,13 @@ def _gpu() -> str:
         return "PyTorch is not installed, so this machine only predicts and serves"
     import torch
 
-    if torch.cuda.is_available():
-        torch.conv2d(torch.ones(1, 1, 3, 3, device="cuda"), torch.ones(1, 1, 3, 3, device="cuda")).item()
+    from soyops.training.hardware import choose_device, gpu_fault
+
+    if fault := gpu_fault():
+        raise _Fault("it cannot be used", fault)
+    if choose_device(find_settings().training).type == "cuda":
         return f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}"
-    if find_settings().training.device == "cuda" or shutil.which("nvidia-smi"):
-        remedy = (
-            f"Update the driver for CUDA {torch.version.cuda}."
-            if torch.version.cuda
-            else "Install a CUDA build of PyTorch."
-        )
-        raise _Fault(f"PyTorch {torch.__version__} can use none", remedy)
-    return "none, so training uses the CPU"
+    return "none is used, so training runs on the CPU"
 
 
 def _backbone() -> str:

@@ -57,18 +57,21 @@ def _outlast_a_stop(worker: int) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
+def loader_workers(device: torch.device) -> int:
+    """On a CPU the network already keeps every core busy."""
+    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(0, min(_MAX_WORKERS, cores - 1)) if device.type == "cuda" else 0
+
+
 def endless_batches(
     views: TrainingViews, batch_size: int, device: torch.device, first_step: int = 0, team: Team = ALONE
 ) -> Iterator[tuple[Tensor, Targets]]:
-    on_gpu = device.type == "cuda"
-    # On a CPU the network already keeps every core busy.
-    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     loader = DataLoader(
         _Steps(views, batch_size, team),
         batch_size=None,
         sampler=itertools.count(first_step),
-        num_workers=max(0, min(_MAX_WORKERS, cores - 1)) if on_gpu else 0,
-        pin_memory=on_gpu,
+        num_workers=loader_workers(device),
+        pin_memory=device.type == "cuda",
         worker_init_fn=_outlast_a_stop,
         generator=torch.Generator(),  # or it would draw from the one that a checkpoint restores
     )

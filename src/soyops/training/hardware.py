@@ -1,7 +1,12 @@
 """Choosing the device and the arithmetic, and getting the most from a CPU."""
 
 import ctypes
+import functools
+import os
 import platform
+import shutil
+import warnings
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -14,9 +19,35 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(settings: TrainingSettings) -> torch.device:
-    if settings.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("training.device is cuda, but PyTorch finds no GPU. Mend the driver, or set it to auto.")
-    return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+    if settings.device == "cpu":
+        return torch.device("cpu")
+    has_gpu = not gpu_fault() and torch.cuda.is_available()
+    if settings.device == "cuda" and not has_gpu:
+        raise InputError(
+            f"training.device is cuda. {gpu_fault() or 'This machine shows no GPU.'} To use the CPU, set it to cpu."
+        )
+    return torch.device("cuda" if has_gpu else "cpu")
+
+
+@functools.cache
+def gpu_fault() -> str | None:
+    """Why PyTorch cannot use this machine's NVIDIA GPU, and the remedy. None if it can, or if there is none."""
+    problem = f"PyTorch {torch.__version__} cannot use this machine's GPU"
+    with warnings.catch_warnings(action="ignore"):
+        if not torch.cuda.is_available():
+            has_driver = shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()
+            if not has_driver or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+                return None
+            if not torch.version.cuda:
+                return f"{problem}, because it was built without CUDA. Install a CUDA build of PyTorch."
+            return f"{problem}. Update the driver for CUDA {torch.version.cuda}, or install a build for an older CUDA."
+        try:  # a card that the build has no kernels for still counts as available
+            ones = torch.ones(1, 1, 3, 3, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
+            torch.conv2d(ones, ones).item()
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            return f"{problem} ({cause}). Free the card, or install a build of PyTorch that supports it."
+    return None
 
 
 def choose_dtype(settings: TrainingSettings, device: torch.device) -> torch.dtype:

@@ -39,6 +39,10 @@ class Optimiser:
             if settings.optimiser == "sgd"
             else torch.optim.AdamW(groups, betas=(settings.momentum, 0.99), fused=True)
         )
+        if settings.optimiser == "sgd" and settings.momentum:
+            # Fused SGD would make these uninitialised, and leave them so when fp16 overflows in the first step.
+            for parameter in self._parameters:
+                self._optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         # The papers' SGD rates are for a loss that is summed over the batch.
         self._loss_factor = settings.batch_size if settings.optimiser == "sgd" else 1
         self._scaler = torch.amp.GradScaler(self._parameters[0].device.type, enabled=objective.dtype == torch.float16)

@@ -20,7 +20,7 @@ from soyops.signals import on_stop
 from soyops.training.ancestry import Ancestry, without_validation_groups
 from soyops.training.batches import endless_batches
 from soyops.training.checkpoint import save_checkpoint
-from soyops.training.hardware import choose_device
+from soyops.training.hardware import choose_device, gpu_fault
 from soyops.training.plan import Plan
 from soyops.training.record import Progress, TrainingRecord
 from soyops.training.saves import Saves
@@ -59,6 +59,8 @@ def train(
     learned = ancestry.learned_after(dataset)
     dataset = without_validation_groups(dataset, learned.train)
     state, notes = starting_state(dataset, plan, settings, ancestry, device)
+    if settings.device == "auto" and (fault := gpu_fault()):
+        notes.append(f"Training runs on the CPU, which is far slower. {fault}")
     for note in notes:
         on_notice(note)
     if saved := team.leaders_bytes(saves.read() if saves else b""):

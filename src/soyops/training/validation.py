@@ -9,7 +9,7 @@ from soyops.inference.processing import EVALUATION_MIN_SCORE, Candidates, Proces
 from soyops.models.network import Network
 from soyops.training.photo_cache import PhotoCache
 
-_CACHE_BYTES = 400_000_000
+_CACHE_BYTES = 3_000_000_000
 
 
 class TorchRuntime:

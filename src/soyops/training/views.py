@@ -13,7 +13,7 @@ from soyops.training.pasting import paste_object
 from soyops.training.photo_cache import PhotoCache
 from soyops.training.plan import Plan
 
-_CACHE_BYTES = 1_500_000_000
+_CACHE_BYTES = 10_000_000_000
 _WIDE_EVERY = 3
 _VIEW_STREAM, _COPY_STREAM, _ORDER_STREAM = range(3)
 
