@@ -11,9 +11,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 import traceback
 from pathlib import Path
+
+from soyops.signals import wait_until_orphaned
 
 _ENDED = "soyops-task-ended "
 # Loaded until the first task comes, while the data is still being added. Every run needs the first three.
@@ -81,8 +82,7 @@ def execute(command: list[str]) -> int:
 
 
 def _stop_when_orphaned(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
+    wait_until_orphaned(parent)
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -1,16 +1,21 @@
+import contextlib
 import itertools
 import os
 import resource
 import shutil
 import signal
 
-from harness import QUICK_TRAINING, add_settings, eventually, in_forks, started, unbroken_weights
+import httpx
+import psutil
+import pytest
+from harness import QUICK_TRAINING, add_settings, eventually, free_ports, in_forks, started, unbroken_weights
 from mlflow import MlflowClient
 
 from soyops.data.adding import add_source
 from soyops.data.settings import DataSettings
 from soyops.data.versions import current_pin
 from soyops.errors import GateError, explain
+from soyops.ports import require_free_port
 from soyops.registry import review
 from soyops.registry.connection import Connection
 from soyops.registry.publishing import publish_verdict, register
@@ -144,3 +149,25 @@ def test_a_corrupt_checkpoint_is_passed_over_for_a_whole_one(tmp_path):
     assert saves.read() == b"newer"
     local.write("checkpoints/key.state", local.read("checkpoints/key.state")[:-1] + b"!")
     assert (saves.read(), "does not match its hash" in notices[0]) == (b"older", True)
+
+
+@pytest.mark.parametrize(("command", "path"), [("serve", "/livez"), ("ui", "/health")])
+def test_a_killed_server_takes_its_workers_with_it_and_frees_its_port(command, path, workspace):
+    (port,) = free_ports(1)
+
+    def answers():
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False).is_success
+
+    with started(workspace, command, "--port", port) as process:
+        eventually(lambda: process.alive() and answers())
+        workers = psutil.Process(process.pid).children(recursive=True)
+        assert any(one.laddr and one.laddr.port == port for worker in workers for one in worker.net_connections("tcp"))
+        process.kill()
+        eventually(lambda: not any(map(is_running, workers)))
+        assert require_free_port("127.0.0.1", port) == port
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE

@@ -1,7 +1,9 @@
 """Being asked to stop."""
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -16,3 +18,8 @@ def on_stop(action: Callable[[], None]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def wait_until_orphaned(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)

@@ -8,6 +8,7 @@ import typer
 
 from soyops.cli.output import progress
 from soyops.credentials import without_secrets
+from soyops.watchdog import become_server
 
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
@@ -28,7 +29,7 @@ def serve(
     command, environment = serve_command(host, port, ServiceOptions(workers=workers, shadow_share=shadow))
     address = web_address(host, port)
     progress(f"Open {address}, or try: curl --data-binary @photo.jpg {address}/v1/models/NAME/detect")
-    os.execve(command[0], command, environment)
+    become_server(command, environment)
 
 
 def ui(port: Port = 5000) -> None:
@@ -47,4 +48,4 @@ def ui(port: Port = 5000) -> None:
         options += ["--default-artifact-root", connection.artifacts]
     # Its job runner would add twenty seconds and 3 GB. The URI may hold a password, so it is no argument.
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": connection.uri}
-    os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], os.environ | environment)
+    become_server([sys.executable, "-P", "-m", "mlflow", "server", *options], os.environ | environment)
