@@ -1,6 +1,7 @@
 """Running a pipeline on this machine with `kfp.local`."""
 
 import contextlib
+import hashlib
 import io
 import queue
 import re
@@ -52,6 +53,8 @@ class LocalRunner:
 
         folder = self._root / STATE_FOLDER / "pipeline"
         folder.mkdir(parents=True, exist_ok=True)
+        # The cache names files by their absolute paths, so a copied workspace must not use the original's.
+        cache = folder / f"cache-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:12]}"
         log_path = self._root / STATE_FOLDER / "pipeline.log"
         # kfp would replace `python3` in every argument, users' paths too.
         subprocess_task_handler.replace_python_executable = lambda full_command, _: full_command
@@ -59,7 +62,8 @@ class LocalRunner:
         with log_path.open("w", 1, "utf-8") as log, contextlib.chdir(self._root), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="kfp")
             listener = _Listener(log, on_event)
-            kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(folder), enable_caching=True)
+            runner = kfp.local.SubprocessRunner(use_venv=False)
+            kfp.local.init(runner, pipeline_root=str(folder), enable_caching=True, cache_root=str(cache))
             try:
                 # kfp logs a reused task outside its own logging context, so ours is around the whole run.
                 with contextlib.redirect_stdout(listener), logging_utils.local_logger_context(), on_stop(self._stop):

@@ -26,6 +26,8 @@ _LIGHT = (
 )
 # CPUs and gigabytes.
 _LIGHT_NEEDS, _USUAL_NEEDS = (0.5, 2), (2, 6)
+# Argo counts it from the first attempt, and kills a retry that reaches it. Left out, it is one hour.
+_RETRY_DEADLINE = f"{365 * 24}h"
 
 
 def place(task: PipelineTask, cluster: ClusterSettings, services: Services) -> PipelineTask:
@@ -34,7 +36,7 @@ def place(task: PipelineTask, cluster: ClusterSettings, services: Services) -> P
     training = cluster.training_cpus, cluster.training_gigabytes
     cpus, gigabytes = training if name in _TRAINING else _LIGHT_NEEDS if name in _LIGHT else _USUAL_NEEDS
     task.set_cpu_request(str(cpus)).set_memory_request(f"{gigabytes}Gi").set_memory_limit(f"{gigabytes}Gi")
-    task.set_retry(cluster.retries, backoff_duration="30s", backoff_factor=2)
+    task.set_retry(cluster.retries, "30s", 2, backoff_max_duration=_RETRY_DEADLINE, policy=cluster.retry_policy)
     kubernetes.use_secret_as_env(task, cluster.secret, {key: key for key in TASK_VARIABLES}, optional=True)
     if image := os.environ.get("SOYOPS_IMAGE") or cluster.image:
         task.set_container_image(image)

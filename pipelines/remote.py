@@ -7,7 +7,8 @@ import tempfile
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -31,6 +32,10 @@ from soyops.workspace import Workspace, find_services
 _LOGINS = {"token": ("existing_token", "SOYOPS_KUBEFLOW_TOKEN"), "cookie": ("cookies", "SOYOPS_KUBEFLOW_COOKIE")}
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 _POLL_SECONDS, _PATIENCE_SECONDS = 2, 600
+_NO_RETRY_POLICY = (
+    "This Kubeflow takes no retry policy, so it retries either lost pods or killed containers, but not both. "
+    "Upgrade Kubeflow Pipelines to 2.18, or set retryPolicy to Always in Argo's templateDefaults."
+)
 
 
 class ClusterRunner:
@@ -68,8 +73,8 @@ class ClusterRunner:
     def run(self, pipeline: Any, arguments: dict[str, Any], on_event: OnEvent) -> dict[str, Any]:
         """The pipeline's outputs in text."""
         receipt = f"receipts/{uuid.uuid4().hex}"
-        with self._submitting(pipeline, arguments, receipt) as submission:
-            run_id = self._client.run_pipeline(job_name=pipeline.name, **submission).run_id
+        start = partial(self._client.run_pipeline, job_name=pipeline.name)
+        run_id = self._submit(start, pipeline, arguments, receipt, on_event).run_id
         link = self._link(f"runs/details/{run_id}")
         on_event({"kind": "notice", "message": f"The run, which goes on if this command is stopped: {link}"})
         if (run := self._follow(run_id, on_event)).state != "SUCCEEDED":
@@ -85,33 +90,58 @@ class ClusterRunner:
             self._store.delete(f"{receipt}/{key}")
         return outputs
 
-    def schedule(self, pipeline: Any, arguments: dict[str, Any], title: str, cron: str) -> str:
+    def schedule(self, pipeline: Any, arguments: dict[str, Any], title: str, cron: str, on_event: OnEvent) -> str:
         """It takes the place of an earlier one with that title. Returns its link."""
         if len(cron.split()) != 5:
             raise InputError(f"{cron} is not a schedule. Give cron's five fields, as in '0 2 * * *'.")
-        with self._submitting(pipeline, arguments, None) as submission:
-            listed = self._client.list_recurring_runs(experiment_id=submission["experiment_id"], page_size=200)
-            made = self._client.create_recurring_run(
-                job_name=title, cron_expression=f"0 {cron}", max_concurrency=1, no_catchup=True, **submission
-            )
-            for earlier in listed.recurring_runs or ():
-                if earlier.display_name == title:
-                    self._client.delete_recurring_run(earlier.recurring_run_id)
+        start = partial(
+            self._client.create_recurring_run,
+            job_name=title,
+            cron_expression=f"0 {cron}",
+            max_concurrency=1,
+            no_catchup=True,
+        )
+        made = self._submit(start, pipeline, arguments, None, on_event)
+        with _explained(self._host):
+            listed = self._client.list_recurring_runs(experiment_id=self._experiment_id, page_size=200)
+            for other in listed.recurring_runs or ():
+                if other.display_name == title and other.recurring_run_id != made.recurring_run_id:
+                    self._client.delete_recurring_run(other.recurring_run_id)
         return self._link(f"recurringrun/details/{made.recurring_run_id}")
 
-    @contextlib.contextmanager
-    def _submitting(self, pipeline: Any, arguments: dict[str, Any], receipt: str | None) -> Iterator[dict[str, Any]]:
+    @cached_property
+    def _experiment_id(self) -> str:
+        return self._client.create_experiment("soyops", namespace=self._cluster.namespace).experiment_id
+
+    def _submit(
+        self,
+        start: Callable[..., Any],
+        pipeline: Any,
+        arguments: dict[str, Any],
+        receipt: str | None,
+        on_event: OnEvent,
+    ) -> Any:
+        def send(cluster: ClusterSettings) -> Any:
+            with tempfile.TemporaryDirectory() as scratch:
+                package = str(Path(scratch, "pipeline.yaml"))
+                Compiler().compile(for_cluster(pipeline, cluster, self._services, receipt), package)
+                return start(
+                    experiment_id=self._experiment_id,
+                    pipeline_package_path=package,
+                    params=arguments,
+                    service_account=cluster.service_account,
+                )
+
         share_data(self._root, arguments)
-        with tempfile.TemporaryDirectory() as scratch, _explained(self._host):
-            package = str(Path(scratch, "pipeline.yaml"))
-            Compiler().compile(for_cluster(pipeline, self._cluster, self._services, receipt), package)
-            experiment = self._client.create_experiment("soyops", namespace=self._cluster.namespace)
-            yield {
-                "experiment_id": experiment.experiment_id,
-                "pipeline_package_path": package,
-                "params": arguments,
-                "service_account": self._cluster.service_account,
-            }
+        with _explained(self._host):
+            try:
+                return send(self._cluster)
+            except ApiException as error:  # a server before 2.18 refuses a pipeline that has a retry policy
+                if error.status != 400 or not self._cluster.retry_policy:
+                    raise
+            started = send(self._cluster.model_copy(update={"retry_policy": None}))
+        on_event({"kind": "notice", "message": _NO_RETRY_POLICY})
+        return started
 
     def _follow(self, run_id: str, on_event: OnEvent) -> Any:
         states: dict[str, str] = {}

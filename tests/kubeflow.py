@@ -28,7 +28,7 @@ _IMAGE_VARIABLES = ("PATH", "OMP_NUM_THREADS", "GLIBC_TUNABLES", "AWS_EC2_METADA
 @contextlib.contextmanager
 def kubeflow(folder, secret):
     folder.mkdir()
-    state = SimpleNamespace(submitted=[], recurring={}, runs=[], log=folder / "log")
+    state = SimpleNamespace(submitted=[], recurring={}, runs=[], takes_policy=True, log=folder / "log")
     image = {key: os.environ[key] for key in _IMAGE_VARIABLES if key in os.environ} | {"HF_HUB_OFFLINE": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
@@ -37,9 +37,11 @@ def kubeflow(folder, secret):
             path = self.path.partition("?")[0].removeprefix("/apis/v2beta1/")
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
             is_known = self.headers.get("Authorization") == f"Bearer {TOKEN}"
-            self.send_response(200 if is_known else 401)
+            is_parsed = state.takes_policy or "POLICY_ALWAYS" not in json.dumps(body)
+            self.send_response(status := 401 if not is_known else 200 if is_parsed else 400)
             self.end_headers()
-            self.wfile.write(json.dumps(route(self.command, *path.split("/"), body=body) if is_known else {}).encode())
+            reply = route(self.command, *path.split("/"), body=body) if status == 200 else {}
+            self.wfile.write(json.dumps(reply).encode())
 
         do_GET = do_POST = do_DELETE = answer
 

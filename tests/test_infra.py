@@ -122,7 +122,9 @@ def test_all_four_pipelines_compile_with_what_their_tasks_need(tmp_path):
                 assert [(one["mountPath"], one["medium"]) for one in pod["emptyDirMounts"]] == [("/dev/shm", "Memory")]
         if "training" in file:
             tasks = spec["root"]["dag"]["tasks"]
-            assert {task["retryPolicy"]["maxRetryCount"] for task in tasks.values()} == {2}
+            for retries in (task["retryPolicy"] for task in tasks.values()):
+                assert (retries["maxRetryCount"], retries["policy"]) == (2, "POLICY_ALWAYS")
+                assert int(retries["backoffMaxDuration"].removesuffix("s")) > 30 * 24 * 3600
             assert {name for name in tasks if not tasks[name]["cachingOptions"]} == {
                 "fingerprint-code",
                 "gate-model",

@@ -53,15 +53,21 @@ def test_the_report_leads_with_the_verdict_and_loads_nothing(first_run):
     assert set(sources) == {"data:"}
 
 
-def test_a_second_run_reuses_everything_and_new_floors_only_regate(workspace, trays):
-    again = soyops(workspace, "run", trays, "--steps", TRAINED_STEPS, "--json").json
-    assert (set(again["reused"]), again["version"], again["new"]) == (UP_TO_THE_GATE, 1, False)
+def test_a_copy_reuses_only_its_own_steps_and_new_floors_only_regate(workspace, first_run, trays):
+    original = snapshot(first_run[0] / ".soyops" / "pipeline")
+    quick = ("--init-from", "pods:1", "--steps", 0, "--json")
+    assert soyops(workspace, "run", trays, *quick).json["reused"] == []
+    assert str(first_run[0]) not in (workspace / ".soyops" / "pipeline.log").read_text("utf-8")
+    assert snapshot(first_run[0] / ".soyops" / "pipeline") == original
+
+    again = soyops(workspace, "run", trays, *quick).json
+    assert (set(again["reused"]), again["version"], again["new"]) == (UP_TO_THE_GATE, 2, False)
 
     add_settings(workspace, "gate: {class_ap50: {3-seed: 0.999}}")
-    stricter = soyops(workspace, "run", "--steps", TRAINED_STEPS, "--json", expect=3).json
+    stricter = soyops(workspace, "run", *quick, expect=3).json
     assert set(stricter["reused"]) == UP_TO_THE_GATE - {"check-split"}
-    assert (stricter["version"], blocking_rules(stricter)) == (1, {"AP50 of 3-seed": "failed"})
-    assert Registry.open(workspace).standing("pods").aliases == {}
+    assert (stricter["version"], blocking_rules(stricter)) == (2, {"AP50 of 3-seed": "failed"})
+    assert 2 not in Registry.open(workspace).standing("pods").aliases.values()
 
 
 def test_an_untrained_model_is_registered_but_refused(workspace):

@@ -19,3 +19,4 @@ class ClusterSettings(Frozen):
     gpus: int = Field(default=0, ge=0, le=64)
     gpu_resource: str = "nvidia.com/gpu"
     retries: int = Field(default=2, ge=0, le=20)
+    retry_policy: Literal["Always", "OnFailure", "OnError"] | None = "Always"  # servers before 2.18 take only None

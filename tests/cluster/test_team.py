@@ -93,8 +93,11 @@ def test_a_team_trains_on_a_cluster_and_serves_from_elsewhere(
             expect=3,
         )
         assert (evolved["version"], evolved["field"]) == (2, "north")
-        for schedule in ("0 1 * * *", "0 2 * * *"):
-            ClusterRunner(Workspace.open(first), cluster.url).schedule(*evolution_of(first), "nightly", schedule)
+        for schedule, cluster.takes_policy in (("0 1 * * *", False), ("0 2 * * *", True)):
+            runner, events = ClusterRunner(Workspace.open(first), cluster.url), []
+            runner.schedule(*evolution_of(first), "nightly", schedule, events.append)
+            assert ("POLICY_ALWAYS" in json.dumps(cluster.submitted[-1])) == cluster.takes_policy
+            assert ("takes no retry policy" in str(events)) != cluster.takes_policy
         assert [one["trigger"]["cron_schedule"]["cron"] for one in cluster.recurring.values()] == ["0 0 2 * * *"]
 
         for name, content in {"a/1.jpg": photo.read_bytes(), "b.jpg": b"cut", "c.jpg": photo.read_bytes()}.items():

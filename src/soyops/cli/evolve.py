@@ -162,7 +162,8 @@ def _schedule(workspace: "Workspace", host: str, field: str, cron: str, as_json:
 
     runner = ClusterRunner(workspace, host)
     arguments = evolution_arguments(runner.shareable(workspace.settings, trains_afresh=False), field)
-    link = runner.schedule(evolution_pipeline, arguments, f"evolve {arguments['name']} {arguments['field']}", cron)
+    title = f"evolve {arguments['name']} {arguments['field']}"
+    link = runner.schedule(evolution_pipeline, arguments, title, cron, lambda event: progress(event["message"]))
     emit(_nothing(workspace.settings.name, field, "scheduled") | {"link": link}, f"The recurring run: {link}", as_json)
 
 
