@@ -54,6 +54,10 @@ class Photo(Frozen):
     height: int
     counts: dict[str, int]
     totals: Totals
+    waived: dict[str, str] = Field(
+        default={}, description="The classes that the gate did not hold to a floor, each with the reason."
+    )
+    waived_totals: list[str] = Field(default=[], description="The keys of `totals` that count a waived class.")
     warnings: list[PhotoWarning] = Field(description="Why the counts may be wrong. Empty for an ordinary photo.")
     detections: list[Detection]
     field: str | None = None

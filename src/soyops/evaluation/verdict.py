@@ -63,6 +63,12 @@ class Verdict(Frozen):
     role_figures: dict[str, float] = {}
 
     @property
+    def waived(self) -> dict[str, str]:
+        """The reason for each waived class."""
+        rules = (rule for rule in self.rules if rule.outcome == "waived")
+        return {rule.name.removeprefix("AP50 of "): rule.note.removeprefix("Waived: ") for rule in rules}
+
+    @property
     def notes(self) -> list[str]:
         """Rules with the same remedy share a line."""
         names: dict[str, list[str]] = {}

@@ -105,7 +105,9 @@ class Detector:
         lower = near_misses and not processing.tiling
         found = detect(image, self._runtime, processing, thresholds.min() / (2 if lower else 1))
         kept = found.scores >= thresholds[found.class_ids]
-        answer = Prediction(file, image.size_wh, self.classes, found[kept], self.identity.roles, question.ground_width)
+        roles, waived = self.identity.roles, self.identity.waived
+        waived = {name: reason for name, reason in waived.items() if name in self.classes}
+        answer = Prediction(file, image.size_wh, self.classes, found[kept], roles, question.ground_width, waived=waived)
         return replace(answer, near_misses=found[~kept]) if near_misses else answer
 
     def _processing(self, image: DecodedImage, question: Question) -> Processing:

@@ -20,6 +20,7 @@ class Identity(Frozen):
     version: int | None = None
     field: str | None = None
     roles: Roles = Roles()  # as it was last gated, so that a mended role needs no new training
+    waived: dict[str, str] = {}  # the classes that the gate did not hold to a floor then, and why
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / IDENTITY_FILE, self.model_dump_json(indent=2))

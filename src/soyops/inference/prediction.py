@@ -1,11 +1,11 @@
 """What a detector found in one photo."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from soyops.boxes import Boxes
 from soyops.evaluation.roles import Roles
-from soyops.inference.totals import photo_totals
+from soyops.inference.totals import Outside, photo_totals, totals_resting_on
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Prediction:
     near_misses: Boxes | None = None  # just under their thresholds, where they were asked for
     review: dict[str, str | None] | None = None  # where a field was named
     warnings: tuple[PhotoWarning, ...] = ()
+    waived: dict[str, str] = field(default_factory=dict)  # the classes that the gate did not hold to a floor, and why
+    outside: Outside = field(default_factory=Outside)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -36,7 +38,13 @@ class Prediction:
 
     @property
     def totals(self) -> dict[str, Any]:
-        return photo_totals(self.boxes, self.classes, self.size_wh, self.roles, self.ground_width)
+        return photo_totals(self.boxes, self.classes, self.size_wh, self.roles, self.ground_width, self.outside)
+
+    @property
+    def waived_totals(self) -> list[str]:
+        """The keys of `totals` that count a waived class."""
+        resting = totals_resting_on(self.waived, self.classes, self.roles)
+        return [key for key in self.totals if key in resting] if resting else []
 
     @property
     def place(self) -> dict[str, Any]:
@@ -57,6 +65,7 @@ class Prediction:
             "height": height,
             "counts": self.counts,
             "totals": self.totals,
+            **({"waived": self.waived, "waived_totals": self.waived_totals} if self.waived else {}),
             "warnings": [asdict(warning) for warning in self.warnings],
             "detections": self.detections,
             **(self.review or {}),

@@ -1,6 +1,7 @@
 """What a breeder asks of one photo's detections. A figure that needs an unknown role is left out."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,27 +12,70 @@ from soyops.evaluation.roles import Roles
 _MAX_EXACT_BOXES = 1000
 
 
+class Outside(NamedTuple):
+    """The shares of a picture that are transparent or hold no data: in all, and under weed boxes."""
+
+    share: float = 0
+    under_weeds: float = 0
+
+    @classmethod
+    def of(cls, valid: NDArray[np.bool_] | None, weeds: Boxes, size_wh: tuple[int, int]) -> "Outside":
+        if valid is None:
+            return cls()
+        covered = np.zeros_like(valid)
+        corners = weeds.scaled(valid.shape[1] / size_wh[0], valid.shape[0] / size_wh[1]).xyxy.round().astype(int)
+        for left, top, right, bottom in corners.tolist():
+            covered[top:bottom, left:right] = True
+        return cls(float(1 - valid.mean()), float((covered & ~valid).mean()))
+
+
+def weeds_among(boxes: Boxes, classes: tuple[str, ...], roles: Roles) -> Boxes:
+    return boxes[np.isin(boxes.class_ids, [classes.index(name) for name in roles.weeds(classes) or ()])]
+
+
 def photo_totals(
-    boxes: Boxes, classes: tuple[str, ...], size_wh: tuple[int, int], roles: Roles, ground_width: float | None
+    boxes: Boxes,
+    classes: tuple[str, ...],
+    size_wh: tuple[int, int],
+    roles: Roles,
+    ground_width: float | None,
+    outside: Outside = Outside(),  # noqa: B008  (immutable)
 ) -> dict[str, Any]:
     counts = dict(zip(classes, boxes.counts(len(classes)).tolist(), strict=True))
-    width, height = size_wh
+    (width, height), inside = size_wh, 1 - outside.share
     totals: dict[str, Any] = {}
     if not roles.without_seeds(classes):
         seeds = sum(roles.seeds[name] * count for name, count in counts.items())
         totals |= {"pods": len(boxes), "seeds": seeds, "seeds_per_pod": round(seeds / len(boxes), 4) if boxes else None}
-    if (weed_names := roles.weeds(classes)) is not None:
-        weeds = boxes[np.isin(boxes.class_ids, [classes.index(name) for name in weed_names])]
-        cover = round(_covered_area(weeds.xyxy) / (width * height), 6)
+    if roles.weeds(classes) is not None:
+        weeds = weeds_among(boxes, classes, roles)
+        covered = _covered_area(weeds.xyxy) / (width * height) - outside.under_weeds
+        cover = round(min(1.0, max(0.0, covered) / inside), 6) if inside else 0.0
         totals |= {"stand_count": len(boxes) - len(weeds), "weeds": len(weeds), "weed_cover": cover}
     if ground_width:
-        area = ground_width**2 * height / width
+        area = ground_width**2 * height / width * inside
         totals["square_metres"] = _significant(area)
+
+        def density(count: int) -> float:
+            return _significant(count / area) if area else 0.0
+
         for key in ("stand_count", "weeds"):
             if key in totals:
-                totals[f"{key}_per_square_metre"] = _significant(totals[key] / area)
-        totals["per_square_metre"] = {name: _significant(count / area) for name, count in counts.items()}
+                totals[f"{key}_per_square_metre"] = density(totals[key])
+        totals["per_square_metre"] = {name: density(count) for name, count in counts.items()}
     return totals
+
+
+def totals_resting_on(waived: Collection[str], classes: tuple[str, ...], roles: Roles) -> set[str]:
+    """The keys of the totals that count one of these classes."""
+    weeds, keys = set(roles.weeds(classes) or ()), set()
+    if waived:
+        keys |= {"pods", "seeds", "seeds_per_pod"}
+    if weeds.intersection(waived):
+        keys |= {"weeds", "weed_cover", "weeds_per_square_metre"}
+    if set(waived) - weeds:
+        keys |= {"stand_count", "stand_count_per_square_metre"}
+    return keys
 
 
 def _covered_area(xyxy: NDArray[np.float64]) -> float:

@@ -69,7 +69,8 @@ class Version:
     @property
     def identity(self) -> Identity:
         named = Identity(bundle_hash=self.bundle_hash or "", model=self.name, version=self.number, field=self.field)
-        return named.model_copy(update={"roles": verdict.roles}) if (verdict := self.verdict) else named
+        verdict = self.verdict
+        return named.model_copy(update={"roles": verdict.roles, "waived": verdict.waived}) if verdict else named
 
     @property
     def is_exempt(self) -> bool:
