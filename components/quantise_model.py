@@ -5,7 +5,7 @@ from soyops.components.definition import component
 
 @component
 def quantise_model(data: Input[Dataset], exported: Input[Model], bundle: Output[Model]) -> None:
-    """Adds an INT8 file to the bundle if it is faster, and as good on validation."""
+    """Adds an INT8 file to the bundle if it is as good on validation."""
     from pathlib import Path
 
     from soyops.data.store import load_dataset

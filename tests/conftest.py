@@ -99,7 +99,7 @@ def first_run(made_once, trays):
 
     def run(folder):
         soyops_command(trays, "init", folder / inside)
-        add_settings(folder / inside, "export: {int8: false}")  # whether INT8 is kept turns on a timing
+        add_settings(folder / inside, "export: {int8: false}")  # quantising is slow, and has its own tests
         add_settings(folder / inside, f"roles: {json.dumps(POD_ROLES)}")
         outcome = soyops_command(folder / inside, "run", trays, "--steps", TRAINED_STEPS, "--json")
         (folder / "summary.json").write_text(outcome.stdout)

@@ -31,11 +31,9 @@ def test_int8_is_calibrated_on_training_photos_and_scored_for_the_gate(quantised
     assert (quantised.folder / "model.int8.onnx").stat().st_size < 0.4 * (bundle.folder / "model.onnx").stat().st_size
 
 
-@pytest.mark.parametrize(
-    ("loss", "milliseconds", "kept"), [(0.005, [10, 7], True), (0.011, [10, 7], False), (0, [10, 10], False)]
-)
-def test_it_is_kept_only_when_as_good_and_faster(
-    loss, milliseconds, kept, quantised, bundle, tray_dataset, tmp_path, monkeypatch
+@pytest.mark.parametrize(("loss", "kept"), [(-0.02, True), (0.005, True), (0.011, False)])
+def test_it_is_kept_when_it_is_as_good_on_validation(
+    loss, kept, quantised, bundle, tray_dataset, tmp_path, monkeypatch
 ):
     def add_int8(copy, _):
         return Bundle.open(shutil.copytree(quantised.folder, copy.folder, dirs_exist_ok=True))
@@ -46,7 +44,6 @@ def test_it_is_kept_only_when_as_good_and_faster(
 
     monkeypatch.setattr(quantisation, "add_int8", add_int8)
     monkeypatch.setattr(quantisation, "_map50", map50)
-    monkeypatch.setattr(quantisation, "latencies_ms", lambda *_: milliseconds)
     monkeypatch.setitem(bundle.manifest.lineage.settings["export"], "int8", True)
     assert ("is kept" in quantisation.quantise_bundle(bundle, tray_dataset, tmp_path / "out")) == kept
     assert Bundle.open(tmp_path / "out").sha256 == (quantised if kept else bundle).sha256

@@ -1,4 +1,4 @@
-"""Adding an INT8 file to a bundle, where it is faster and as good."""
+"""Adding an INT8 file to a bundle, where it is as good as the float one."""
 
 import logging
 import shutil
@@ -8,7 +8,6 @@ import onnx
 
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import run_bundle
-from soyops.evaluation.latency import latencies_ms
 from soyops.images import Pixels, decode_image
 from soyops.inference import bundle as layout
 from soyops.inference.bundle import Bundle
@@ -21,12 +20,14 @@ from soyops.training.ancestry import without_validation_groups
 from soyops.training.settings import ExportSettings
 
 MAX_MAP50_LOSS = 0.01
-_MIN_SPEED_UP = 1.05  # less is within the noise of timing
 _CALIBRATION_PHOTOS = 32
 
 
 def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
-    """Copies the bundle to `folder`, with INT8 if that earns its place. Returns what it decided, in words."""
+    """Copies the bundle to `folder`, with INT8 if that is as good on validation. Returns what it decided, in words.
+
+    Nothing is timed, so the same weights and data always give the same bundle.
+    """
     copy = bundle.copy_to(folder)
     settings = ExportSettings.model_validate(bundle.manifest.lineage.settings["export"])
     if not (settings.fast and settings.int8):
@@ -37,16 +38,11 @@ def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
     validation = without_validation_groups(dataset, bundle.learned.train).subset("validation")
     loss = _map50(Detector(bundle, precision="fp32", parallel=True), validation)
     loss -= _map50(Detector(quantised, precision="int8", parallel=True), validation)
-    rival = Detector(bundle)
-    slow, fast = latencies_ms([rival, Detector(quantised, precision="int8")], validation.photos[0].path)
-    kept = loss < MAX_MAP50_LOSS and slow / fast >= _MIN_SPEED_UP
+    kept = loss < MAX_MAP50_LOSS
     if not kept:
         shutil.rmtree(folder)
         bundle.copy_to(folder)
-    return (
-        f"INT8 is {'kept' if kept else 'left out'}: it changes validation mAP50 by {-loss:+.3f}, "
-        f"at {slow / fast:.2f} times the speed of {rival.precision}."
-    )
+    return f"INT8 is {'kept' if kept else 'left out'}: it changes validation mAP50 by {-loss:+.3f}."
 
 
 def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
