@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from harness import soyops
 from lxml import etree
 
 from soyops.boxes import Boxes
@@ -281,18 +282,18 @@ def test_label_studio_brings_back_only_what_people_submitted(queue, tmp_path):
     ids = [add(queue, seed) for seed in range(4)]
     export_queue(queue, ids, "label-studio", tmp_path / "out")
     file = tmp_path / "out" / "tasks.json"
-    assert import_reviews(queue.store, file, "") == {"not reviewed": 4}
+    assert import_reviews(queue.store, file, "").outcomes == {"not reviewed": 4}
     tasks = json.loads(file.read_text())
     for task in tasks[:3]:
         task["annotations"] = [{"result": task["predictions"][0]["result"], "was_cancelled": task is tasks[2]}]
     tasks[1]["annotations"][0]["result"][0]["value"] |= {"rectanglelabels": ["weed"], "x": 50}
     (file := tmp_path / "export.json").write_text(json.dumps(tasks))
     for _ in range(2):
-        assert import_reviews(queue.store, file, "team") == {"accepted": 1, "corrected": 1, "not reviewed": 2}
+        assert import_reviews(queue.store, file, "team").outcomes == {"accepted": 1, "corrected": 1, "not reviewed": 2}
     assert queue.latest_review(ids[1]).detections == [Labelled(label="weed", xyxy=[48, 10, 88, 40])]
     assert set(waiting(queue)) == set(ids[2:])
     queue.note_batch(Batch(version=2, revisions=dict.fromkeys(ids[:2], 1)))
-    assert (queue.reopen(2), import_reviews(queue.store, file, "")["corrected"]) == (2, 1)
+    assert (queue.reopen(2), import_reviews(queue.store, file, "").outcomes["corrected"]) == (2, 1)
 
 
 def test_cvat_brings_back_only_what_was_changed_or_tagged(queue, tmp_path):
@@ -307,6 +308,43 @@ def test_cvat_brings_back_only_what_was_changed_or_tagged(queue, tmp_path):
     document.write(file := tmp_path / "export.xml")
     queue.decide(ids[4], DISCARD)
     outcomes = ("corrected", "accepted", "discarded", "not reviewed", "reviewed otherwise before")
-    assert import_reviews(queue.store, file, "") == dict.fromkeys(outcomes, 1)
+    assert import_reviews(queue.store, file, "").outcomes == dict.fromkeys(outcomes, 1)
     assert queue.latest_review(ids[0]).detections[0].xyxy == [10, 10, 70, 40]
     assert waiting(queue) == [ids[3]]
+
+
+def corrected_in_label_studio(queue, ids, folder):
+    export_queue(queue, ids, "label-studio", folder)
+    tasks = json.loads((folder / "tasks.json").read_text())
+    for task in tasks:
+        task["annotations"] = [{"result": task["predictions"][0]["result"]}]
+        task["annotations"][0]["result"][0]["value"]["rectanglelabels"] = ["weed"]
+    (file := folder / "export.json").write_text(json.dumps(tasks))
+    return file
+
+
+def test_the_quota_never_drops_a_photo_that_was_exported_for_review(queue, tmp_path):
+    ids = [add(queue, seed) for seed in range(5)]
+    queue.drop(ids[0])
+    file = corrected_in_label_studio(queue, ids[:3], tmp_path / "out")
+    assert (trim([queue], 0), queue.drop(ids[1])) == (2, False)
+    imported = import_reviews(queue.store, file, "")
+    assert (imported.outcomes, imported.unsaved) == ({"corrected": 2}, [])
+
+
+def test_an_import_fails_unless_every_correction_is_saved(queue, tmp_path, monkeypatch):
+    ids = [add(queue, seed) for seed in range(3)]
+    file = corrected_in_label_studio(queue, ids, tmp_path / "out")
+    queue.decide(ids[0], ACCEPT)
+    monkeypatch.setenv("SOYOPS_STORAGE", queue.store.url)
+    refused = soyops(tmp_path, "reviews", "import", file, "--json", expect=2)
+    assert refused.json == {"corrected": 2, "reviewed otherwise before": 1}
+    assert f"{ids[0]}.jpg" in refused.stderr
+    assert soyops(tmp_path, "reviews", "import", file, "--replace", "--json").json == {"corrected": 3}
+    assert [queue.latest_review(one).revision for one in ids] == [2, 1, 1]
+    assert queue.latest_review(ids[0]).detections[0].label == "weed"
+
+    for other_name in ("renamed", queue.new_id()):
+        (other := tmp_path / "other.json").write_text(file.read_text().replace(ids[1], other_name))
+        (message,) = import_reviews(queue.store, other, "someone else").unsaved
+        assert "labels for 1 photo were not saved" in message

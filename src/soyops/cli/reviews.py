@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from soyops.cli import options
-from soyops.cli.output import JsonOption, emit, table
+from soyops.cli.output import JsonOption, emit, progress, table
 from soyops.data.problems import counted
 from soyops.errors import InputError
 
@@ -55,8 +55,8 @@ def export(
             dataset = reviewed_photos(queue, queue.reviews(contents), Path(scratch))
             if count := len(dataset.photos):
                 write_dataset(as_source(dataset, find_settings().data.classes), destination, "coco")
-    elif count := len(waiting := rank_queue(queue, contents).waiting[:top]):
-        export_queue(queue, waiting, to, destination)
+    else:
+        count = export_queue(queue, rank_queue(queue, contents).waiting[:top], to, destination)
     if not count:
         raise InputError(f"{field} has no such photos. `soyops reviews list` shows the fields.")
     emit({"images": count, "folder": str(destination)}, f"Wrote {counted(count, 'photo')} to {destination}.", as_json)
@@ -66,14 +66,19 @@ def export(
 def import_file(
     source: Annotated[Path, typer.Argument(metavar="FILE", help="Label Studio's JSON, or CVAT's XML or zip.")],
     reviewer: Annotated[str, typer.Option(help="Kept with each review.")] = "",
+    replace: Annotated[bool, typer.Option("--replace", help="Replace reviews that were made meanwhile.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Bring back the corrections made in Label Studio or CVAT."""
+    """Bring back the corrections made in Label Studio or CVAT. Exit 2 means that some could not be saved."""
     from soyops.evolution.exchange import import_reviews
     from soyops.workspace import find_store
 
-    outcomes = import_reviews(find_store(), source, reviewer)
+    imported = import_reviews(find_store(), source, reviewer, replace)
+    outcomes = imported.outcomes
     emit(outcomes, "\n".join(f"{counted(count, 'photo')} {what}" for what, count in outcomes.items()), as_json)
+    if imported.unsaved:
+        progress("\n".join(imported.unsaved))
+        raise typer.Exit(InputError.exit_code)
 
 
 @app.command()

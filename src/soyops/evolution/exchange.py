@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +17,7 @@ from soyops.data.classes import same_boxes
 from soyops.data.formats.documents import parse_xml
 from soyops.data.formats.label_studio import labelling_interface, pre_labelled_task
 from soyops.data.inspection import Inspector
+from soyops.data.problems import counted, some
 from soyops.data.settings import DataSettings
 from soyops.data.sources import open_source
 from soyops.data.store import require_empty
@@ -32,9 +33,12 @@ Tool = Literal["label-studio", "cvat"]
 _TAGS = {"soyops-accept": "accept", "soyops-discard": "discard"}
 
 
-def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) -> None:
+def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) -> int:
+    """Returns how many photos it wrote."""
     require_empty(folder)
-    captures = queue.captures(review_ids)
+    held = zip(review_ids, map_in_threads(queue.mark_exported, review_ids), strict=True)
+    if not (captures := queue.captures(one for one, is_held in held if is_held)):
+        return 0
     classes = list(dict.fromkeys(name for capture in captures.values() for name in capture.classes))
     classes += [name for name in queue.classes(next(iter(captures.values()))) if name not in classes]
     list(map_in_threads(lambda one: _save_photo(queue, one, folder / "images"), captures))
@@ -56,10 +60,17 @@ def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) 
         files = {"interface.xml": labelling_interface(classes), "tasks.json": json.dumps(tasks)}
     for name, text in files.items():
         write_atomically(folder / name, text)
+    return len(captures)
 
 
-def import_reviews(store: Store, source: Path, reviewer: str) -> Counter[str]:
-    """How many photos had each outcome. A file that cannot be read whole changes nothing."""
+@dataclass(frozen=True)
+class Imported:
+    outcomes: Counter[str]  # how many photos had each
+    unsaved: list[str]  # the work in the file that could not be saved, with the cause and the remedy
+
+
+def import_reviews(store: Store, source: Path, reviewer: str, replaces: bool = False) -> Imported:
+    """A file that cannot be read whole changes nothing. With `replaces`, its reviews follow any made meanwhile."""
     if not source.is_file():
         raise InputError(f"{source} is not a file. Give Label Studio's JSON export, or CVAT's XML or zip.")
     outcomes: Counter[str] = Counter()
@@ -76,19 +87,41 @@ def import_reviews(store: Store, source: Path, reviewer: str) -> Counter[str]:
         for one in named:
             if captures.get(one):
                 _save_photo(queues[one], one, file.parent)
-        decisions = _read_decisions(file, source, {one: capture for one, capture in captures.items() if capture})
+        decisions, homeless = _read_decisions(
+            file, source, {one: capture for one, capture in captures.items() if capture}
+        )
     outcomes["no longer in the queue"] = len(named) - sum(map(bool, captures.values()))
     outcomes["not reviewed"] = sum(map(bool, captures.values())) - len(decisions)
     for one, decision in decisions.items():
         queues[one].check(one, decision)
+    conflicts = []
     for one, decision in decisions.items():
+        queue, latest = queues[one], queues[one].latest_review(one)
+        revision = latest.revision if latest and replaces else queue.last_reopening(one)
+        review = queue.check(one, decision.model_copy(update={"reviewer": reviewer, "revision": revision}))
         try:
-            revision = queues[one].last_reopening(one)
-            queues[one].decide(one, decision.model_copy(update={"reviewer": reviewer, "revision": revision}))
+            if not latest or (latest.decision, latest.detections) != (review.decision, review.detections):
+                queue.append(one, review)
             outcomes[f"{decision.decision}ed"] += 1
-        except (Conflict, Gone) as error:
-            outcomes["reviewed otherwise before" if isinstance(error, Conflict) else "no longer in the queue"] += 1
-    return +outcomes
+        except Conflict:
+            conflicts.append(f"{one}.jpg")
+        except Gone:
+            outcomes["no longer in the queue"] += 1
+            homeless += 1
+    outcomes["reviewed otherwise before"] = len(conflicts)
+    unsaved = []
+    if conflicts:
+        unsaved.append(
+            f"The file's review of {counted(len(conflicts), 'photo')} was not saved, because there is another review "
+            f"already: {some(conflicts)}. To put the file's in its place, run the same command with --replace."
+        )
+    if homeless:
+        unsaved.append(
+            f"The file's labels for {counted(homeless, 'photo')} were not saved, because no queue here has a photo of "
+            "that name. If the photos were renamed, give them the names that the export gave them. Otherwise, put "
+            "the file beside the photos and add that folder to the data set with `soyops data add`."
+        )
+    return Imported(+outcomes, unsaved)
 
 
 def _label_file(source: Path, scratch: Path) -> Path:
@@ -103,8 +136,11 @@ def _label_file(source: Path, scratch: Path) -> Path:
     return Path(shutil.copyfile(source, folder / source.name))
 
 
-def _read_decisions(file: Path, source: Path, captures: dict[str, Capture]) -> dict[str, Decision]:
-    """Label Studio exports only what people submitted. CVAT also exports the pre-labels that nobody looked at."""
+def _read_decisions(file: Path, source: Path, captures: dict[str, Capture]) -> tuple[dict[str, Decision], int]:
+    """With the number of labelled photos that are not among the captures.
+
+    Label Studio exports only what people submitted. CVAT also exports the pre-labels that nobody looked at.
+    """
     with open_source(file, DataSettings(), Inspector()) as reading:
         problems = [one for one in reading.problems if one.kind != "label without photo"]
         if problems or not {"cvat", "label-studio"}.issuperset(reading.formats):
@@ -129,7 +165,7 @@ def _read_decisions(file: Path, source: Path, captures: dict[str, Capture]) -> d
             decisions[one] = Decision(decision="correct", detections=boxes)
         elif one in tagged:
             decisions[one] = Decision(decision="accept")
-    return decisions
+    return decisions, len(reading.problems)
 
 
 def _save_photo(queue: Queue, review_id: str, folder: Path) -> None:

@@ -23,6 +23,7 @@ from soyops.storage.store import Entry, Store
 
 FOLDER = "reviews"
 QUEUE_KEY, REVIEW_ID = r"[0-9a-f]{12}", r"[0-9a-f]{32}"
+EXPORTED = ".exported"
 _DROPPED = b"dropped"
 _FILE = re.compile(rf"({REVIEW_ID})\.(?:capture\.json|review-(\d+)\.json)")
 _OVERHANG_PIXELS = 2
@@ -184,8 +185,20 @@ class Queue:
         place = self._review_key(review_id, 1)
         if not self.store.create(place, _DROPPED) and self.store.read(place) != _DROPPED:
             return False
+        if self.store.read(f"{self.folder}/{review_id}{EXPORTED}") is not None:  # since the quota last looked
+            self.store.delete(place)
+            return False
         for key in (f"{self.folder}/{review_id}.capture.json", f"{self.folder}/{review_id}.photo", place):
             self.store.delete(key)
+        return True
+
+    def mark_exported(self, review_id: str) -> bool:
+        """Keeps the photo from being dropped while it is reviewed elsewhere. False if it has just been dropped."""
+        self.store.write(mark := f"{self.folder}/{review_id}{EXPORTED}", b"")
+        is_dropped = self.store.read(self._review_key(review_id, 1)) == _DROPPED
+        if is_dropped or self.store.read(f"{self.folder}/{review_id}.capture.json") is None:
+            self.store.delete(mark)
+            return False
         return True
 
     def batches(self, contents: Contents) -> list[Batch]:

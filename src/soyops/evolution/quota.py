@@ -1,10 +1,10 @@
-"""Keeping the photos that wait within their quota. Reviewed ones neither count nor are dropped."""
+"""Keeping the photos that wait within their quota. Reviewed and exported ones neither count nor are dropped."""
 
 import re
 import time
 from collections.abc import Iterable
 
-from soyops.evolution.queue import REVIEW_ID, Queue
+from soyops.evolution.queue import EXPORTED, REVIEW_ID, Queue
 from soyops.evolution.ranking import rank_queue
 
 MAX_WAITING = 2000  # a field, so that its queue stays quick to rank
@@ -31,7 +31,9 @@ def trim(queues: Iterable[Queue], quota_bytes: float) -> int:
 
 def _waiting_sizes(queue: Queue) -> dict[str, int]:
     contents, long_ago = queue.contents(), time.time() - _ABANDONED_SECONDS
-    sizes = {one: 0 for one, revision in contents.revisions.items() if not revision}
+    sizes = {
+        one: 0 for one, revision in contents.revisions.items() if not revision and one + EXPORTED not in contents.files
+    }
     for file, entry in contents.files.items():
         review_id = file.partition(".")[0]
         if review_id in sizes:
