@@ -40,6 +40,8 @@ def explain(error: BaseException) -> tuple[str, int]:
         error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
     ):
         message, exit_code = f"{error.filename}: {error.strerror}. Check the path.", 2
+    elif isinstance(error, OSError) and error.errno == errno.ELOOP:
+        message, exit_code = f"{error.filename} leads through a link that points back to itself. Mend the link.", 2
     elif type(error).__module__.startswith("mlflow"):
         message = f"MLflow failed, and `soyops doctor` says what to mend. Finished steps are kept. {str(error)[:300]}"
     return without_secrets(message), exit_code

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from soyops.errors import InputError
+from soyops.files import list_files, require_file
 
 Pixels = NDArray[np.uint8]  # height × width × RGB
 ImageSource = str | os.PathLike[str] | bytes | IO[bytes] | Pixels
@@ -45,18 +46,9 @@ class DecodedImage:
 
 
 def find_photos(folder: Path) -> list[Path]:
-    return find_files(folder, PHOTO_SUFFIXES)
-
-
-def find_files(folder: Path, suffixes: frozenset[str]) -> list[Path]:
-    """At any depth, in name order, without hidden files and folders."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
+    """Those that can be opened, at any depth, in name order."""
+    paths = (folder / file for file in list_files(folder))
+    return sorted(path for path in paths if path.suffix.lower() in PHOTO_SUFFIXES and path.is_file())
 
 
 def decode_image(
@@ -70,12 +62,12 @@ def decode_image(
         if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3 or not source.size:
             raise InputError(f"The array is {source.dtype} {source.shape}. Pass uint8 RGB of height × width × 3.")
         return DecodedImage(np.ascontiguousarray(source), (source.shape[1], source.shape[0]))
-    name = file_name(source) or "The photo"
+    if path := file_name(source):
+        require_file(path)
+    name = path or "The photo"
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
             return _decode(image, long_side / max(image.size) if long_side else scale, max_pixels)
-    except FileNotFoundError:
-        raise InputError(f"{name} does not exist. Check the path.") from None
     except UnidentifiedImageError:
         raise InputError(f"{name} is empty or not an image. Save it as one of {', '.join(_FORMATS)}.") from None
     except Image.DecompressionBombError:

@@ -39,7 +39,7 @@ def ablate(
     from soyops.pipelines.ablation import ablation_pipeline
     from soyops.pipelines.arguments import ablation_arguments, fingerprint
     from soyops.registry.store import Registry
-    from soyops.reports.study import study_notes, study_table
+    from soyops.reports.study import require_replaceable_tables, study_notes, study_table
     from soyops.studies.definition import Study
     from soyops.studies.opening import open_study
     from soyops.studies.summary import Summary
@@ -47,6 +47,7 @@ def ablate(
 
     workspace, study = Workspace.find(), Study.find(study_name)
     root, settings = workspace.root, workspace.settings.changed({"name": name} if name else {}, "The options")
+    require_replaceable_tables(folder := root / "reports" / study.name)
     if seeds:
         study = study.model_copy(update={"seeds": tuple(range(seeds))})
     budget = {"epochs": epochs, "minutes": minutes, "steps": steps}
@@ -66,7 +67,7 @@ def ablate(
 
     with tempfile.TemporaryDirectory() as scratch:
         tables = registry.connection.download(registry.client.get_run(study_run).info.artifact_uri, Path(scratch))
-        folder = shutil.copytree(tables, root / "reports" / study.name, dirs_exist_ok=True)
+        shutil.copytree(tables, folder, dirs_exist_ok=True)
     summary, registered = Summary.model_validate_json(outputs["summary"]), json.loads(outputs["registered"])
     parts = [table(*study_table(summary)), "\n".join([*study_notes(summary), f"Tables and plot: {folder}"])]
     if registered:

@@ -115,15 +115,16 @@ def check(
     """Report what is in SRC and what is wrong with it. Needs no workspace. Exit 2 means that it has problems."""
     from soyops.data.checking import check_source
     from soyops.files import write_atomically
-    from soyops.reports.data_check import render_data_check
+    from soyops.reports.data_check import DATA_CHECK_REPORT, render_data_check
 
     root, settings = _settings(
         group_by=group_by, skip_bad=skip_bad, unlabelled=unlabelled, exif_frame=exif_frame, format=only
     )
     if image_size:
         settings = settings.changed({"augmentation.image_size": image_size}, "The command's options")
+    report = report or _default_report(root, source)
+    DATA_CHECK_REPORT.require_replaceable(report)
     with check_source(source, settings.data, settings.augmentation) as result:
-        report = report or _default_report(root, source)
         write_atomically(report, render_data_check(result).encode(errors="backslashreplace"))
     summary = result.summary()
     lines = [

@@ -26,7 +26,7 @@ from soyops.cli import (
     score,
     servers,
 )
-from soyops.cli.output import progress
+from soyops.cli.output import guard_terminal, progress
 from soyops.credentials import without_secrets
 from soyops.errors import explain
 
@@ -62,6 +62,7 @@ def main() -> None:
     # By default the collector walks every import and every label again and again, for a tenth of a command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # and once more as the process ends
+    guard_terminal()
     try:
         app()
     except Exception as error:

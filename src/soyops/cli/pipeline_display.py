@@ -7,6 +7,8 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from soyops.cli.output import harmless
+
 _SECONDS_A_LOG_LINE = 30
 
 
@@ -14,7 +16,8 @@ class PipelineDisplay:
     """Outside a terminal, the bar becomes a line now and then."""
 
     def __init__(self) -> None:
-        self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        # The bar needs escape codes, so it goes past `guard_terminal`.
+        self._console = Console(file=sys.__stderr__, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(20),
@@ -44,15 +47,15 @@ class PipelineDisplay:
                 self._started = self._logged = time.monotonic()
                 self._validation = ""
                 self._bar.remove_task(self._task)
-                self._task = self._bar.add_task(event["step"], total=None, status="")
+                self._task = self._bar.add_task(harmless(event["step"]), total=None, status="")
             case "finished":
                 self._bar.update(self._task, visible=False)
-                self._console.print(f"{event['step']:<18} {time.monotonic() - self._started:.1f} s")
+                self._console.print(harmless(f"{event['step']:<18} {time.monotonic() - self._started:.1f} s"))
             case "reused":
                 self.reused.append(event["step"])
-                self._console.print(f"{event['step']:<18} reused")
+                self._console.print(harmless(f"{event['step']:<18} reused"))
             case "notice":
-                self._console.print(f"  {event['message']}")
+                self._console.print(harmless(f"  {event['message']}"))
             case "progress":
                 self._show_training(event)
 

@@ -21,6 +21,7 @@ def compile_pipelines(
     """Write the four pipelines as Kubeflow YAML, with the `cluster` settings of the workspace, if this is one."""
     from kfp.compiler import Compiler
 
+    from soyops.outputs import OutputKind
     from soyops.pipelines.ablation import ablation_pipeline
     from soyops.pipelines.evolution import evolution_pipeline
     from soyops.pipelines.placement import for_cluster
@@ -28,11 +29,14 @@ def compile_pipelines(
     from soyops.pipelines.training import training_pipeline
     from soyops.workspace import find_services, find_settings
 
+    pipelines = training_pipeline, ablation_pipeline, evolution_pipeline, prediction_pipeline
+    files = [str(out / f"{pipeline.name.removeprefix('soyops-')}.yaml") for pipeline in pipelines]
+    for file in files:
+        OutputKind("a pipeline", rb"# PIPELINE DEFINITION\s+# Name: soyops-").require_replaceable(Path(file))
     out.mkdir(parents=True, exist_ok=True)
-    files, cluster, services = [], find_settings().cluster, find_services()
-    for pipeline in (training_pipeline, ablation_pipeline, evolution_pipeline, prediction_pipeline):
-        files.append(str(out / f"{pipeline.name.removeprefix('soyops-')}.yaml"))
-        Compiler().compile(for_cluster(pipeline, cluster, services), files[-1])
+    cluster, services = find_settings().cluster, find_services()
+    for pipeline, file in zip(pipelines, files, strict=True):
+        Compiler().compile(for_cluster(pipeline, cluster, services), file)
     emit({"files": files}, "\n".join(files), as_json)
 
 

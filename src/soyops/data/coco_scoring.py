@@ -10,6 +10,7 @@ from soyops.data.formats.documents import parse_json
 from soyops.data.formats.labels import MALFORMED, as_unusable, is_set, number
 from soyops.data.problems import Unusable
 from soyops.errors import InputError
+from soyops.files import require_file
 
 
 class ScoringPair(NamedTuple):
@@ -74,6 +75,7 @@ def _id_order(value: Id) -> tuple[bool, Id]:
 
 
 def _load(path: Path) -> Any:
+    require_file(path)
     try:
         return parse_json(path.read_bytes())
     except OSError as error:

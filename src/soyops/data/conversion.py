@@ -21,7 +21,7 @@ from soyops.data.problems import counted, list_problems
 from soyops.data.settings import DataSettings
 from soyops.data.sources import open_source
 from soyops.data.splitting import extend_split, leaking_groups
-from soyops.data.store import require_empty
+from soyops.outputs import require_empty
 
 Target = Literal["coco", "yolo", "voc", "label-studio"]
 _WRITERS: dict[Target, tuple[Callable[[Dataset], dict[str, str]], str]] = {  # and the folder for the photos

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import cv2
 
 from soyops.errors import InputError
+from soyops.files import why_not_a_file
 from soyops.images import MAX_PHOTO_BYTES, DecodedImage, decode_image
 
 THUMBNAIL_SIDE = 24
@@ -29,6 +30,8 @@ class PhotoFacts(NamedTuple):
 
 def inspect_photo(path: str) -> PhotoFacts | str:
     """The facts, or why the photo cannot be used."""
+    if fault := why_not_a_file(path):
+        return f"The photo {fault}"
     try:
         with open(path, "rb") as stream:  # noqa: PTH123
             if os.fstat(stream.fileno()).st_size > MAX_PHOTO_BYTES:

@@ -5,24 +5,19 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 
 from soyops.data.dataset import Split
 from soyops.data.formats.documents import parse_text
 from soyops.data.problems import Unusable, some
 from soyops.data.store import INDEX_FILE
-from soyops.errors import InputError
+from soyops.files import list_files, why_not_a_file
 from soyops.images import PHOTO_SUFFIXES
 
 MAX_LABEL_BYTES = 2 << 30
-_LITTER = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__"})
 _SPLIT_WORD = re.compile(r"(?<![a-z])(?:(train(?:ing)?)|(val(?:id(?:ation)?)?)|(test(?:ing)?))(?![a-z])", re.I)
-
-
-def is_litter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
 def stem_of(file: str) -> str:
@@ -59,18 +54,22 @@ class Listing:
         self.others: list[str] = []
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_folder_and_stem: dict[tuple[str, str], list[str]] = defaultdict(list)
+        # A folder is listed once, but a label may name it through any link to it.
+        self._real = cache(lambda folder: os.path.realpath(root / folder))
         self._photos_below: Counter[str] = Counter()
-        for file in sorted(_walk(str(root), "", frozenset())):
+        for file in list_files(root, skip_folders_with=INDEX_FILE):  # not a workspace's own copy of the photos
             (self.photos if suffix_of(file) in PHOTO_SUFFIXES else self.others).append(file)
         for photo in self.photos:
             folder, stem = posixpath.dirname(photo), _folded(stem_of(photo))
             self._by_stem[stem].append(photo)
-            self._by_folder_and_stem[folder, stem].append(photo)
+            self._by_folder_and_stem[self._real(folder), stem].append(photo)
             while folder:
                 self._photos_below[folder] += 1
                 folder = posixpath.dirname(folder)
 
     def read_bytes(self, file: str) -> bytes:
+        if fault := why_not_a_file(f"{self.root}/{file}"):
+            raise Unusable("unreadable file", fault)
         try:
             with open(f"{self.root}/{file}", "rb") as stream:  # noqa: PTH123  (pathlib doubles the cost of a small file)
                 if os.fstat(stream.fileno()).st_size > MAX_LABEL_BYTES:
@@ -131,7 +130,8 @@ class Listing:
             places = [posixpath.normpath(posixpath.join(base, *folders)) for base in (home, "")]
         else:
             places = [home, "images".join(home.rsplit("labels", 1))]
-        return next((found for place in places if (found := self._by_folder_and_stem.get((place, stem)))), [])
+        photos = (self._by_folder_and_stem.get((self._real(place), stem)) for place in places if "\0" not in place)
+        return next(filter(None, photos), [])
 
     def _plausible(self, stem: str, folders: list[str], home: str) -> list[str]:
         """A namesake in another plot's folder, or on another side of the split, is not the missing photo."""
@@ -148,21 +148,3 @@ class Listing:
                 and (side is None or split_named_in(posixpath.dirname(photo)) in (None, side))
             )
         ]
-
-
-def _walk(folder: str, prefix: str, parents: frozenset[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in parents:  # a link back up
-        return
-    try:
-        with os.scandir(folder) as scan:
-            entries = [entry for entry in scan if not is_litter(entry.name)]
-    except OSError as error:
-        raise InputError(f"{folder} cannot be listed ({error.strerror}). Check its permissions.") from None
-    if prefix and any(entry.name == INDEX_FILE for entry in entries):  # a workspace's own copy of the photos
-        return
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", parents | {real})
-        elif entry.is_file() or entry.is_symlink():
-            yield prefix + entry.name

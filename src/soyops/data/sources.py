@@ -15,11 +15,12 @@ from soyops.data.formats.discovery import YOLO_SUFFIXES, read_labels
 from soyops.data.formats.labels import Findings, Labels
 from soyops.data.grouping import assign_groups, require_pattern_matches
 from soyops.data.inspection import Inspector, PhotoFacts
-from soyops.data.listing import Listing, is_litter, stem_of, suffix_of
+from soyops.data.listing import Listing, stem_of, suffix_of
 from soyops.data.problems import Problem, counted, list_problems, some
 from soyops.data.settings import DataSettings
 from soyops.data.store import INDEX_FILE, StoredData, load_dataset
 from soyops.errors import InputError
+from soyops.files import is_litter, require_file
 from soyops.images import PHOTO_SUFFIXES
 
 DEFAULTS = DataSettings()
@@ -93,8 +94,8 @@ def open_source(
     source: Path, settings: DataSettings, inspector: Inspector, known_labels: Sequence[str] = ()
 ) -> Iterator[Reading]:
     """Reads a source and lists all its problems. The photos' paths hold until the block ends."""
-    if not source.exists():
-        raise InputError(f"{source} does not exist. Check the path.")
+    if not source.is_dir():
+        require_file(source)
     with ExitStack() as stack:
         place = source
         if _is_zip(source):

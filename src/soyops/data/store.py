@@ -35,11 +35,6 @@ def photo_file(sha256: str, suffix: str) -> str:
     return f"photos/{sha256[:2]}/{sha256}{suffix}"
 
 
-def require_empty(destination: Path) -> None:
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise InputError(f"{destination} is not an empty folder. Choose another, so that nothing is overwritten.")
-
-
 def load_dataset(folder: Path) -> Dataset:
     """A stored data set, such as a workspace's `data/`, with each photo's group and split."""
     return read_stored(folder).dataset()

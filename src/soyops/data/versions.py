@@ -17,9 +17,10 @@ from filelock import FileLock
 
 from soyops.data import objects
 from soyops.data.dataset import Dataset
-from soyops.data.store import INDEX_FILE, load_dataset, require_empty
+from soyops.data.store import INDEX_FILE, load_dataset
 from soyops.errors import InputError
 from soyops.files import write_atomically
+from soyops.outputs import require_empty
 
 if TYPE_CHECKING:
     from dvc.repo import Repo

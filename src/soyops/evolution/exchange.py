@@ -20,13 +20,13 @@ from soyops.data.inspection import Inspector
 from soyops.data.problems import counted, some
 from soyops.data.settings import DataSettings
 from soyops.data.sources import open_source
-from soyops.data.store import require_empty
 from soyops.errors import InputError
 from soyops.evolution.queue import REVIEW_ID, Conflict, Gone, Queue
 from soyops.evolution.records import Capture, Decision, Labelled, as_boxes
-from soyops.files import write_atomically
+from soyops.files import require_file, write_atomically
 from soyops.images import upright_jpeg
 from soyops.inference.threads import map_in_threads
+from soyops.outputs import require_empty
 from soyops.storage.store import Store
 
 Tool = Literal["label-studio", "cvat"]
@@ -125,6 +125,7 @@ def import_reviews(store: Store, source: Path, reviewer: str, replaces: bool = F
 
 
 def _label_file(source: Path, scratch: Path) -> Path:
+    require_file(source)
     (folder := scratch / "labels").mkdir()
     if source.suffix.lower() == ".zip":
         (unpacked := scratch / "zip").mkdir()

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from soyops.errors import InputError
-from soyops.images import PHOTO_SUFFIXES, ImageSource, find_files
+from soyops.files import list_files, require_file
+from soyops.images import PHOTO_SUFFIXES, ImageSource
 from soyops.inference.prediction import Prediction
 from soyops.inference.threads import map_in_threads
 from soyops.inference.video import VIDEO_SUFFIXES, Frame, is_video, read_frames
@@ -28,9 +29,11 @@ class Batch:
 
 def files_at(path: Path) -> tuple[list[Path], list[Path]]:
     """Those to read, and the videos that are left out: among photos, they are mostly a phone's live-photo clips."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give a photo, a video, or a folder of them.")
-    if not (files := find_files(path, PHOTO_SUFFIXES | VIDEO_SUFFIXES) if path.is_dir() else [path]):
+    if not path.is_dir():
+        require_file(path)
+        return [path], []
+    listed = sorted(path / file for file in list_files(path))
+    if not (files := [file for file in listed if file.suffix.lower() in PHOTO_SUFFIXES | VIDEO_SUFFIXES]):
         raise InputError(f"{path} holds no photos. Their names must end in {', '.join(sorted(PHOTO_SUFFIXES))}.")
     photos, videos = [file for file in files if not is_video(file)], [file for file in files if is_video(file)]
     return (photos, videos) if photos else (videos, [])

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from soyops.errors import InputError
+from soyops.files import require_file
 from soyops.images import Pixels
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".mpg", ".mpeg", ".wmv"})
@@ -28,6 +29,7 @@ def is_video(path: Path) -> bool:
 
 def read_frames(path: Path) -> Iterator[Frame]:
     """Upright, in RGB. A video that breaks off raises after its last good frame."""
+    require_file(path)
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
     try:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from soyops.data.store import require_empty
 from soyops.errors import GateError, SoyOpsError
+from soyops.outputs import require_empty
 from soyops.registry.layout import WAS_CHAMPION_TAG
 from soyops.registry.store import Registry
 from soyops.registry.version import Version

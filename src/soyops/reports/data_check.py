@@ -9,9 +9,11 @@ from soyops.boxes import Boxes
 from soyops.data.checking import SMALL_SIDE, Check
 from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.images import decode_image, fit_long_side
+from soyops.outputs import OutputKind
 from soyops.reports.drawing import class_colour, draw_boxes
 from soyops.reports.page import photo_uri, render_page
 
+DATA_CHECK_REPORT = OutputKind("a data check's report", rb"<!doctype html>.{,1000}<title>Data check: ")
 _LEAKS_SHOWN, _SAMPLES_SHOWN, _PROBLEMS_SHOWN = 9, 12, 2000
 _SIZE_EDGES = (SMALL_SIDE, 16, 32, 64, 128)
 

@@ -6,10 +6,22 @@ from matplotlib.figure import Figure
 
 from soyops.evaluation.verdict import figure
 from soyops.files import write_atomically
+from soyops.outputs import OutputKind
 from soyops.reports.markdown import markdown_table, markdown_text
 from soyops.reports.page import figure_uri, render_page
 from soyops.reports.spreadsheet import csv_bytes
 from soyops.studies.summary import Row, Summary
+
+_TABLE_STARTS = {
+    "table.csv": rb"\xef\xbb\xbfVariant,Seeds,",
+    "table.md": rb"\| Variant \| Seeds \|",
+    "table.html": rb"<!doctype html>.*>Variant</th>",
+}
+
+
+def require_replaceable_tables(folder: Path) -> None:
+    for name, start in _TABLE_STARTS.items():
+        OutputKind("a study's table", start).require_replaceable(folder / name)
 
 
 def write_study_tables(summary: Summary, folder: Path) -> None:
