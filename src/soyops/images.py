@@ -4,9 +4,11 @@ import io
 import math
 import os
 import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import cv2
 import numpy as np
@@ -18,16 +20,19 @@ from soyops.errors import InputError
 from soyops.files import list_files, require_file
 
 Pixels = NDArray[np.uint8]  # height × width × RGB
+Mask = NDArray[np.bool_]  # height × width
 ImageSource = str | os.PathLike[str] | bytes | IO[bytes] | Pixels
 
 PHOTO_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif"}
 )
 MAX_PIXELS = 150_000_000
 MAX_PHOTO_BYTES = 1 << 30
 PAD_VALUE = 114
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "HEIF")
 _ORIENTATION_TAG = 0x0112
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_DEPTHS = (8, 10, 12, 14, 16, 32)
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would warn about a 108 MP phone photo
@@ -42,7 +47,7 @@ class DecodedImage:
     orientation: int = 1  # EXIF's code for the turn from the stored frame to the shown one
     format: str = ""  # Pillow's name for what the bytes are, whatever the extension says
     # As high and wide as `pixels`, and False where they are transparent or hold no data. None when all is photo.
-    valid: NDArray[np.bool_] | None = None
+    valid: Mask | None = None
 
 
 def find_photos(folder: Path) -> list[Path]:
@@ -54,8 +59,9 @@ def find_photos(folder: Path) -> list[Path]:
 def decode_image(
     source: ImageSource, long_side: int | None = None, *, scale: float = 1, max_pixels: int = MAX_PIXELS
 ) -> DecodedImage:
-    """Upright 8-bit RGB. With `long_side` or `scale`, a JPEG is decoded at the smallest scale that is that large.
+    """Upright 8-bit RGB. Pixels that are transparent or hold no data are painted the grey of a network's padding.
 
+    With `long_side` or `scale`, a JPEG is decoded at the smallest scale that is that large.
     `max_pixels` limits what is decoded, so a JPEG that is decoded at reduced scale may have more.
     """
     if isinstance(source, np.ndarray):
@@ -66,13 +72,25 @@ def decode_image(
         require_file(path)
     name = path or "The photo"
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
-            return _decode(image, long_side / max(image.size) if long_side else scale, max_pixels)
+        with _opened(source) as stream:
+            stream.seek(0)
+            head = stream.read(25)
+            if head.startswith(_TIFF_STARTS):
+                return _decode_tiff(stream, name, max_pixels)
+            with Image.open(stream, formats=_FORMATS) as image:
+                size_wh, orientation = _load(image, long_side / max(image.size) if long_side else scale, max_pixels)
+                if image.format == "PNG" and head[24] == 16:
+                    pixels, valid = _turned(orientation, *_read_deep_png(stream, image.info.get("transparency")))
+                else:
+                    pixels, valid = _to_rgb(image)
+                return _finish(pixels, valid, image.format or "", orientation, size_wh)
     except UnidentifiedImageError:
         raise InputError(f"{name} is empty or not an image. Save it as one of {', '.join(_FORMATS)}.") from None
     except Image.DecompressionBombError:
         raise InputError(f"{name} has over {max_pixels:,} pixels. Scale it down or cut it up.") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # on a damaged file, each codec raises errors of its own
         raise InputError(f"{name} cannot be decoded ({error}). Copy it again from its origin.") from None
 
 
@@ -80,32 +98,129 @@ def file_name(source: ImageSource) -> str | None:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _decode(image: Image.Image, scale: float, max_pixels: int) -> DecodedImage:
+def _opened(source: str | os.PathLike[str] | bytes | IO[bytes]) -> AbstractContextManager[IO[bytes]]:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).open("rb")
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    return nullcontext(source) if getattr(source, "seekable", bool)() else io.BytesIO(source.read())
+
+
+def _load(image: Image.Image, scale: float, max_pixels: int) -> tuple[tuple[int, int], int]:
+    """Decodes it and turns it upright. Returns its full size, and the turn."""
     width, height = image.size
     if scale < 1:
         image.draft("RGB", (math.ceil(width * scale), math.ceil(height * scale)))
     if width * height > MAX_PIXELS or image.width * image.height > max_pixels:
         raise Image.DecompressionBombError
     orientation = image.getexif().get(_ORIENTATION_TAG)
-    # Pillow reports a TIFF's size already upright.
-    if image.format != "TIFF" and orientation in (5, 6, 7, 8):
+    if orientation in (5, 6, 7, 8):
         width, height = height, width
     orientation = image.info.get("original_orientation") or orientation  # libheif has turned a HEIC already
     ImageOps.exif_transpose(image, in_place=True)
-    return DecodedImage(
-        _to_rgb(image), (width, height), int(orientation or 1) if orientation in range(2, 9) else 1, image.format or ""
-    )
+    return (width, height), int(orientation or 1) if orientation in range(2, 9) else 1
 
 
-def _to_rgb(image: Image.Image) -> Pixels:
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values at 255
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        values = np.nan_to_num(np.asarray(image))
-        image = Image.fromarray(values * 255 if values.max() <= 1 else values)
-    elif image.mode == "P" and image.has_transparency_data:
-        image = image.convert("RGBA")
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+def _to_rgb(image: Image.Image) -> tuple[Pixels, Mask | None]:
+    if not image.has_transparency_data:
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB")), None
+    image = image if image.mode == "RGBA" else image.convert("RGBA")
+    return np.asarray(image.convert("RGB")), _opaque(np.asarray(image.getchannel("A")))
+
+
+def _read_deep_png(stream: IO[bytes], transparent: Any) -> tuple[Pixels, Mask | None]:
+    """Pillow keeps only the upper 8 of a colour's 16 bits."""
+    stream.seek(0)
+    samples = np.asarray(cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_UNCHANGED))
+    if samples.ndim == 2:
+        return _to_8_bits([samples], None, transparent)
+    blue, green, red, *alpha = np.moveaxis(samples, -1, 0)
+    return _to_8_bits([red, green, blue], alpha[0] if alpha else None, None)
+
+
+def _decode_tiff(stream: IO[bytes], name: str, max_pixels: int) -> DecodedImage:
+    from soyops.tiffs import read_tiff
+
+    photo = read_tiff(stream, name, min(max_pixels, MAX_PIXELS))
+    orientation = photo.orientation if photo.orientation in range(2, 9) else 1
+    if photo.bands:
+        pixels, valid = _turned(orientation, *_to_8_bits(photo.bands, photo.alpha, photo.no_data, photo.bits))
+        return _finish(pixels, valid, "TIFF", orientation)
+    with Image.open(stream, formats=["TIFF"]) as image:
+        pixels, valid = _to_rgb(image)  # Pillow turns a TIFF as it loads it
+        if photo.no_data is not None:
+            stored = np.atleast_3d(np.asarray(image))[..., :3]  # for a palette, the value is an index
+            valid = _both(valid, _holds_data(list(np.moveaxis(stored, -1, 0)), photo.no_data))
+    if photo.alpha is not None:
+        valid = _both(valid, *_turned(orientation, _opaque(photo.alpha)))
+    return _finish(pixels, valid, "TIFF", orientation)
+
+
+def _opaque(alpha: NDArray[Any]) -> Mask:
+    """Programs differ on the value for opaque, and lossy formats leave a little noise where alpha was 0."""
+    return alpha > alpha.max() / 32
+
+
+def _holds_data(bands: Sequence[NDArray[Any]], no_data: float) -> Mask:
+    """One band at that value is only a dark or a bright colour."""
+    return np.logical_or.reduce([band != no_data for band in bands])
+
+
+def _both(first: Mask | None, second: Mask) -> Mask:
+    return second if first is None else first & second
+
+
+def _to_8_bits(
+    bands: Sequence[NDArray[Any]], alpha: NDArray[Any] | None, no_data: float | None, bits: int = 16
+) -> tuple[Pixels, Mask | None]:
+    """From one grey band or three colours, of any type and range."""
+    valid = None if alpha is None else _opaque(alpha)
+    if no_data is not None:
+        with np.errstate(over="ignore"):  # the value may lie beyond the bands' type
+            valid = _both(valid, _holds_data(bands, no_data))
+    is_float = bands[0].dtype.kind == "f"
+    for band in bands if is_float else ():
+        valid = _both(valid, np.isfinite(band))
+    if bands[0].dtype != np.uint8:
+        bands = [band if valid is None else np.where(valid, band, 0) for band in bands]
+        # With a depth such as 12 bits, the file itself says what white is.
+        gain = 2.0 ** (8 - bits) if bits % 8 else _gain(bands, is_float)
+        with np.errstate(over="ignore"):
+            bands = [(band * np.float32(gain) + 0.5 * is_float).clip(0, 255).astype(np.uint8) for band in bands]
+    return np.dstack(list(bands) * (3 // len(bands))), valid
+
+
+def _gain(bands: Sequence[NDArray[Any]], is_float: bool) -> float:
+    """The factor that brings values into 0 to 255. Files seldom record their range, so the values must tell it."""
+    # The brightest patch of 3 × 3, so that a hot pixel does not darken the rest.
+    peak = max(float(cv2.erode(np.ascontiguousarray(band, np.float32), np.ones((3, 3))).max()) for band in bands)
+    if is_float and peak <= 2:  # a glint reflects more than 1
+        gain = 255.0
+    else:
+        gain = next((2.0 ** (8 - bits) for bits in _DEPTHS if peak < 1.1 * 2**bits), 255 / max(peak, 1))
+    some = np.concatenate([band.flat[:: band.size // 4096 + 1] for band in bands]).astype(np.float64)
+    if not is_float:  # a dark photo that was widened from 8 to 16 bits stays dark
+        return 1 / 256 if 256 < peak < 2**16 and not ((some % 257).any() and (some % 256).any()) else gain
+    was_8_bits = np.allclose(some * gain, (some * gain).round(), rtol=0, atol=0.07)
+    # Plants and soil reflect little light, so reflectance fills only the low end of its range.
+    return 255 / peak if 0 < peak * gain < 128 and not was_8_bits else gain
+
+
+def _turned(orientation: int, *stored: NDArray[Any] | None) -> list[Any]:
+    """Each array upright, by EXIF's code for the turn."""
+    axes = (1, 0) if orientation > 4 else (0, 0)
+    down, across = (-1 if orientation in mirrored else 1 for mirrored in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return [None if array is None else array.swapaxes(*axes)[::down, ::across] for array in stored]
+
+
+def _finish(
+    pixels: Pixels, valid: Mask | None, kind: str, orientation: int, size_wh: tuple[int, int] | None = None
+) -> DecodedImage:
+    valid = None if valid is None or valid.all() else np.ascontiguousarray(valid)
+    if valid is not None:
+        pixels = np.where(valid[..., None], pixels, np.uint8(PAD_VALUE))
+    size_wh = size_wh or (pixels.shape[1], pixels.shape[0])
+    return DecodedImage(np.ascontiguousarray(pixels), size_wh, orientation, kind, valid)
 
 
 def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
