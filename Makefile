@@ -24,22 +24,28 @@ venv:
 # The programs that some tests drive. Prometheus is only unpacked, since its package starts a daemon.
 AS_ROOT := $(shell test "$$(id -u)" = 0 || echo sudo)
 APT_INSTALL := $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
-tools: build/tools/usr/bin/prometheus build/conda/bin/weed
+tools: build/tools/usr/bin/prometheus build/conda/bin/python3.12 build/gpu-box/bin/torchrun
 build/tools/usr/bin/prometheus:
 	$(AS_ROOT) apt-get update -qq
 	command -v chromium || $(APT_INSTALL) chromium > /dev/null
 	ls /usr/lib/postgresql/*/bin/initdb || $(APT_INSTALL) postgresql > /dev/null
 	mkdir -p build/tools && cd build/tools && apt-get download -qq prometheus
 	dpkg --extract build/tools/prometheus_*.deb build/tools
-build/conda/bin/weed:
+build/conda/bin/python3.12:
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/conda --override-channels --channel conda-forge \
-		seaweedfs kubernetes-server kubernetes-client etcd kustomize docker-compose
+		seaweedfs kubernetes-server kubernetes-client etcd kustomize docker-compose python=3.12
+# As a vendor's image has it: Python 3.12, an older torch, and none of the MLOps tools.
+build/gpu-box/bin/torchrun: src/soyops/pins/terminal.txt | build/conda/bin/python3.12 $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --no-project --python build/conda/bin/python3.12 build/gpu-box
+	$(BIN)/uv pip install --quiet --python build/gpu-box --requirements src/soyops/pins/terminal.txt \
+		torch==2.11.0 torchvision timm onnx scipy
+	touch $@
 
 demo: install
 	$(BIN)/soyops demo
 
 test: install
-	@if command -v micromamba > /dev/null; then $(MAKE) --silent build/conda/bin/weed || true; fi
+	@if command -v micromamba > /dev/null; then $(MAKE) --silent build/conda/bin/python3.12 || true; fi
 	@$(MAKE) --jobs 2 lint pytest
 
 # Most tests wait on a command that uses one core, so two tests at once beat two threads in one.

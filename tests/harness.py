@@ -46,13 +46,22 @@ def soyops(folder, *arguments, expect=0, env=None):
     return Outcome(finished.returncode, finished.stdout, finished.stderr)
 
 
-def program(name):
+def program(name, only_in=None):
     postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")))
     places = [str(PROJECT / "build/tools/usr/bin"), str(PROJECT / "build/conda/bin"), *postgres, os.environ["PATH"]]
-    if found := shutil.which(name, path=os.pathsep.join(places)):
+    if found := shutil.which(name, path=only_in or os.pathsep.join(places)):
         return found
     stop = pytest.fail if os.environ.get("SOYOPS_REQUIRE_TOOLS") else pytest.skip
-    return stop(f"{name} is not installed; `make tools` installs it")
+    return stop(f"{only_in or name} is not installed; `make tools` installs it")
+
+
+def install_for_devices(venv, *requirements):
+    """In a clean environment with the Python of GPU boxes and field terminals. Returns its interpreter."""
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    python = path if (path := PROJECT / "build/conda/bin/python3.12").exists() else "3.12"  # uv finds or fetches it
+    subprocess.run([*uv, "venv", "--no-project", "--allow-existing", "--python", python, venv], check=True)
+    subprocess.run([*uv, "pip", "install", "--no-config", "--python", venv, *requirements], check=True)
+    return venv / "bin" / "python"
 
 
 def eventually(condition, pause=0.2):

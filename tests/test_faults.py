@@ -1,4 +1,5 @@
 import contextlib
+import errno
 import itertools
 import os
 import resource
@@ -11,16 +12,18 @@ import pytest
 from harness import QUICK_TRAINING, add_settings, eventually, free_ports, in_forks, started, unbroken_weights
 from mlflow import MlflowClient
 
+from soyops.cli.options import settings_changes
 from soyops.data.adding import add_source
 from soyops.data.settings import DataSettings
 from soyops.data.versions import current_pin
-from soyops.errors import GateError, explain
+from soyops.errors import GateError, InputError, explain
 from soyops.ports import require_free_port
 from soyops.registry import review
 from soyops.registry.connection import Connection
 from soyops.registry.publishing import publish_verdict, register
 from soyops.registry.store import Registry
 from soyops.storage.store import FolderStore
+from soyops.studies.definition import Study
 from soyops.training.saves import Saves
 from soyops.workspace import Workspace
 
@@ -171,3 +174,33 @@ def test_a_killed_server_takes_its_workers_with_it_and_frees_its_port(command, p
 def is_running(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name: " + "[" * 5000 + "]" * 5000,
+        "data: {expectations: [{type: t, kwargs: " + "{a: " * 200 + "1" + "}" * 200 + "}]}",
+        "data: &again {expectations: [*again]}",
+        "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12)),
+    ],
+    ids=["past the parser's depth", "deep", "endless", "vast"],
+)
+def test_yaml_past_the_limits_is_refused_wherever_it_is_read(text, tmp_path):
+    (path := tmp_path / "soyops.yaml").write_text(text)
+    for read in (
+        lambda: Workspace.open(tmp_path),
+        lambda: Study.find(str(path)),
+        lambda: settings_changes([f"data={text}"], {}, {}),
+    ):
+        with pytest.raises(InputError, match="nests over 32 levels"):
+            read()
+
+
+def test_a_link_to_itself_and_a_read_only_disk_get_a_cause_and_a_remedy(tmp_path):
+    (link := tmp_path / "link").symlink_to(link)
+    with pytest.raises(OSError, match="levels") as caught:
+        link.read_bytes()
+    message, exit_code = explain(caught.value)
+    assert (message.startswith(f"{link}: "), "points back to itself" in message, exit_code) == (True, True, 2)
+    assert "work in a copy" in explain(OSError(errno.EROFS, os.strerror(errno.EROFS), "data.dvc"))[0]

@@ -5,6 +5,13 @@ import os
 
 from soyops.credentials import without_secrets
 
+_READ_ONLY = "Get permission to use it, or work in a copy of your own."
+_PATH_REMEDIES = {
+    **dict.fromkeys((errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG), "Check the path."),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _READ_ONLY),
+    errno.ELOOP: "It leads through a link that points back to itself. Mend the link.",
+}
+
 
 class SoyOpsError(Exception):
     """A failure with a known cause."""
@@ -36,12 +43,10 @@ def explain(error: BaseException) -> tuple[str, int]:
         message = "The disk is full. Make room, and run the same command again."
     elif isinstance(error, SoyOpsError):
         message, exit_code = str(error), error.exit_code
-    elif isinstance(
-        error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
-    ):
-        message, exit_code = f"{error.filename}: {error.strerror}. Check the path.", 2
-    elif isinstance(error, OSError) and error.errno == errno.ELOOP:
-        message, exit_code = f"{error.filename} leads through a link that points back to itself. Mend the link.", 2
+    elif isinstance(error, OSError) and error.filename and error.errno in _PATH_REMEDIES:
+        message, exit_code = f"{error.filename}: {error.strerror}. {_PATH_REMEDIES[error.errno]}", 2
+    elif any(sign in str(error) for sign in (os.strerror(errno.EROFS), "readonly database")):
+        message, exit_code = f"The workspace is read-only. {_READ_ONLY}", 2
     elif type(error).__module__.startswith("mlflow"):
         message = f"MLflow failed, and `soyops doctor` says what to mend. Finished steps are kept. {str(error)[:300]}"
     return without_secrets(message), exit_code

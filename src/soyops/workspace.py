@@ -7,7 +7,7 @@ from typing import Any, Self
 import yaml
 from pydantic import ValidationError
 
-from soyops.config import describe_invalid
+from soyops.config import describe_invalid, parse_yaml
 from soyops.errors import InputError
 from soyops.files import user_cache, write_atomically
 from soyops.registry.names import model_name_from
@@ -68,10 +68,7 @@ class Workspace:
     @classmethod
     def open(cls, root: Path) -> Self:
         path = root / SETTINGS_FILE
-        try:
-            values = yaml.safe_load(path.read_bytes()) or {}
-        except yaml.YAMLError as error:
-            raise InputError(f"{path} is not valid YAML in UTF-8. Mend it: {' '.join(str(error).split())}") from None
+        values = parse_yaml(path.read_bytes(), path) or {}
         version = values.get("format_version") if isinstance(values, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(

@@ -2,10 +2,9 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from importlib.resources import files
 
-from harness import PROJECT, soyops
+from harness import PROJECT, install_for_devices, soyops
 
 from soyops.ports import require_free_port
 from soyops.registry import review
@@ -22,13 +21,6 @@ runpy.run_module("soyops", run_name="__main__")
 """
 
 
-def install(venv, requirements):
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, venv], check=True)
-    subprocess.run([*uv, "pip", "install", "--python", venv, "--requirements", requirements], check=True)
-    return venv / "bin" / "python"
-
-
 def test_the_short_pins_are_the_tested_ones():
     tested = (PROJECT / "requirements.txt").read_text().split()
     short = [line for file in files("soyops").joinpath("pins").iterdir() for line in file.read_text().split()]
@@ -36,7 +28,7 @@ def test_the_short_pins_are_the_tested_ones():
     assert set(short) <= set(tested)
 
 
-def test_an_export_and_a_bento_run_in_a_clean_venv_without_the_workspace(workspace, photo, jpeg, tmp_path):
+def test_an_export_and_a_bento_run_on_python_3_12_without_the_workspace(workspace, photo, jpeg, tmp_path):
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     environment |= {"BENTOML_HOME": str(tmp_path / "bentoml"), "SOYOPS_STATE": str(tmp_path / "state")}
     plain, bento = tmp_path / "plain", tmp_path / "bento"
@@ -48,11 +40,11 @@ def test_an_export_and_a_bento_run_in_a_clean_venv_without_the_workspace(workspa
     tag = soyops(workspace, "models", "export", "--bento", "--out", bento, "--json", env=environment).json["bento"]
     shutil.rmtree(workspace)
 
-    python = install(tmp_path / "venv", plain / "requirements.txt")
+    python = install_for_devices(tmp_path / "venv", "--requirements", plain / "requirements.txt")
     predict = [python, "-c", WITHOUT_NETWORK, "predict", photo, "--model", ".", "--json", "--draw", tmp_path / "drawn"]
     assert json.loads(subprocess.check_output(predict, cwd=plain, env=environment)) == expected
 
-    install(tmp_path / "venv", bento / "requirements.txt")
+    install_for_devices(tmp_path / "venv", "--requirements", bento / "requirements.txt")
     shutil.rmtree(bento)
     assert not [*(tmp_path / "venv").glob("lib/*/*/torch*"), *(tmp_path / "venv").glob("lib/*/*/mlflow*")]
     port = require_free_port("127.0.0.1", 0)

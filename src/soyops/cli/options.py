@@ -35,17 +35,14 @@ Assignments = Annotated[
 
 def settings_changes(assignments: list[str] | None, budget: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
     """Options that were left out change nothing."""
-    import yaml
+    from soyops.config import parse_yaml
 
     changes = {}
     for assignment in assignments or []:
         key, equals, value = assignment.partition("=")
-        try:
-            changes[key] = yaml.safe_load(value)
-        except yaml.YAMLError:
-            equals = ""
         if not equals:
             raise InputError(f"--set {assignment} is not KEY=VALUE with a YAML value, as in training.batch_size=8.")
+        changes[key] = parse_yaml(value, f"--set {key}")
     return changes | _given({**others, "training.budget": _given(budget) or None})
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from filelock import FileLock
 
+from soyops.config import parse_yaml
 from soyops.data import objects
 from soyops.data.dataset import Dataset
 from soyops.data.store import INDEX_FILE, load_dataset
@@ -111,10 +112,10 @@ def require_pin(root: Path) -> str:
 
 def _pinned_output(pin: str) -> dict[str, Any]:
     try:
-        output = yaml.safe_load(pin)["outs"][0]
+        output = parse_yaml(pin, PIN_FILE)["outs"][0]
         if re.fullmatch(r"[0-9a-f]{32}\.dir", output["md5"]):
             return dict(output)
-    except (yaml.YAMLError, LookupError, TypeError):
+    except (InputError, LookupError, TypeError):
         pass
     raise InputError(
         f"{PIN_FILE} does not pin a data set. Restore it from git, or with `soyops data checkout VERSION`."

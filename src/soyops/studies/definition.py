@@ -4,10 +4,9 @@ import hashlib
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
 from pydantic import Field, NonNegativeInt, ValidationError, field_validator
 
-from soyops.config import Frozen, describe_invalid
+from soyops.config import Frozen, describe_invalid, parse_yaml
 from soyops.errors import InputError
 from soyops.presets import RECIPES, look_up
 from soyops.registry.names import check_model_name, model_name_from
@@ -59,14 +58,13 @@ class Study(Frozen):
         path = Path(name_or_path)
         if name_or_path not in BUILT_IN and not path.is_file():
             raise InputError(f"{name_or_path} is no YAML file and no built-in study. Those are {', '.join(BUILT_IN)}.")
+        values = BUILT_IN.get(name_or_path) or parse_yaml(path.read_bytes(), path)
         try:
-            values = BUILT_IN.get(name_or_path) or yaml.safe_load(path.read_bytes())
             study = cls.model_validate(
                 {"name": model_name_from(path.stem), **values} if isinstance(values, dict) else values
             )
-        except (yaml.YAMLError, ValidationError) as error:
-            cause = describe_invalid(error) if isinstance(error, ValidationError) else " ".join(str(error).split())
-            raise InputError(f"{path}: {cause}. docs/studies.md shows the format.") from None
+        except ValidationError as error:
+            raise InputError(f"{path}: {describe_invalid(error)}. docs/studies.md shows the format.") from None
         if twice := study.variants.keys() & study.outside.keys():
             raise InputError(f"{path}: {', '.join(twice)} is both a variant and an outside row. Rename one.")
         beside = {
