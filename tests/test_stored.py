@@ -17,6 +17,7 @@ from soyops.evolution.ranking import rank_queue
 from soyops.evolution.reviewed import reviewed_photos
 from soyops.registry.regating import regate
 from soyops.registry.store import Registry
+from soyops.serving.launch import running_service
 from soyops.storage.store import FolderStore
 from soyops.workspace import Workspace
 
@@ -26,7 +27,7 @@ def unpacked(name, folder):
     return folder
 
 
-@pytest.mark.parametrize(("release", "bundle_format"), [("0.1.0", 1), ("0.2.0", 2)])
+@pytest.mark.parametrize(("release", "bundle_format"), [("0.1.0", 1), ("0.2.0", 2), ("0.3.0", 2)])
 def test_an_earlier_releases_workspace_opens_whole(release, bundle_format, tmp_path):
     root = unpacked(f"workspace-{release}", tmp_path) / "shapes"
     workspace, registry = Workspace.open(root), Registry.open(root)
@@ -47,12 +48,41 @@ def test_an_earlier_releases_workspace_opens_whole(release, bundle_format, tmp_p
     for ours, theirs in zip(found["detections"], expected["detections"], strict=True):
         assert ours["xyxy"] == pytest.approx(theirs["xyxy"], abs=0.1)
 
+    boxes = json.loads((root / "data.history.jsonl").read_text().splitlines()[0])["boxes"]
     shutil.rmtree(root / "data")
     check_out(root, champion.data_pin)
-    assert (current_pin(root), load_dataset(root / "data").box_counts().sum()) == (champion.data_pin, 48)
+    assert (current_pin(root), load_dataset(root / "data").box_counts().sum()) == (champion.data_pin, boxes)
     assert not update_dataset(root, workspace.settings.data).changed
     regate(workspace, registry, champion)
     assert registry.champion("shapes").metrics["map50"] == pytest.approx(champion.metrics["map50"], abs=0.01)
+
+
+def assert_holds(found, stored):
+    """Later releases may add keys, and reword what people read."""
+    if isinstance(stored, dict):
+        for key in stored.keys() - {"colours", "reasons"}:
+            assert_holds(found[key], stored[key])
+    elif isinstance(stored, list):
+        for ours, theirs in zip(found, stored, strict=True):
+            assert_holds(ours, theirs)
+    else:
+        assert found == stored
+
+
+def test_the_versions_fields_and_reviews_of_release_0_3_0_open_whole(tmp_path):
+    """It has a champion, a rejected version with a waived class, and a field's version approved by override."""
+    root = unpacked("workspace-0.3.0", tmp_path) / "shapes"
+    stored = json.loads((tmp_path / "listings.json").read_text())
+    for key, command in {"models": "models list", "queues": "reviews list", "data": "data log"}.items():
+        assert_holds(soyops(root, *command.split(), "--json").json, stored[key])
+    with running_service(root) as client:
+        assert [(one["version"], one["fields"]) for one in client.get("/v1/models").json()] == [(1, {"North 3": 3})]
+        assert len(stored["reviews"]) == 20
+        for review_id, sheet in stored["reviews"].items():
+            assert_holds(client.get(f"/v1/reviews/{review_id}").json(), sheet)
+            assert client.get(f"/v1/reviews/{review_id}/photo").headers["content-type"] == "image/jpeg"
+    soyops(root, "data", "checkout", "shapes:3", "--to", tmp_path / "field")
+    assert len(load_dataset(tmp_path / "field").photos) == 46
 
 
 def test_reviews_of_format_1_open_whole(tmp_path):
