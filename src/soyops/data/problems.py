@@ -1,10 +1,12 @@
 """What is wrong with a source, gathered so that one run lists all of it."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-_SHOWN_OF_A_KIND = 20
+_CAUSES_OF_A_KIND, _EXAMPLES = 5, 5
+_PARTICULARS = re.compile(r"(?<!\S)(?=\S*?(?:\d|\w\.\w))\S+")  # numbers and file names
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,12 @@ class Problem:
     message: str  # the cause and the remedy
     line: int | None = None
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
+        return f"{self.place}: {self.message}"
 
 
 class Unusable(Exception):
@@ -30,18 +36,20 @@ class Unusable(Exception):
 
 
 def list_problems(problems: Sequence[Problem]) -> str:
-    """A line each. A kind that repeats many times is cut short, so that it cannot bury the others."""
-    seen: Counter[str] = Counter()
-    lines = []
+    """A line for each cause, with a count and examples where it repeats, so that it cannot bury the others."""
+    repeats: dict[tuple[str, str], list[Problem]] = defaultdict(list)
+    causes: Counter[str] = Counter()
     for problem in problems:
-        seen[problem.kind] += 1
-        if seen[problem.kind] <= _SHOWN_OF_A_KIND:
-            lines.append(f"  {problem}")
-    lines += [
-        f"  and {count - _SHOWN_OF_A_KIND:,} more of the kind '{kind}' (`soyops data check` lists them all)"
-        for kind, count in seen.items()
-        if count > _SHOWN_OF_A_KIND
-    ]
+        key = (problem.kind, _PARTICULARS.sub("", problem.message))
+        if key not in repeats:
+            causes[problem.kind] += 1
+            key = key if causes[problem.kind] <= _CAUSES_OF_A_KIND else (problem.kind, "the rest")
+        repeats[key].append(problem)
+    lines = []
+    for first, *others in repeats.values():
+        places = dict.fromkeys(problem.place for problem in others)
+        more = f" ({len(others):,} more like it, in {some(places, _EXAMPLES)})" if others else ""
+        lines.append(f"  {first}{more}")
     return "\n".join(lines)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from soyops.config import Frozen
-from soyops.data.formats import FormatName
+from soyops.data.formats import BoxFormat, FormatName
 
 
 class SplitSettings(Frozen):
@@ -58,6 +58,8 @@ class DataSettings(Frozen):
     expectations: tuple[OwnExpectation, ...] = ()
     format: FormatName | None = None  # read only this one, where a source holds several
     unlabelled: Literal["skip", "background"] = "skip"
+    empty: Literal["ask", "skip", "background"] = "ask"  # photos whose labels hold no box
+    box_format: BoxFormat | None = None  # of Hugging Face's boxes, which do not say
     exif_frame: Literal["shown", "stored"] | None = None  # of labels on turned photos, where nothing else tells
     skip_bad: bool = False
 

@@ -2,4 +2,7 @@
 
 from typing import Literal
 
-FormatName = Literal["coco", "yolo", "voc", "createml", "labelme", "cvat", "label-studio", "via", "csv"]
+FormatName = Literal[
+    "coco", "yolo", "voc", "createml", "labelme", "cvat", "label-studio", "via", "csv", "hugging-face", "ndjson"
+]
+BoxFormat = Literal["xywh", "xyxy", "cxcywh"]

@@ -1,6 +1,8 @@
 """COCO: one JSON file of images, categories and annotations."""
 
 import json
+import posixpath
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,17 @@ from soyops.data.formats.labels import (
     Corners,
     Findings,
     Labels,
+    Shape,
     around,
     from_corner,
     is_set,
+    marks_ignore,
+    number,
+    turned,
 )
+from soyops.data.formats.masks import around_coco_mask
 from soyops.data.listing import split_named_in, stem_of
-from soyops.data.problems import Problem, Unusable
+from soyops.data.problems import Problem, Unusable, counted
 
 Id = int | str
 
@@ -25,27 +32,23 @@ def is_coco(document: Any) -> bool:
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         return False
     annotations = document.get("annotations")
-    return isinstance(annotations, list) and not any("caption" in str(entry) for entry in annotations[:1])
+    return isinstance(annotations, list) and not any(
+        isinstance(entry, dict) and "bbox" not in entry and {"caption", "segments_info"} & entry.keys()
+        for entry in annotations[:1]
+    )
 
 
 def read_coco(document: dict[str, Any], file: str, findings: Findings) -> None:
-    names = category_names(document)
+    names, annotations = category_names(document), document["annotations"]
     findings.declared_classes += names.values()
-    split = split_named_in(stem_of(file))
-    by_id: dict[Id, Labels] = {}
-    for image in document["images"]:
-        labels = findings.start(file)
-        labels.split = split_named_in(str(image.get("split", ""))) or split
-        with findings.reading(labels, f"image {image.get('id')}"):
-            first = by_id.setdefault(coco_id(image["id"]), labels)
-            if first is not labels:
-                first.spoiled = True
-                raise Unusable("repeated id", "two images have this id, so its boxes fit either. Export it again.")
-            labels.photo = findings.listing.find_photo(image["file_name"], file)
-            labels.record_size(image.get("width"), image.get("height"))
-    for place, annotation in enumerate(document["annotations"]):
+    is_from_via = "VGG Image Annotator" in str(document.get("info"))  # which lists photos that nobody labelled
+    drawn_on = {coco_id(annotation.get("image_id")) for annotation in annotations} if is_from_via else None
+    by_id = _read_images(document["images"], drawn_on, file, findings)
+    crowds = crowd_flags(annotations)
+    grouped: dict[Id, list[Shape]] = defaultdict(list)
+    for place, (annotation, is_crowd) in enumerate(zip(annotations, crowds, strict=True)):
         where = f"annotation {annotation.get('id', place)}"
-        owner = by_id.get(coco_id(annotation.get("image_id")))
+        owner = by_id.get(image_id := coco_id(annotation.get("image_id")))
         if owner is None:
             message = f"{where}: image id {annotation.get('image_id')!r} is not among the images. Add or remove it."
             findings.problems.append(Problem("label without photo", file, message))
@@ -56,9 +59,52 @@ def read_coco(document: dict[str, Any], file: str, findings: Findings) -> None:
                 raise Unusable(
                     "unknown class", f"category id {annotation['category_id']!r} is not among the categories. Add it."
                 )
-            owner.add(name, annotation_corners(annotation), where, _is_ignored(annotation))
+            corners, attributes = annotation_corners(annotation), _attributes(annotation)
+            if isinstance(mask := annotation.get("segmentation"), dict) and mask:
+                _require_mask_of_photo(mask, owner)
+            ignore = is_crowd or is_set(annotation.get("ignore", 0)) or (bool(attributes) and marks_ignore(attributes))
+            if group := annotation.get("group_id") or attributes.get("group_id"):
+                grouped[image_id].append(Shape("polygon" if mask else "box", name, corners, where, ignore, str(group)))
+            else:
+                owner.add(name, corners, where, ignore)
         except (Unusable, *MALFORMED) as error:
             findings.record(owner, error, where)
+    for image_id, shapes in grouped.items():
+        findings.add_shapes(by_id[image_id], shapes)
+    if masks := sum(is_set(each["iscrowd"]) for each in annotations if each.get("iscrowd")) - sum(crowds):
+        findings.warnings.append(
+            f"Read {counted(masks, 'mask')} in {file} as one object each. Its tool marks every mask as a crowd."
+        )
+    if is_from_via:
+        findings.take_as_unlabelled(file, lambda labels: not labels.names)
+
+
+def _read_images(images: list[Any], drawn_on: set[Id] | None, file: str, findings: Findings) -> dict[Id, Labels]:
+    split = split_named_in(stem_of(file))
+    # CVAT puts the photos of annotations/instances_NAME.json in images/NAME, and names may repeat between subsets.
+    folder = f"../images/{stem_of(file).removeprefix('instances_')}/"
+    if "/" not in file or not findings.has_folder(posixpath.join(posixpath.dirname(file), folder)):
+        folder = ""
+    by_id: dict[Id, Labels] = {}
+    for image in images:
+        labels = findings.start(file)
+        labels.split = split_named_in(str(image.get("split", ""))) or split
+        with findings.reading(labels, f"image {image.get('id')}"):
+            first = by_id.setdefault(image_id := coco_id(image["id"]), labels)
+            if first is not labels:
+                first.spoiled = True
+                raise Unusable("repeated id", "two images have this id, so its boxes fit either. Export it again.")
+            is_required = drawn_on is None or image_id in drawn_on
+            labels.photo = findings.find_listed_photo(folder + image["file_name"], file, is_required)
+            labels.record_size(image.get("width"), image.get("height"))
+    return by_id
+
+
+def _require_mask_of_photo(mask: dict[str, Any], owner: Labels) -> None:
+    height, width = mask["size"]
+    if owner.recorded_wh not in (None, (width, height)):
+        raise Unusable("size mismatch", f"its mask is {width} × {height}, and its photo is not. Export it again.")
+    owner.record_size(width, height)
 
 
 def coco_id(value: Any) -> Id:
@@ -81,20 +127,39 @@ def category_names(document: dict[str, Any]) -> dict[Id, str]:
 
 
 def annotation_corners(annotation: dict[str, Any]) -> Corners:
-    if box := annotation.get("bbox"):
-        if len(box) != 4:
-            raise Unusable("malformed label", f"its bbox has {len(box)} values. Write x, y, width and height.")
-        return from_corner(*box)
-    outlines = annotation.get("segmentation")
-    if not outlines or not isinstance(outlines, list):
+    box, outline = annotation.get("bbox"), annotation.get("segmentation")
+    if box and len(box) != 4:
+        raise Unusable("malformed label", f"its bbox has {len(box)} values. Write x, y, width and height.")
+    if box and (box[2] or box[3] or not outline):
+        is_corners = annotation.get("bbox_mode") == 0  # Detectron2's mark
+        corners = around(box[0::2], box[1::2]) if is_corners else from_corner(*box)
+        # CVAT saves a turned rectangle as it was before the turn. The box of an outline is already right.
+        degrees = _attributes(annotation).get("rotation") or annotation.get("rotation")
+        return turned(corners, number(degrees)) if degrees and outline not in ("mask", "polygon") else corners
+    if not outline:
         raise KeyError("bbox")
-    points = [value for outline in outlines for value in outline]
+    if isinstance(outline, dict):
+        return around_coco_mask(outline)
+    points = [value for ring in outline for value in ring] if isinstance(outline[0], list) else outline
     return around(points[0::2], points[1::2])
 
 
-def _is_ignored(annotation: dict[str, Any]) -> bool:
-    flag = annotation.get("iscrowd") or annotation.get("ignore")
-    return bool(flag) and is_set(flag)
+def crowd_flags(annotations: list[dict[str, Any]]) -> list[bool]:
+    """`iscrowd`, except where a tool sets it only to say that the outline is a mask.
+
+    CVAT does so, and is known by its `occluded` attribute. So has any tool whose file holds nothing but such masks.
+    """
+    flags = [bool(flag := annotation.get("iscrowd")) and is_set(flag) for annotation in annotations]
+    has_only_crowds = all(flags)
+    for place, annotation in enumerate(annotations):
+        if flags[place] and ((outline := annotation.get("segmentation")) == "mask" or isinstance(outline, dict)):
+            attributes = _attributes(annotation)
+            flags[place] = marks_ignore(attributes) or not (has_only_crowds or "occluded" in attributes)
+    return flags
+
+
+def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
+    return attributes if isinstance(attributes := annotation.get("attributes"), dict) else {}
 
 
 def render_coco(dataset: Dataset) -> dict[str, str]:

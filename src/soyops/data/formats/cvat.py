@@ -1,19 +1,29 @@
 """CVAT's XML, for images and for video."""
 
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable
+
 from lxml.etree import _Element
 
 from soyops.data.formats.labels import (
     Corners,
     Findings,
     Labels,
+    Shape,
     around,
     around_ellipse,
     from_corner,
+    marks_ignore,
     is_set,
     number,
     turned,
 )
 from soyops.data.listing import split_named_in
+from soyops.data.problems import Unusable
+
+_EXPORT_FOR_IMAGES = "In CVAT, export the task as 'CVAT for images', which has the photos' names."
+Labelled = tuple[_Element, _Element]  # a shape, and the shape or track that has its label and group
 
 
 def read_cvat(root: _Element, file: str, findings: Findings) -> None:
@@ -21,32 +31,54 @@ def read_cvat(root: _Element, file: str, findings: Findings) -> None:
     for image in root.iterfind("image"):
         labels = findings.start(file, image.sourceline)
         with findings.reading(labels):
-            labels.split = split_named_in(image.get("subset", ""))
-            labels.photo = findings.listing.find_photo(image.attrib["name"], file, labels.split)
+            _find_photo(image.attrib["name"], image.get("subset", ""), labels, findings)
             labels.record_size(image.get("width"), image.get("height"))
-        for shape in image:
-            _add_shape(shape, shape.get("label"), labels, findings)
-    frames: dict[int, Labels] = {}
+        _add_shapes(((shape, shape) for shape in image if shape.tag != "tag"), labels, findings)
+    _read_tracks(root, file, findings)
+
+
+def _read_tracks(root: _Element, file: str, findings: Findings) -> None:
+    frames: dict[tuple[str, int], list[Labelled]] = defaultdict(list)
     for track in root.iterfind("track"):
         for shape in track:
-            if is_set(shape.get("outside")):  # the object has left the picture
-                continue
-            frame = int(shape.attrib["frame"])
-            if frame not in frames:
-                frames[frame] = labels = findings.start(file, shape.sourceline)
-                with findings.reading(labels):
-                    labels.photo = findings.listing.find_photo(f"frame_{frame:06d}", file)
-                    labels.record_size(*(root.findtext(f"meta//original_size/{side}") for side in ("width", "height")))
-            _add_shape(shape, track.get("label"), frames[frame], findings)
+            if not is_set(shape.get("outside")):  # where it is set, the object has left the picture
+                frames[track.get("subset", ""), int(shape.attrib["frame"])].append((shape, track))
+    if frames and not any(findings.listing.has_photo_named(_frame_name(frame)) for _, frame in frames):
+        message = f"its tracks give only frame numbers, and no photo has a name like {_frame_name(0)}."
+        raise Unusable("frames without names", f"{message} {_EXPORT_FOR_IMAGES}")
+    sizes = {task.findtext("id"): task.find("original_size") for task in root.iterfind("meta//task")}
+    for (subset, frame), shapes in frames.items():
+        labels = findings.start(file, shapes[0][0].sourceline)
+        with findings.reading(labels):
+            task, *others = {track.get("task_id") for _, track in shapes}
+            if others:
+                raise Unusable("frames without names", f"several tasks have a frame {frame}. {_EXPORT_FOR_IMAGES}")
+            _find_photo(_frame_name(frame), subset, labels, findings)
+            if (size := sizes.get(task) if len(sizes) > 1 else root.find("meta//original_size")) is not None:
+                labels.record_size(size.findtext("width"), size.findtext("height"))
+        _add_shapes(shapes, labels, findings)
 
 
-def _add_shape(shape: _Element, name: str | None, labels: Labels, findings: Findings) -> None:
-    with findings.reading(labels, shape.sourceline):
-        if corners := _corners(shape):
-            flags = [each.text for each in shape if each.get("name") in ("difficult", "iscrowd", "is_crowd", "ignore")]
-            labels.add(name, corners, shape.sourceline, any(map(is_set, flags)))
-        elif shape.tag != "tag":
-            findings.refuse_shape(shape.tag, name)
+def _frame_name(frame: int) -> str:
+    return f"frame_{frame:06d}"
+
+
+def _find_photo(name: str, subset: str, labels: Labels, findings: Findings) -> None:
+    """A project's export has a folder for each subset, and names may repeat between them."""
+    labels.split = split_named_in(subset)
+    if subset and findings.has_folder(posixpath.join(posixpath.dirname(labels.file), "images", subset)):
+        name = f"images/{subset}/{name}"
+    labels.photo = findings.listing.find_photo(name, labels.file, labels.split)
+
+
+def _add_shapes(elements: Iterable[Labelled], labels: Labels, findings: Findings) -> None:
+    shapes = []
+    for element, owner in elements:
+        with findings.reading(labels, line := element.sourceline):
+            ignore = marks_ignore({each.get("name"): each.text for each in element})
+            group = None if owner.get("group_id") in ("", "0") else owner.get("group_id")
+            shapes.append(Shape(element.tag, owner.get("label"), _corners(element), line, ignore, group))
+    findings.add_shapes(labels, shapes)
 
 
 def _corners(shape: _Element) -> Corners | None:

@@ -1,12 +1,14 @@
-"""Parsing text, JSON and XML, with faults as problems."""
+"""Parsing text, JSON, YAML and XML, with faults as problems."""
 
 import json
 from typing import Any
 
+import yaml
 from lxml import etree
 
 from soyops.data.problems import Unusable
 
+Records = list[tuple[int, Any]]  # each with its line
 _XML_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
 _NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8."
 _ENTITIES = "declares XML entities, which label files never need and SoyOps does not read. Remove its DOCTYPE."
@@ -23,7 +25,8 @@ def parse_json(content: bytes) -> Any:
     try:
         return json.loads(content, object_hook=_without_outline)
     except json.JSONDecodeError as error:
-        raise Unusable("unreadable file", f"is not valid JSON ({error.msg}). Export it again.", error.lineno) from None
+        remedy = "If each line is a record, rename it to end in .jsonl" if error.msg == "Extra data" else "Export it again"
+        raise Unusable("unreadable file", f"is not valid JSON ({error.msg}). {remedy}.", error.lineno) from None
     except UnicodeDecodeError:
         raise Unusable("unreadable file", _NOT_UTF8) from None
     except (RecursionError, ValueError) as error:
@@ -31,9 +34,39 @@ def parse_json(content: bytes) -> Any:
 
 
 def _without_outline(record: dict[str, Any]) -> dict[str, Any]:
-    if "segmentation" in record and record.get("bbox"):  # outlines are most of a COCO file's memory
-        del record["segmentation"]
+    """Outlines are most of a COCO file's memory. Where there is a box, only their kind is kept."""
+    if isinstance(box := record.get("bbox"), list) and any(box[2:]) and (outline := record.get("segmentation")):
+        if isinstance(outline, dict):
+            record["segmentation"] = "mask"
+        elif isinstance(outline, list) and any(outline):
+            is_box = len(outline) == 1 and isinstance(outline[0], list) and _is_upright_rectangle(outline[0])
+            record["segmentation"] = "rectangle" if is_box else "polygon"
     return record
+
+
+def _is_upright_rectangle(points: list[Any]) -> bool:
+    return len(points) == 8 and len(set(map(str, points[0::2]))) == len(set(map(str, points[1::2]))) == 2
+
+
+def parse_json_lines(content: bytes) -> Records:
+    records = []
+    for line, text in enumerate(parse_text(content).split("\n"), 1):
+        try:
+            if text.strip():
+                records.append((line, json.loads(text)))
+        except (RecursionError, ValueError):
+            raise Unusable("unreadable file", "the line is not one whole JSON record. Export it again.", line) from None
+    return records
+
+
+def parse_yaml(content: bytes) -> Any:
+    try:
+        return yaml.load(content, yaml.BaseLoader)  # which keeps a class called `no` or `01` as text
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "problem", "not UTF-8")
+        message = f"is not valid YAML ({cause}). Mend it."
+        raise Unusable("unreadable file", message, mark.line + 1 if mark else None) from None
 
 
 def parse_xml(content: bytes) -> etree._Element:

@@ -1,4 +1,4 @@
-"""Label Studio's JSON and JSON-MIN exports. Its pre-labels are not labels, and are never read."""
+"""Label Studio's JSON, JSON-MIN and CSV exports. Its pre-labels are not labels, and are never read."""
 
 import json
 import re
@@ -12,7 +12,9 @@ from lxml.etree import tostring
 
 from soyops.boxes import Boxes
 from soyops.data.dataset import Dataset
-from soyops.data.formats.labels import Corners, Findings, around, around_ellipse, from_corner, number, turned
+from soyops.data.formats.labels import Corners, Findings, around, around_ellipse, from_corner, is_set, number, turned
+from soyops.data.formats.masks import around_brush
+from soyops.data.formats.tables import Table, parse_cell
 from soyops.data.listing import suffix_of
 from soyops.data.problems import Unusable
 from soyops.images import PHOTO_SUFFIXES
@@ -45,14 +47,39 @@ def read_label_studio(document: list[Task] | Task, file: str, findings: Findings
                 labels.photo = _find_photo(task.get("data", task), file, findings)
             for region in regions:
                 with findings.reading(labels, where):
-                    names = next((value for key, value in region.items() if key.endswith("labels")), None) or [None]
+                    if region.get("item_index") is not None:
+                        message = "the task has several photos. Label them in a project with one photo per task."
+                        raise Unusable("several photos", message)
+                    names = next((value for key, value in region.items() if key.endswith("labels")), None)
+                    names = names or region.get("choices") or [None]
                     if (corners := _corners(region)) is None:
-                        findings.refuse_shape("brush or key point", names[0])
+                        if not region.get("parentID"):  # a key point of a box
+                            findings.refuse_shape("key point" if "x" in region else "bitmask or line", names[0])
                     elif len(names) > 1:
                         raise Unusable("malformed label", f"a region has the classes {names}. Keep one.")
                     else:
                         labels.record_size(region.get("original_width"), region.get("original_height"))
                         labels.add(names[0], corners, where, _IGNORE_NOTE in (region.get("meta") or {}).get("text", ()))
+
+
+def is_label_studio_table(table: Table) -> bool:
+    return "studio_annotation" in table.columns
+
+
+def read_label_studio_table(table: Table, file: str, findings: Findings) -> None:
+    """Each row is a task of JSON-MIN, with its regions as JSON in a cell."""
+    tasks = [
+        {
+            key: parse_cell(cell, line) if cell.startswith("[{") else cell
+            for key, cell in zip(table.header, cells, strict=False)
+        }
+        for line, cells in table.cells()
+    ]
+    read_label_studio(tasks, file, findings)
+
+
+def _is_skipped(work: dict[str, Any]) -> bool:
+    return is_set(work.get("was_cancelled")) or is_set(work.get("skipped"))
 
 
 def _minimal_regions(task: Task) -> list[dict[str, Any]]:
@@ -64,14 +91,14 @@ def _finished_work(task: Task) -> list[list[dict[str, Any]]]:
     """The regions of each person's annotation. Two that disagree are reported later, unless one is ground truth."""
     if "data" not in task:
         regions = _minimal_regions(task)
-        return [regions] if regions or task.get("annotation_id") else []
-    done = [each for each in task.get("annotations") or task.get("completions") or () if not each.get("was_cancelled")]
+        return [regions] if (regions or task.get("annotation_id")) and not _is_skipped(task) else []
+    done = [each for each in task.get("annotations") or task.get("completions") or () if not _is_skipped(each)]
     work = []
     for annotation in [each for each in done if each.get("ground_truth")] or done:
         by_id: dict[object, dict[str, Any]] = {}
         for place, result in enumerate(annotation["result"]):
             value = result.get("value") or {}
-            if not {"x", "points", "rle"}.isdisjoint(value):
+            if not {"x", "points", "rle", "vertices", "imageDataURL"}.isdisjoint(value):
                 # A Rectangle and its Labels are two results with one id.
                 where = (result.get("id", place), json.dumps([value.get(key) for key in ("x", "y", "points")]))
                 by_id.setdefault(where, {}).update(result | value)
@@ -108,14 +135,16 @@ def _corners(region: dict[str, Any]) -> Corners | None:
     def pixels(*keys: str) -> list[float]:
         return [number(region[key]) * side for key, side in zip(keys, (width, height) * 2, strict=True)]
 
-    if "points" in region:
-        box = around(
-            [number(x) * width for x, _ in region["points"]], [number(y) * height for _, y in region["points"]]
-        )
+    if "points" in region or ("vertices" in region and region.get("closed")):
+        points = region.get("points") or [(each["x"], each["y"]) for each in region.get("vertices", ())] or [(0, 0)]
+        box = around([number(x) * width for x, _ in points], [number(y) * height for _, y in points])
+    elif "rle" in region:
+        left, top, right, bottom = around_brush(region["rle"], int(width), int(height))
+        box = 100 * left, 100 * top, 100 * right, 100 * bottom
     elif "radiusX" in region:
         x, y, radius_x, radius_y = pixels("x", "y", "radiusX", "radiusY")
         box = around_ellipse(x, y, radius_x, radius_y, degrees)
-    elif "rle" in region or "keypointlabels" in region or region.get("type") == "keypoint":
+    elif "height" not in region:
         return None
     else:
         upright = from_corner(*pixels("x", "y", "width", "height"))

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from soyops.data.formats.labels import Corners, Findings, around, around_ellipse, is_set, number
+from soyops.data.formats.labels import Corners, Findings, Shape, around, around_ellipse, marks_ignore, number
 
-_OUTLINES = ("rectangle", "polygon", "rotation", "oriented_rectangle", "quadrilateral", "mask")
+_WITH_AREA = ("rectangle", "polygon", "rotation", "oriented_rectangle", "quadrilateral", "mask", "circle")
 
 
 def is_labelme(document: Any) -> bool:
@@ -17,26 +17,19 @@ def read_labelme(document: dict[str, Any], file: str, findings: Findings) -> Non
     with findings.reading(labels):
         labels.photo = findings.listing.photo_beside(file, document.get("imagePath") or "")
         labels.record_size(document.get("imageWidth"), document.get("imageHeight"))
-    objects: dict[object, tuple[Any, list[Corners], str, bool]] = {}
+    shapes = []
     for count, shape in enumerate(document["shapes"], 1):
         with findings.reading(labels, where := f"shape {count}"):
-            kind, name = shape.get("shape_type") or "polygon", shape["label"]
-            if kind not in (*_OUTLINES, "circle"):
-                findings.refuse_shape(kind, name)
-                continue
-            corners = _corners(kind, shape["points"])
-            # Polygons with one group id are the visible parts of one object.
-            is_part = kind == "polygon" and shape.get("group_id") is not None
-            ignore = is_set(shape.get("difficult"))
-            key = (name, shape["group_id"]) if is_part else count
-            objects.setdefault(key, (name, [], where, ignore))[1].append(corners)
-    for name, parts, where, ignore in objects.values():
-        with findings.reading(labels, where):
-            values = [value for part in parts for value in part]
-            labels.add(name, around(values[0::2], values[1::2]), where, ignore)
+            kind, name, group = shape.get("shape_type") or "polygon", shape["label"], shape.get("group_id")
+            corners = _corners(kind, shape["points"]) if kind in _WITH_AREA else None
+            ignore = name == "__ignore__" or marks_ignore(shape) or marks_ignore(shape.get("flags") or {})
+            shapes.append(Shape(kind, name, corners, where, ignore, None if group in (None, "") else str(group)))
+    findings.add_shapes(labels, shapes)
 
 
 def _corners(kind: str, points: list[list[Any]]) -> Corners:
+    if len(points) < 2:  # a stray click
+        return 0, 0, 0, 0
     xs, ys = [number(x) for x, _ in points], [number(y) for _, y in points]
     if kind == "circle":  # its centre, then a point on its edge
         radius = math.hypot(xs[1] - xs[0], ys[1] - ys[0])

@@ -1,24 +1,27 @@
-"""CSV with named columns: a row a box."""
+"""CSV with named columns: a row for each box."""
 
+import ast
 import csv
 import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from soyops.data.formats.documents import parse_text
 from soyops.data.formats.labels import Corners, Findings, Labels, around, from_centre, from_corner, is_set, number
-from soyops.data.formats.via import add_region
-from soyops.data.listing import split_named_in, stem_of
+from soyops.data.listing import split_named_in, stem_of, suffix_of
 from soyops.data.problems import Unusable
+from soyops.images import PHOTO_SUFFIXES
 
 # In order of preference, without case, spaces or punctuation.
 _SPELLINGS = {
-    "photo": "filename file imagefilename imagename imagefile imagepath filepath image img photo path imageid",
-    "class": "classname labelname categoryname class label category species name type",
+    "photo": "filename file imagefilename imagename imagefile imagepath filepath image img photo path imageid filelist",
+    "class": "classname labelname categoryname class label category species name type categories labels",
     "left": "xmin x1 left xtl minx bboxx bboxleft bboxxmin",
     "top": "ymin y1 top ytl miny bboxy bboxtop bboxymin",
     "right": "xmax x2 right xbr maxx bboxxmax",
@@ -31,7 +34,12 @@ _SPELLINGS = {
     "photo_height": "imageheight imgheight photoheight",
     "ignore": "iscrowd difficult ignore isgroupof",
     "split": "split subset set",
-    "unclear": "x bbox box",
+    "unclear": "x",
+    "boxes": "objects bbox bboxes boxes box",
+    "studio_annotation": "annotationid",
+    "via3_shape": "spatialcoordinates",
+    "via3_time": "temporalcoordinates",
+    "via3_values": "metadata",
     "via_shape": "regionshapeattributes",
     "via_attributes": "regionattributes",
 }
@@ -40,6 +48,15 @@ _LAYOUTS = [
     ("left", "top", "width", "height"),
     ("centre_x", "centre_y", "width", "height"),
 ]
+_SIGNS_OF_BOXES = {"left", "right", "centre_x", "unclear", "boxes", "via_shape", "via3_shape", "studio_annotation"}
+_NO_VALUE = frozenset({"", "0", "0.0", "0,0", "nan", "na", "none", "null"})
+csv.field_size_limit(2**31 - 1)  # one cell may hold all of a photo's outlines
+_DELIMITERS = ",;\t|"
+# Of the tools that write no header: by the number of columns and the place of the photo's name.
+_MISSING_HEADERS = {
+    (8, 5): ("makesense.ai", "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height"),
+    (6, 0): ("RetinaNet's format", "filename,xmin,ymin,xmax,ymax,class"),
+}
 _TITLE_ROWS = 30
 _THOUSANDS = {mark: re.compile(rf"-?[1-9]\d{{0,2}}{re.escape(mark)}\d{{3}}") for mark in ".,"}
 Row = dict[str, str]
@@ -51,29 +68,41 @@ class Table:
     delimiter: str
     header_line: int
     header: list[str]
-    columns: dict[str, int]
+    columns: dict[str, int]  # empty where no header was found
 
-    def rows(self) -> Iterator[tuple[int, Row, bool]]:
-        """Each row's line and cells, and whether it has cells beyond the header's."""
+    def cells(self) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(self.text, newline=None), delimiter=self.delimiter, skipinitialspace=True)
         for cells in reader:
             if reader.line_num > self.header_line and any(map(str.strip, cells)) and cells != self.header:
-                row = {role: cells[place].strip() if place < len(cells) else "" for role, place in self.columns.items()}
-                yield reader.line_num, row, any(map(str.strip, cells[len(self.header) :]))
+                # A spreadsheet that expected another separator saves the whole row as one cell.
+                is_one_cell = self.delimiter in cells[0] and not any(cells[1:])
+                yield reader.line_num, _split(cells[0], self.delimiter) if is_one_cell else cells
+
+    def rows(self) -> Iterator[tuple[int, Row, bool]]:
+        """Each row's line and cells, and whether it has cells beyond the header's."""
+        for line, cells in self.cells():
+            row = {role: cells[place].strip() if place < len(cells) else "" for role, place in self.columns.items()}
+            yield line, row, any(map(str.strip, cells[len(self.header) :]))
 
 
-def parse_table(content: bytes) -> Table | None:
-    """The table under the first row that names a photo's column and a box's. None for any other CSV."""
+def _split(row: str, delimiter: str) -> list[str]:
+    return next(csv.reader([row], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def parse_table(content: bytes) -> Table:
+    """The table under the first row that names a photo's column and a box's."""
     text = parse_text(content)
     for line, row in enumerate(islice(io.StringIO(text, newline=None), _TITLE_ROWS), 1):
-        for delimiter in ",;\t|":
-            header = next(csv.reader([row[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+        for delimiter in _DELIMITERS:
+            header = _split(row[:10_000], delimiter)
             keys = [re.sub(r"\(.*\)|\[.*\]|[\W_]", "", cell.casefold()) for cell in header]
             columns = {}
             for role, spellings in _SPELLINGS.items():
                 if found := next((spelling for spelling in spellings.split() if spelling in keys), None):
                     columns[role] = keys.index(found)
-            if "photo" in columns and {"left", "right", "centre_x", "unclear", "via_shape"} & columns.keys():
+            if {"left", "centre_x", "unclear", "boxes"} & columns.keys():  # other tables number their rows too
+                columns.pop("studio_annotation", None)
+            if "photo" in columns and _SIGNS_OF_BOXES & columns.keys():
                 if twice := [header[place] for place in columns.values() if keys.count(keys[place]) > 1]:
                     raise Unusable("ambiguous columns", f"two columns are called {twice[0]}. Remove one.", line)
                 if {"score", "confidence", "conf"} & set(keys) and "labelname" not in keys:  # Open Images has one
@@ -82,18 +111,37 @@ def parse_table(content: bytes) -> Table | None:
                     )
                     raise Unusable("predictions", message, line)
                 return Table(text, delimiter, line, header, columns)
+    return Table(text, ",", 0, [], {})
+
+
+def header_advice(table: Table) -> str | None:
+    """What to do about a table whose header was not found, if its rows look like boxes."""
+    for line, row in enumerate(islice(filter(str.strip, io.StringIO(table.text, newline=None)), _TITLE_ROWS)):
+        for delimiter in _DELIMITERS:
+            cells = [cell.strip() for cell in _split(row[:10_000], delimiter)]
+            photo = next((place for place, cell in enumerate(cells) if suffix_of(cell) in PHOTO_SUFFIXES), None)
+            is_number = [bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in cells]
+            if photo is None or sum(is_number) < 4:
+                continue
+            if not line and all(is_number[1:5]) and (known := _MISSING_HEADERS.get((len(cells), photo))):
+                header = known[1].replace(",", delimiter)
+                return f"it has no header. If it is from {known[0]}, add this as its first line: {header}"
+            cause = "its header does not name the columns of a box" if line else "it has no header"
+            return (
+                f"{cause}. If it holds labels, give it a first line that names its columns in their order, with "
+                "filename, class, xmin, ymin, and either xmax and ymax or width and height."
+            )
     return None
 
 
-def is_via_table(table: Table | None) -> bool:
-    return table is not None and "via_shape" in table.columns
-
-
-def read_via_table(table: Table, file: str, findings: Findings) -> None:
-    for labels, line, row in _rows_by_photo(table, file, findings):
-        with findings.reading(labels, line):
-            if shape := json.loads(row["via_shape"]):
-                add_region(shape, json.loads(row["via_attributes"]), labels, line, findings)
+def parse_cell(text: str, line: int | None = None) -> Any:
+    """A list or a mapping in one cell, as JSON or as pandas prints it. None for an empty cell."""
+    while re.match(r'[\[{]+\s*""[^,:\]]', text):  # each careless save doubles the quotes again
+        text = text.replace('""', '"')
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text) if text else None
+    raise Unusable("malformed label", "a cell that should hold JSON does not. Export the labels again.", line)
 
 
 def read_table(table: Table, file: str, findings: Findings) -> None:
@@ -110,9 +158,9 @@ def read_table(table: Table, file: str, findings: Findings) -> None:
     # Beside four corners, `width` and `height` could be the box's or the photo's.
     size_roles = ("photo_width", "photo_height") if "photo_width" in table.columns else ("width", "height")
     first = len(findings.labels)
-    for labels, line, row in _rows_by_photo(table, file, findings):
-        if not any(row[role] for role in (*layout, "class")):
-            continue  # a photo of nothing
+    for labels, line, row in rows_by_photo(table, file, findings):
+        if _is_of_nothing([row[role].lower() for role in layout], row["class"].lower()):
+            continue
         with findings.reading(labels, line):
             corners = _corners(layout, [_number(row[role], decimal_mark) for role in layout])
             labels.add(row["class"], corners, line, is_set(row.get("ignore")))
@@ -125,7 +173,14 @@ def read_table(table: Table, file: str, findings: Findings) -> None:
             labels.normalised = True
 
 
-def _rows_by_photo(table: Table, file: str, findings: Findings) -> Iterator[tuple[Labels, int, Row]]:
+def _is_of_nothing(box: list[str], name: str) -> bool:
+    """A photo with no objects has a row of blanks or, from DeepForest, a box of zeros under any class."""
+    return _NO_VALUE.issuperset(box) and (name in _NO_VALUE or all(value.startswith("0") for value in box))
+
+
+def rows_by_photo(
+    table: Table, file: str, findings: Findings, needs_photo: Callable[[Row], bool] | None = None
+) -> Iterator[tuple[Labels, int, Row]]:
     by_reference: dict[tuple[str, str], Labels] = {}
     by_photo: dict[str, Labels] = {}
     labels = None
@@ -135,6 +190,8 @@ def _rows_by_photo(table: Table, file: str, findings: Findings) -> Iterator[tupl
                 # It may continue the photo above, as merged cells do, so that photo is in doubt too.
                 fault = Unusable("malformed label", "the row names no photo. Fill it in, or remove the row.")
                 findings.record(labels or Labels(file), fault, line)
+            continue
+        if needs_photo and not needs_photo(row) and not findings.find_listed_photo(row["photo"], file, required=False):
             continue
         key = (row["photo"], row.get("split", ""))
         if key not in by_reference:

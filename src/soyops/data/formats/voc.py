@@ -1,13 +1,15 @@
 """Pascal VOC: one XML file a photo. Corners are taken as written, since LabelImg and its kin count from 0."""
 
 import math
+import re
 
 from lxml.builder import E
 from lxml.etree import _Element, tostring
 
 from soyops.data.dataset import Dataset
-from soyops.data.formats.labels import SHORT_SPLIT_NAMES, Corners, Findings, around, from_centre, is_set, number, turned
+from soyops.data.formats.labels import SHORT_SPLIT_NAMES, Corners, Findings, around, from_centre, is_set, marks_ignore, number, turned
 from soyops.data.listing import stem_of
+from soyops.data.problems import Unusable
 
 
 def read_voc(root: _Element, file: str, findings: Findings) -> None:
@@ -15,6 +17,8 @@ def read_voc(root: _Element, file: str, findings: Findings) -> None:
     with findings.reading(labels):
         labels.photo = findings.listing.photo_beside(file, _text(root, "filename"))
         labels.record_size(_text(root, "size/width"), _text(root, "size/height"))
+        if root.find("object") is None and is_set(root.findtext("segmented")):
+            raise Unusable("labels in masks", "its objects are only in mask images. Export the labels as COCO.")
     for item in root.iterfind("object"):
         with findings.reading(labels, item.sourceline):
             if is_set(item.findtext("deleted")):
@@ -22,7 +26,18 @@ def read_voc(root: _Element, file: str, findings: Findings) -> None:
             name = item.findtext("name") or ""
             # A line break is layout. A bare space may be a second spelling, which is reported later.
             name = name.strip() if "\n" in name else name
-            labels.add(name, _corners(item), item.sourceline, is_set(item.findtext("difficult")))
+            attributes = _attributes(item)
+            corners = turned(_corners(item), number(attributes.get("rotation") or 0))
+            ignore = is_set(item.findtext("difficult")) or marks_ignore(attributes)
+            labels.add(name, corners, item.sourceline, ignore)
+
+
+def _attributes(item: _Element) -> dict[str, str]:
+    """CVAT adds them as elements to VOC, and as `name=value` text to LabelMe's XML."""
+    if (listed := item.find("attributes")) is None:
+        return {}
+    pairs = re.findall(r"(\w+)=([^,]*)", listed.text or "")
+    return dict(pairs) | {_text(each, "name"): _text(each, "value") for each in listed}
 
 
 def _text(element: _Element, path: str) -> str:
@@ -30,7 +45,7 @@ def _text(element: _Element, path: str) -> str:
 
 
 def _corners(item: _Element) -> Corners:
-    if (box := item.find("bndbox")) is not None:
+    if (box := item.find("bndbox")) is not None or (box := item.find("segm/box")) is not None:
         values = {child.tag: child.text for child in box}
         return number(values["xmin"]), number(values["ymin"]), number(values["xmax"]), number(values["ymax"])
     if (box := item.find("robndbox")) is not None:  # roLabelImg, in radians

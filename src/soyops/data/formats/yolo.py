@@ -1,4 +1,4 @@
-"""YOLO: one text file a photo, with class ids that a list elsewhere names."""
+"""YOLO: one text file per photo, with class ids that a list elsewhere names. NDJSON holds the same in one file."""
 
 import math
 import posixpath
@@ -11,12 +11,15 @@ import numpy as np
 import yaml
 
 from soyops.data.dataset import Dataset
-from soyops.data.formats.labels import MALFORMED, SHORT_SPLIT_NAMES, Findings, Labels, as_unusable, number
+from soyops.data.formats.documents import Records, parse_yaml
+from soyops.data.formats.labels import MALFORMED, SHORT_SPLIT_NAMES, UNKNOWN_LAYOUT, Findings, Labels, as_unusable, number
 from soyops.data.listing import shared_length, split_named_in, stem_of, suffix_of
 from soyops.data.problems import Problem, Unusable
 
-_CLASS_FILES = frozenset({"classes", "predefined_classes", "labels", "names", "obj", "class_names", "class_list"})
+_CLASS_FILES = frozenset({"classes", "_classes", "predefined_classes", "labels", "names", "obj", "class_names", "class_list"})
 _ROW = re.compile(r"\s*[-+.\d][-+.\deE]*+([ \t,;]++[-+.\d][-+.\deE]*+){4}")
+_WORD = re.compile(r"^[^#\n]*?[^\W\d_]{2}", re.MULTILINE)
+_PHOTO_AND_NUMBERS = re.compile(r"\.(jpe?g|png|tiff?|bmp)\b.{0,80}?([\s,;]++[-.\d]++){4}", re.IGNORECASE)
 _IGNORE_SUFFIX = ".ignore"  # YOLO has no ignore regions, so ours go in a file that other tools pass over
 _MAX_SHARE = 1.5  # a coordinate past this is not a box slightly outside the photo
 
@@ -40,8 +43,10 @@ def read_yolo(files: list[str], findings: Findings) -> bool:
             label_files.append(file)
         else:
             with suppress(Unusable):  # a read-me in any encoding
-                if _ROW.match(listing.read_text(file)):
+                if _ROW.match(text := listing.read_text(file)):
                     label_files.append(file)
+                elif _PHOTO_AND_NUMBERS.search(text, 0, 2000):  # such as Roboflow's export for Keras
+                    findings.passed_over[file] = UNKNOWN_LAYOUT
                 elif stem.lower() in ("train", "val", "valid", "validation", "test"):
                     name_lists.append(file)
     for file in name_lists:
@@ -49,6 +54,11 @@ def read_yolo(files: list[str], findings: Findings) -> bool:
     if not label_files:
         return False
     class_lists = [found for file in list_files if (found := _read_class_list(file, findings))]
+    if not class_lists and (with_words := [file for file in label_files if _has_words(file, findings)]):
+        # KITTI and DOTA spell out each class. Their empty files are not YOLO's either.
+        findings.passed_over |= dict.fromkeys(with_words, UNKNOWN_LAYOUT)
+        folders = set(map(posixpath.dirname, with_words))
+        label_files = [file for file in label_files if posixpath.dirname(file) not in folders]
     by_folder: dict[str, _ClassList | None] = {}
     with_regions = {file for file in listing.others if file.endswith(_IGNORE_SUFFIX)}
     for file in label_files:
@@ -62,7 +72,57 @@ def read_yolo(files: list[str], findings: Findings) -> bool:
         _read_rows(file, labels, by_folder[folder], findings)
         if (regions := file[:-4] + _IGNORE_SUFFIX) in with_regions:
             _read_rows(regions, labels, by_folder[folder], findings)
-    return True
+    return bool(label_files)
+
+
+def _has_words(file: str, findings: Findings) -> bool:
+    with suppress(Unusable):
+        rows = findings.listing.read_text(file).splitlines()
+        return any(_WORD.match(row) for row in rows)
+    return False
+
+
+def is_ndjson(records: Records) -> bool:
+    return any(isinstance(each, dict) and each.get("type") == "image" and "file" in each for _, each in records[:2])
+
+
+def read_ndjson(records: Records, file: str, findings: Findings) -> None:
+    """Only photos that are in the source are used. Their addresses are never fetched."""
+    header = next((each for _, each in records if each.get("type") == "dataset"), {})
+    if not header.get("class_names"):
+        raise Unusable("no class list", "it has no dataset record with class_names. Export it again.")
+    class_list = _ClassList(file, _names_by_id(header["class_names"]))
+    findings.declared_classes += class_list.names.values()
+    images = [(line, each) for line, each in records if each.get("type") == "image"]
+    if not any(findings.listing.has_photo_named(stem_of(each["file"])) for _, each in images):
+        message = "its photos are not here, and SoyOps downloads nothing. Save each beside it, named as under `file`."
+        raise Unusable("label without photo", message)
+    for line, image in images:
+        if not (annotations := image.get("annotations")):  # nobody labelled it
+            continue
+        labels = findings.start(file, line)
+        labels.normalised, labels.split = True, split_named_in(str(image.get("split")))
+        with findings.reading(labels):
+            labels.photo = findings.listing.find_photo(image["file"], file, labels.split)
+            labels.record_size(image.get("width"), image.get("height"))
+            kinds = [kind for kind in ("boxes", "bboxes", "segments", "obb", "pose") if annotations.get(kind)]
+            if not kinds and any(annotations.values()):
+                raise Unusable("shape without area", "the photo's labels have no boxes. Export a detection data set.")
+            for row in annotations[kinds[0]] if kinds else ():
+                values = _box_in_row(kinds[0], [*map(number, row[1:])], header.get("kpt_shape"))
+                labels.add(_class_name(number(row[0]), class_list), _corners(values), line)
+
+
+def _box_in_row(kind: str, values: list[float], keypoint_shape: list[int] | None) -> list[float]:
+    """Older exports have key points with no box before them, and turned boxes with an angle of unstated unit."""
+    has_box = len(values) == 4 + math.prod(keypoint_shape) if keypoint_shape else len(values) % 3 == 1
+    if (kind == "pose" and not has_box) or (kind == "obb" and len(values) != 8):
+        raise Unusable("malformed label", f"its {kind} rows give neither a box nor corners. Export it as COCO.")
+    return values[:4] if kind == "pose" else values
+
+
+def _names_by_id(listed: dict[Any, Any] | list[Any]) -> dict[int, str]:
+    return {int(key): name for key, name in listed.items()} if isinstance(listed, dict) else dict(enumerate(listed))
 
 
 def _read_split_list(file: str, findings: Findings) -> None:
@@ -85,17 +145,10 @@ def _read_class_list(file: str, findings: Findings) -> _ClassList | None:
 
 
 def _read_yaml(file: str, findings: Findings) -> _ClassList | None:
-    content = findings.listing.read_bytes(file)
-    try:
-        # The base loader keeps a class called `no` or `01` as text.
-        document: Any = yaml.load(content, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        message = f"is not valid YAML ({getattr(error, 'problem', None) or 'not UTF-8'}). Mend it."
-        raise Unusable("unreadable file", message, mark.line + 1 if mark else None) from None
+    document = parse_yaml(findings.listing.read_bytes(file))
     if not isinstance(document, dict) or not isinstance(listed := document.get("names"), list | dict):
         return None
-    names = {int(key): name for key, name in listed.items()} if isinstance(listed, dict) else dict(enumerate(listed))
+    names = _names_by_id(listed)
     if not all(isinstance(name, str) for name in names.values()):
         raise Unusable("malformed label", "`names` holds something other than names. Write one name a class.")
     if number(document.get("nc") or len(names)) != len(names):
@@ -140,7 +193,8 @@ def _read_rows(file: str, labels: Labels, class_list: _ClassList | None, finding
         try:
             if not (values := _numbers(row)):
                 continue
-            corners = _corners(values[1:5] if class_list and class_list.has_keypoints else values[1:])
+            has_track_id = len(values) == 6 and row.split()[-1].isdecimal()  # as CVAT exports tracks
+            corners = _corners(values[1:5] if has_track_id or (class_list and class_list.has_keypoints) else values[1:])
             if class_list:
                 labels.add(_class_name(values[0], class_list), corners, line, ignore)
         except Unusable as error:
