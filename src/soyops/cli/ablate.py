@@ -1,7 +1,7 @@
 """`soyops ablate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +12,7 @@ from soyops.cli.running import describe_run, open_runner, save_registered_report
 from soyops.errors import GateError
 
 
+@options.reads_labels
 def ablate(
     study_name: Annotated[str, typer.Argument(metavar="STUDY", help="A built-in study's name, or a YAML file.")],
     source: options.Source = None,
@@ -25,6 +26,8 @@ def ablate(
     assignments: options.Assignments = None,
     host: options.Host = None,
     as_json: JsonOption = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Train each variant with several seeds, compare them, and gate the best. Run it again to go on after a stop.
 
@@ -57,7 +60,7 @@ def ablate(
     with open_runner(workspace, host) as runner:
         planned = [one.model_copy(update={"settings": runner.shareable(one.settings or settings)}) for one in planned]
         fingerprinted = [(trial, fingerprint(root, trial.settings or settings)) for trial in planned]
-        dataset = prepare_data(workspace, source, group_by).dataset
+        dataset = prepare_data(Workspace(root, settings.changed(reading, "The options")), source, group_by).dataset
         registry, pin = Registry.open(root), current_pin(root)
         study_run, trials = open_study(registry.connection, settings.name, study, fingerprinted, dataset, pin)
         with PipelineDisplay() as display:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from soyops.cli.options import reads_labels
 from soyops.cli.output import JsonOption, emit, progress, table
-from soyops.data.formats import FormatName
-from soyops.data.problems import counted, some
+from soyops.data.problems import counted, list_problems, some
 from soyops.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,12 +22,6 @@ app = typer.Typer(
 
 Source = Annotated[Path, typer.Argument(metavar="SRC", help="A folder, a zip, or a label file beside its photos.")]
 GroupBy = Annotated[str | None, typer.Option(metavar="REGEX", help="Finds the video, plot or plant in a photo's name.")]
-SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Go on without the photos that have problems.")]
-Unlabelled = Annotated[Literal["skip", "background"] | None, typer.Option(help="What a photo with no labels is.")]
-ExifFrame = Annotated[
-    Literal["shown", "stored"] | None, typer.Option(help="The frame of labels on turned photos, where nothing tells.")
-]
-Format = Annotated[FormatName | None, typer.Option("--format", help="Read only this format, of several in SRC.")]
 Remote = Annotated[str | None, typer.Option(help="A DVC remote's name or URL. By default, DVC's default remote.")]
 Force = Annotated[bool, typer.Option("--force", help="Discard changes made to data/ by hand.")]
 _VERSION_HELP = "A number or hash from `soyops data log`, or a model's NAME:VERSION."
@@ -39,7 +33,7 @@ def _root() -> Path:
     return find_root()
 
 
-def _settings(**options: Any) -> "tuple[Path | None, Settings]":
+def _settings(options: dict[str, Any]) -> "tuple[Path | None, Settings]":
     """The workspace's root and settings, or the defaults outside one, with the command's options on top."""
     from soyops.settings import Settings
     from soyops.workspace import Workspace
@@ -49,7 +43,7 @@ def _settings(**options: Any) -> "tuple[Path | None, Settings]":
     except InputError:
         root = None
     settings = Workspace.open(root).settings if root else Settings()
-    changes = {f"data.{key}": value for key, value in options.items() if value}
+    changes = {key: value for key, value in options.items() if value}
     return root, settings.changed(changes, "The command's options")
 
 
@@ -80,46 +74,42 @@ def _emit_change(result: "AddResult", as_json: bool) -> None:
 
 
 @app.command()
+@reads_labels
 def add(
     source: Source,
     group_by: GroupBy = None,
-    skip_bad: SkipBad = False,
-    unlabelled: Unlabelled = None,
-    exif_frame: ExifFrame = None,
-    only: Format = None,
     restore_old_labels: Annotated[
         bool, typer.Option("--restore-old-labels", help="Take SRC's labels even where they were corrected since.")
     ] = False,
     as_json: JsonOption = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Import labelled photos, check them, and make a new data version."""
     from soyops.data.adding import add_source
 
-    _, settings = _settings(skip_bad=skip_bad, unlabelled=unlabelled, exif_frame=exif_frame, format=only)
+    _, settings = _settings(reading)
     result = add_source(_root(), source, settings.data, group_by=group_by, restore_old_labels=restore_old_labels)
     _emit_change(result, as_json)
 
 
 @app.command()
+@reads_labels
 def check(
     source: Source,
     group_by: GroupBy = None,
-    skip_bad: SkipBad = False,
-    unlabelled: Unlabelled = None,
-    exif_frame: ExifFrame = None,
-    only: Format = None,
     image_size: Annotated[int | None, typer.Option(help="The training size to judge box sizes at.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write the HTML report.")] = None,
     as_json: JsonOption = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Report what is in SRC and what is wrong with it. Needs no workspace. Exit 2 means that it has problems."""
     from soyops.data.checking import check_source
     from soyops.files import write_atomically
     from soyops.reports.data_check import DATA_CHECK_REPORT, render_data_check
 
-    root, settings = _settings(
-        group_by=group_by, skip_bad=skip_bad, unlabelled=unlabelled, exif_frame=exif_frame, format=only
-    )
+    root, settings = _settings(reading | {"data.group_by": group_by})
     if image_size:
         settings = settings.changed({"augmentation.image_size": image_size}, "The command's options")
     report = report or _default_report(root, source)
@@ -138,7 +128,7 @@ def check(
         lines += [f"  {leak}" for leak in result.leaks[:20]]
     emit({**summary, "report": str(report)}, "\n".join([*lines, f"Report: {report}"]), as_json)
     if result.problems:
-        progress("\n  ".join([f"{source} has {counted(len(result.problems), 'problem')}:", *map(str, result.problems)]))
+        progress(f"{source} has {counted(len(result.problems), 'problem')}:\n{list_problems(result.problems)}")
         if not settings.data.skip_bad or any(problem.kind == "failed expectation" for problem in result.problems):
             raise typer.Exit(InputError.exit_code)
 
@@ -151,23 +141,20 @@ def _default_report(root: Path | None, source: Path) -> Path:
 
 
 @app.command()
+@reads_labels
 def convert(
     source: Source,
     destination: Annotated[Path, typer.Argument(metavar="DEST", help="A new or empty folder.")],
     to: Annotated[Literal["coco", "yolo", "voc", "label-studio"], typer.Option(help="The format to write.")],
     group_by: GroupBy = None,
-    skip_bad: SkipBad = False,
-    unlabelled: Unlabelled = None,
-    exif_frame: ExifFrame = None,
-    only: Format = None,
     as_json: JsonOption = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Write SRC's photos and labels in another format. Needs no workspace."""
     from soyops.data import conversion
 
-    _, settings = _settings(
-        group_by=group_by, skip_bad=skip_bad, unlabelled=unlabelled, exif_frame=exif_frame, format=only
-    )
+    _, settings = _settings(reading | {"data.group_by": group_by})
     dataset, messages = conversion.convert(source, destination, to, settings.data)
     photos, boxes = len(dataset.photos), int(dataset.box_counts().sum())
     messages.append(f"Wrote {counted(photos, 'photo')} and {counted(boxes, 'box')} to {destination}.")
@@ -184,17 +171,21 @@ def split(
     """Apply the classes, groups and split of soyops.yaml to the stored data, and show the split."""
     from soyops.data.adding import update_dataset
 
-    _emit_change(update_dataset(_root(), _settings()[1].data, group_by=group_by, new_split=new), as_json)
+    _emit_change(update_dataset(_root(), _settings({})[1].data, group_by=group_by, new_split=new), as_json)
 
 
 @app.command()
+@reads_labels
 def audit(
     source: Annotated[Path | None, typer.Argument(metavar="[SRC]", help="By default, the workspace's data.")] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's path. By default, the champion.")
     ] = None,
+    group_by: GroupBy = None,
     top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 50,
     as_json: JsonOption = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Rank likely label mistakes: missed objects, wrong classes and badly placed boxes."""
     from soyops import Detector
@@ -203,7 +194,7 @@ def audit(
     from soyops.data.store import load_dataset
     from soyops.data.versions import DATA_FOLDER
 
-    settings = _settings()[1]
+    settings = _settings(reading | {"data.group_by": group_by})[1]
     dataset = read_dataset(source, settings.data) if source else load_dataset(_root() / DATA_FOLDER)
     detector = Detector.load(model or settings.name, parallel=True)
     progress(f"Running the model on {counted(len(dataset.photos), 'photo')}.")

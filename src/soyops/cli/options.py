@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+from soyops.data.formats import BoxFormat, FormatName
 from soyops.errors import InputError
 
 Source = Annotated[Path | None, typer.Argument(metavar="[SRC]", help="Labelled photos to add first.")]
@@ -31,6 +35,41 @@ Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Ku
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as in training.batch_size=8.")
 ]
+
+
+_READING = {  # each is the setting of its name under `data`
+    "skip_bad": Annotated[bool, typer.Option("--skip-bad", help="Go on without the photos that have problems.")],
+    "unlabelled": Annotated[Literal["skip", "background"] | None, typer.Option(help="What a photo with no labels is.")],
+    "empty": Annotated[
+        Literal["skip", "background"] | None, typer.Option(help="What a photo is whose labels hold no box.")
+    ],
+    "exif_frame": Annotated[
+        Literal["shown", "stored"] | None,
+        typer.Option(help="The frame of labels on turned photos, where nothing tells."),
+    ],
+    "format": Annotated[FormatName | None, typer.Option(help="Read only this format, of several in SRC.")],
+    "box_format": Annotated[BoxFormat | None, typer.Option(help="What the four numbers of a Hugging Face box are.")],
+}
+
+
+def reads_labels(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command every option that a refusal of a source can name. They reach it as settings, in `reading`."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        reading = {f"data.{name}": value for name in _READING if (value := arguments.pop(name))}
+        command(**arguments, reading=reading)
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "reading"]
+    added = [
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=False if name == "skip_bad" else None, annotation=kind
+        )
+        for name, kind in _READING.items()
+    ]
+    with_options.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    return with_options
 
 
 def settings_changes(assignments: list[str] | None, budget: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:

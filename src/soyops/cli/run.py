@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _MODEL = "NAME[:VERSION]"
 
 
+@options.reads_labels
 def run(
     source: options.Source = None,
     group_by: options.GroupBy = None,
@@ -41,6 +42,8 @@ def run(
         bool, typer.Option("--train-only", help="For torchrun. The same command without it then does the rest.")
     ] = False,
     as_json: JsonOption = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Add SRC, then validate, train, export, evaluate, gate and register. Exit 3 means that the gate said no."""
     from soyops.presets import RECIPES, look_up
@@ -61,7 +64,7 @@ def run(
         },
     )
     settings = workspace.settings.changed(look_up("recipe", RECIPES, recipe), "The recipe")
-    workspace = Workspace(workspace.root, settings.changed(changes, "The options"))
+    workspace = Workspace(workspace.root, settings.changed(changes | reading, "The options"))
     if train_only:
         if source or group_by or host:
             raise InputError("--train-only takes the workspace's data as it is, and runs here. Drop SRC and --host.")

@@ -146,7 +146,12 @@ def _merge(
     if outdated:
         change.messages.append(
             f"Kept the later corrections of {counted(len(outdated), 'photo')} ({some(outdated)}): this source has "
-            "labels that were replaced before. To go back to them, pass --restore-old-labels."
+            "labels that were replaced before. To go back to them, run `soyops data add SRC --restore-old-labels`."
+        )
+    if blank := [one.name for one in stored.labelled.photos if one.name in reading.only_listed and not one.boxes]:
+        change.messages.append(
+            f"The workspace already has {counted(len(blank), 'photo')} of those as background ({some(blank)}). If they "
+            "show objects, label them and add them again, or go back to an earlier version with `soyops data checkout`."
         )
     if reading.problems:
         listed = list_problems(reading.problems)

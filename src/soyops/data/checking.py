@@ -64,6 +64,8 @@ class Check:
             "groups": len({photo.group for photo in photos}),
             "clipped": self.reading.clipped,
             "unlabelled": len(self.reading.unlabelled),
+            "without_area": self.reading.without_area,
+            "passed_over": list(self.reading.passed_over),
             "leaks": [
                 {
                     "group": leak.group,

@@ -2,6 +2,7 @@
 
 import atexit
 import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,14 @@ from pathlib import Path
 
 from soyops.data.archives import unpack
 from soyops.data.assembly import assemble
+from soyops.data.background import settle_background
 from soyops.data.classes import find_misspellings, map_labels, same_boxes
 from soyops.data.dataset import Dataset, Photo
-from soyops.data.formats.discovery import YOLO_SUFFIXES, read_labels
-from soyops.data.formats.labels import Findings, Labels
+from soyops.data.formats.discovery import LABEL_SUFFIXES, NOT_READ, YOLO_SUFFIXES, read_labels
+from soyops.data.formats.labels import Findings
 from soyops.data.grouping import assign_groups, require_pattern_matches
 from soyops.data.inspection import Inspector, PhotoFacts
-from soyops.data.listing import Listing, stem_of, suffix_of
+from soyops.data.listing import Listing, suffix_of
 from soyops.data.problems import Problem, counted, list_problems, some
 from soyops.data.settings import DataSettings
 from soyops.data.store import INDEX_FILE, StoredData, load_dataset
@@ -24,6 +26,8 @@ from soyops.files import is_litter, require_file
 from soyops.images import PHOTO_SUFFIXES
 
 DEFAULTS = DataSettings()
+_FORMAT_NAMES = "COCO, YOLO, VOC, CreateML, LabelMe, CVAT, Label Studio, VIA, Hugging Face, NDJSON or CSV"
+_TOO_MANY_FOR_CLICKS = 5  # boxes without area in one class, where they are also most of it
 
 
 @dataclass
@@ -40,14 +44,22 @@ class Reading:
     clipped: int = 0
     frame_in_doubt: frozenset[Path] = frozenset()
     taken_as_background: frozenset[Path] = frozenset()
+    without_area: int = 0  # boxes that were dropped
+    only_listed: frozenset[str] = frozenset()  # of `unlabelled`, those that a label file names
+    passed_over: dict[str, str] = field(default_factory=dict)  # by file, the reason
 
     def require_usable(self, settings: DataSettings) -> None:
         if self.problems and not (settings.skip_bad and self.labelled.photos):
-            remedy = "Mend them, or pass --skip-bad to go on without those photos." if self.labelled.photos else ""
-            listed = list_problems(self.problems)
-            raise InputError(f"{self.source} has {counted(len(self.problems), 'problem')}:\n{listed}\n{remedy}".strip())
+            is_only_a_question = all(problem.kind == "empty photos" for problem in self.problems)
+            can_skip = self.labelled.photos and not is_only_a_question
+            remedy = "Mend them, or pass --skip-bad to go on without those photos." if can_skip else ""
+            heading = f"{self.source} has {counted(len(self.problems), 'problem')}:"
+            raise InputError(
+                "\n".join([heading, list_problems(self.problems), *_not_read(self.passed_over), remedy]).strip()
+            )
         if not self.labelled.photos:
-            raise InputError(f"{self.source} holds no labelled photos. Check the path, or export the labels again.")
+            lines = [f"{self.source} holds no labelled photos. Check the path, or export the labels again."]
+            raise InputError("\n".join(lines + self.warnings))
 
     def dataset(self, settings: DataSettings) -> Dataset:
         """With the settings' classes."""
@@ -121,7 +133,9 @@ def _inside_wrappers(folder: Path) -> Path:
 
 
 def _around_label_file(source: Path) -> tuple[Listing, list[str]]:
-    if source.suffix.lower() not in (".json", ".xml", ".csv", ".tsv", ".yaml", ".yml"):
+    if reason := NOT_READ.get(source.suffix.lower()):
+        raise InputError("".join(_not_read({str(source): reason})))
+    if source.suffix.lower() not in LABEL_SUFFIXES:
         what = "a single photo" if source.suffix.lower() in PHOTO_SUFFIXES else "not a folder, a zip or a label file"
         raise InputError(f"{source} is {what}. Give the folder that holds the photos and their labels.")
     file = source.absolute()
@@ -156,18 +170,22 @@ def _read(
     inspector: Inspector,
     known_labels: Sequence[str],
 ) -> Reading:
-    findings = Findings(listing, settings.classes)
+    findings = Findings(listing, settings.classes, settings.box_format)
     formats = read_labels(label_files or listing.others, findings, settings.format)
+    not_read = _not_read(findings.passed_over)
     if not listing.photos:
-        raise InputError(f"{source} holds no photos. Give the folder that holds both the photos and their labels.")
-    if not formats and not findings.problems and settings.unlabelled == "skip":
+        lines = [f"{source} holds no photos. Give the folder that holds both the photos and their labels.", *not_read]
+        raise InputError("\n".join(lines + [str(one) for one in findings.problems if one.kind == "photos elsewhere"]))
+    if not formats and not findings.problems and (settings.unlabelled == "skip" or not_read):
         raise InputError(
             f"{source} holds {counted(len(listing.photos), 'photo')} but no labels in "
-            f"{settings.format or 'COCO, YOLO, VOC, CreateML, LabelMe, CVAT, Label Studio, VIA or CSV'} format. "
-            "Give the folder that holds both."
+            f"{settings.format or _FORMAT_NAMES} format.\n"
+            + ("\n".join(not_read) or "Give the folder that holds both.")
         )
+    findings.warnings += not_read
+    without_area = _count_without_area(findings)
     findings.problems += find_misspellings(findings.labels, known_labels, settings.classes)
-    unlabelled = _take_unlabelled(findings, settings)
+    unlabelled = settle_background(findings, settings)
     names = sorted({labels.photo for labels in findings.labels if labels.photo})
     inspected = inspector.inspect([f"{listing.root}/{name}" for name in names], not _is_zip(source))
     facts = {}
@@ -181,30 +199,47 @@ def _read(
     if clipped:
         findings.warnings.append(f"Clipped {counted(clipped, 'box')} that reached slightly outside the photo.")
     problems = sorted(set(findings.problems), key=lambda problem: (problem.file, problem.line or 0, problem.message))
-    files = frozenset(listing.photos + listing.others)
-    in_doubt = frozenset(listing.root / name for name in findings.frame_in_doubt)
-    background = frozenset(listing.root / labels.file for labels in findings.labels if labels.file == labels.photo)
     return Reading(
-        source, labelled, list(formats), files, problems, findings.warnings, unlabelled, clipped, in_doubt, background
+        source,
+        labelled,
+        list(formats),
+        frozenset(listing.photos + listing.others),
+        problems,
+        findings.warnings,
+        unlabelled,
+        clipped,
+        frame_in_doubt=frozenset(listing.root / name for name in findings.frame_in_doubt),
+        taken_as_background=frozenset(listing.root / one.file for one in findings.labels if one.file == one.photo),
+        without_area=without_area,
+        only_listed=frozenset(findings.only_listed.intersection(unlabelled)),
+        passed_over=findings.passed_over,
     )
 
 
-def _take_unlabelled(findings: Findings, settings: DataSettings) -> list[str]:
-    """Photos that no label mentions. They are left out, unless the settings call them background."""
-    labelled = {labels.photo for labels in findings.labels}
-    unlabelled = [photo for photo in findings.listing.photos if photo not in labelled]
-    if settings.unlabelled == "background":
-        # A photo whose label exists but could not be read or matched is not a photo of nothing.
-        lost = findings.unread_files + [labels.file for labels in findings.labels if not labels.photo]
-        own_files = {stem_of(file) for file in lost if findings.listing.has_photo_named(stem_of(file))}
-        shared_file_lost = any(stem_of(file) not in own_files for file in findings.unread_files)
-        in_doubt = [photo for photo in unlabelled if shared_file_lost or stem_of(photo) in own_files]
-        background = sorted(set(unlabelled) - set(in_doubt))
-        findings.labels += [Labels(photo, photo=photo) for photo in background]
-        if background:
-            findings.warnings.append(f"Took {counted(len(background), 'photo')} with no labels as background.")
-        unlabelled = in_doubt
-    if unlabelled:
-        hint = " If they show no objects, pass --unlabelled background." if settings.unlabelled == "skip" else ""
-        findings.warnings.append(f"Left out {counted(len(unlabelled), 'unlabelled photo')}: {some(unlabelled)}.{hint}")
-    return unlabelled
+def _not_read(passed_over: dict[str, str]) -> list[str]:
+    by_reason = defaultdict(list)
+    for file, reason in passed_over.items():
+        by_reason[reason].append(file)
+    return [f"Did not read {some(files)}: {reason}" for reason, files in by_reason.items()]
+
+
+def _count_without_area(findings: Findings) -> int:
+    """Such a box is a stray click, and is dropped. But a class that is mostly drawn that way is marked with points."""
+    flat = [(labels, name, place) for labels in findings.labels for name, place in labels.without_area]
+    if not flat:
+        return 0
+    drawn = Counter(name for labels in findings.labels for name in labels.names)
+    clicked = Counter(name for _, name, _ in flat)
+    dropped = []
+    for labels, name, place in flat:
+        if name.strip() and clicked[name] >= max(_TOO_MANY_FOR_CLICKS, drawn[name] + 1):
+            with findings.reading(labels, place):
+                findings.refuse_shape("point or a line", name)
+        else:
+            dropped.append(labels.photo or labels.file)
+    if dropped:
+        findings.warnings.append(
+            f"Dropped {counted(len(dropped), 'box')} with no area, such as a stray click leaves, and kept the other "
+            f"boxes of {some(dict.fromkeys(dropped))}."
+        )
+    return len(dropped)

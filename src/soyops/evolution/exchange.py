@@ -142,7 +142,7 @@ def _read_decisions(file: Path, source: Path, captures: dict[str, Capture]) -> t
 
     Label Studio exports only what people submitted. CVAT also exports the pre-labels that nobody looked at.
     """
-    with open_source(file, DataSettings(), Inspector()) as reading:
+    with open_source(file, DataSettings(empty="background"), Inspector()) as reading:
         problems = [one for one in reading.problems if one.kind != "label without photo"]
         if problems or not {"cvat", "label-studio"}.issuperset(reading.formats):
             replace(reading, source=source, problems=problems).require_usable(DataSettings())

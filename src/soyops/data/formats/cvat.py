@@ -14,8 +14,8 @@ from soyops.data.formats.labels import (
     around,
     around_ellipse,
     from_corner,
-    marks_ignore,
     is_set,
+    marks_ignore,
     number,
     turned,
 )

@@ -25,7 +25,9 @@ def parse_json(content: bytes) -> Any:
     try:
         return json.loads(content, object_hook=_without_outline)
     except json.JSONDecodeError as error:
-        remedy = "If each line is a record, rename it to end in .jsonl" if error.msg == "Extra data" else "Export it again"
+        remedy = (
+            "If each line is a record, rename it to end in .jsonl" if error.msg == "Extra data" else "Export it again"
+        )
         raise Unusable("unreadable file", f"is not valid JSON ({error.msg}). {remedy}.", error.lineno) from None
     except UnicodeDecodeError:
         raise Unusable("unreadable file", _NOT_UTF8) from None
@@ -64,7 +66,9 @@ def parse_yaml(content: bytes) -> Any:
         return yaml.load(content, yaml.BaseLoader)  # which keeps a class called `no` or `01` as text
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "problem", "not UTF-8")
+        cause = (
+            "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "problem", "not UTF-8")
+        )
         message = f"is not valid YAML ({cause}). Mend it."
         raise Unusable("unreadable file", message, mark.line + 1 if mark else None) from None
 

@@ -52,7 +52,9 @@ def _first(record: dict[str, Any], keys: tuple[str, ...]) -> Any:
 
 def is_metadata(records: Records) -> bool:
     return any(
-        isinstance(record, dict) and _first(record, _PHOTO_KEYS) and not record.keys().isdisjoint(("objects", *_BOX_KEYS))
+        isinstance(record, dict)
+        and _first(record, _PHOTO_KEYS)
+        and not record.keys().isdisjoint(("objects", *_BOX_KEYS))
         for _, record in records
     )
 

@@ -7,7 +7,17 @@ from lxml.builder import E
 from lxml.etree import _Element, tostring
 
 from soyops.data.dataset import Dataset
-from soyops.data.formats.labels import SHORT_SPLIT_NAMES, Corners, Findings, around, from_centre, is_set, marks_ignore, number, turned
+from soyops.data.formats.labels import (
+    SHORT_SPLIT_NAMES,
+    Corners,
+    Findings,
+    around,
+    from_centre,
+    is_set,
+    marks_ignore,
+    number,
+    turned,
+)
 from soyops.data.listing import stem_of
 from soyops.data.problems import Unusable
 

@@ -12,11 +12,21 @@ import yaml
 
 from soyops.data.dataset import Dataset
 from soyops.data.formats.documents import Records, parse_yaml
-from soyops.data.formats.labels import MALFORMED, SHORT_SPLIT_NAMES, UNKNOWN_LAYOUT, Findings, Labels, as_unusable, number
+from soyops.data.formats.labels import (
+    MALFORMED,
+    SHORT_SPLIT_NAMES,
+    UNKNOWN_LAYOUT,
+    Findings,
+    Labels,
+    as_unusable,
+    number,
+)
 from soyops.data.listing import shared_length, split_named_in, stem_of, suffix_of
 from soyops.data.problems import Problem, Unusable
 
-_CLASS_FILES = frozenset({"classes", "_classes", "predefined_classes", "labels", "names", "obj", "class_names", "class_list"})
+_CLASS_FILES = frozenset(
+    {"classes", "_classes", "predefined_classes", "labels", "names", "obj", "class_names", "class_list"}
+)
 _ROW = re.compile(r"\s*[-+.\d][-+.\deE]*+([ \t,;]++[-+.\d][-+.\deE]*+){4}")
 _WORD = re.compile(r"^[^#\n]*?[^\W\d_]{2}", re.MULTILINE)
 _PHOTO_AND_NUMBERS = re.compile(r"\.(jpe?g|png|tiff?|bmp)\b.{0,80}?([\s,;]++[-.\d]++){4}", re.IGNORECASE)
@@ -96,7 +106,7 @@ def read_ndjson(records: Records, file: str, findings: Findings) -> None:
     images = [(line, each) for line, each in records if each.get("type") == "image"]
     if not any(findings.listing.has_photo_named(stem_of(each["file"])) for _, each in images):
         message = "its photos are not here, and SoyOps downloads nothing. Save each beside it, named as under `file`."
-        raise Unusable("label without photo", message)
+        raise Unusable("photos elsewhere", message)
     for line, image in images:
         if not (annotations := image.get("annotations")):  # nobody labelled it
             continue
