@@ -20,11 +20,12 @@ def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
-def list_files(root: Path, skip_folders_with: str | None = None) -> list[str]:
+def list_files(root: Path, skip_folders_with: str | None = None, litter: list[str] | None = None) -> list[str]:
     """Everything below `root` that is not a folder or litter, as sorted relative paths with forward slashes.
 
     Links to folders are followed, and each folder is listed once, under its own name if it has one below `root`.
     Nothing is opened. Broken links and pipes are listed too, so that whoever wants one can say what is wrong with it.
+    The paths of what was skipped as litter are added to `litter`.
     """
     files: list[str] = []
     seen: set[str] = set()
@@ -37,13 +38,16 @@ def list_files(root: Path, skip_folders_with: str | None = None) -> list[str]:
         seen.add(real)
         try:
             with os.scandir(folder) as scan:
-                entries = sorted((entry for entry in scan if not is_litter(entry.name)), key=lambda entry: entry.name)
+                entries = sorted(scan, key=lambda entry: entry.name)
         except OSError as error:
             raise InputError(f"{folder} cannot be listed ({error.strerror}). Check its permissions.") from None
         if prefix and any(entry.name == skip_folders_with for entry in entries):
             continue
         for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
+            if is_litter(entry.name):
+                if litter is not None:
+                    litter.append(prefix + entry.name)
+            elif entry.is_dir(follow_symlinks=False):
                 folders.appendleft((entry.path, str(Path(real, entry.name)), f"{prefix}{entry.name}/"))
             elif entry.is_symlink() and Path(entry.path).is_dir():
                 target = os.path.realpath(entry.path)

@@ -32,9 +32,9 @@ def test_a_round_trip_through_every_format_keeps_every_box(tmp_path_factory, dra
     truth = {"a b.1": [(name, 0, 0, 200, 100) for name in NAMES], "豆 50%+#": drawn[0], "c": drawn[1], "empty": []}
     source = coco_source(folder / "start", {f"{stem}.jpg": rows for stem, rows in truth.items()})
     for target in order:
-        convert(source, folder / target, target, DataSettings())
+        convert(source, folder / target, target, DataSettings(empty="background"))
         source = folder / target
-        assert unordered(read(source)) == unordered(truth)
+        assert unordered(read(source, empty="background")) == unordered(truth)
 
 
 def test_pycocotools_reads_our_coco(tmp_path):

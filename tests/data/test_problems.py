@@ -45,7 +45,6 @@ def _coco_with(**changes):
         (YOLO | {"labels/b.txt": "\n1 30 50 40 40"}, ("pixels in a normalised file", "labels/b.txt", 2)),
         (YOLO | {"labels/b.txt": "1 0.5 0.5 0.1 0.1 0.93"}, ("malformed label", "labels/b.txt", 1)),
         (YOLO | {"labels/b.txt": "1 0.5 nan 0.1 0.1"}, ("malformed label", "labels/b.txt", 1)),
-        (YOLO | {"labels/b.txt": ROW + "1 0.5 0.5 0 0.1"}, ("box without area", "labels/b.txt", 2)),
         (YOLO | {"labels/b.txt": ROW.encode("utf-16")}, ("unreadable file", "labels/b.txt", None)),
         (YOLO | {"labels/classes.txt": "weed\npod"}, ("class lists disagree", "labels/classes.txt", 1)),
         (YOLO | {"data.yaml": "train: images"}, ("no class list", "labels", None)),

@@ -39,7 +39,7 @@ def assemble(
             pass
         elif not same_boxes(_as_objects(photos[name].boxes), _as_objects(boxes), tolerance=1.5):
             message = (
-                f"it has two annotations of {name} that disagree. Remove one or, in Label Studio, mark one as ground truth."
+                f"its two annotations of {name} disagree. Remove one or, in Label Studio, mark one as ground truth."
                 if labels.file == label_files[name]
                 else f"it labels {name} differently from {label_files[name]}. Remove one, give the right label file as "
                 "the source, or choose with --format."

@@ -10,6 +10,7 @@ from soyops.data.settings import DataSettings
 
 _DENSE = 5  # boxes on the median photo that has any
 _MANY, _MANY_SHARE = 3, 0.15  # a set that was given background photos on purpose has up to about a tenth
+_NOTABLE_SHARE = 0.02
 _MASK_FOLDERS = frozenset({"SegmentationClass", "SegmentationObject"})  # VOC's masks are not photos
 
 
@@ -45,10 +46,11 @@ def _question_empty(counts: dict[str, int], empty: set[str], findings: Findings)
             sides[side].append(labels.photo in empty)
     is_side_undone = any(len(flags) >= _MANY and all(flags) for flags in sides.values())
     if not is_side_undone and (len(empty) < _MANY or len(empty) <= _MANY_SHARE * len(counts)):
-        findings.warnings.append(
-            f"Took {counted(len(empty), 'photo')} with no boxes as background: {some(sorted(empty))}. To leave out "
-            "photos that nobody has labelled yet, pass --empty skip."
-        )
+        if len(empty) >= _NOTABLE_SHARE * len(counts):
+            findings.warnings.append(
+                f"Took {counted(len(empty), 'photo')} with no boxes as background: {some(sorted(empty))}. To leave out "
+                "photos that nobody has labelled yet, pass --empty skip."
+            )
         return
     message = (
         f"is empty, as {len(empty):,} of the {len(counts):,} photos are, while the others have about {usual:.0f} boxes "

@@ -52,12 +52,13 @@ class Listing:
         self.root = root
         self.photos: list[str] = []
         self.others: list[str] = []
+        self.litter: list[str] = []
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_folder_and_stem: dict[tuple[str, str], list[str]] = defaultdict(list)
         # A folder is listed once, but a label may name it through any link to it.
         self._real = cache(lambda folder: os.path.realpath(root / folder))
         self._photos_below: Counter[str] = Counter()
-        for file in list_files(root, skip_folders_with=INDEX_FILE):  # not a workspace's own copy of the photos
+        for file in list_files(root, INDEX_FILE, self.litter):  # not a workspace's own copy of the photos
             (self.photos if suffix_of(file) in PHOTO_SUFFIXES else self.others).append(file)
         for photo in self.photos:
             folder, stem = posixpath.dirname(photo), _folded(stem_of(photo))

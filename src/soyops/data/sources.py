@@ -13,7 +13,7 @@ from soyops.data.assembly import assemble
 from soyops.data.background import settle_background
 from soyops.data.classes import find_misspellings, map_labels, same_boxes
 from soyops.data.dataset import Dataset, Photo
-from soyops.data.formats.discovery import LABEL_SUFFIXES, NOT_READ, YOLO_SUFFIXES, read_labels
+from soyops.data.formats.discovery import LABEL_SUFFIXES, NOT_READ, YOLO_SUFFIXES, name_hidden_labels, read_labels
 from soyops.data.formats.labels import Findings
 from soyops.data.grouping import assign_groups, require_pattern_matches
 from soyops.data.inspection import Inspector, PhotoFacts
@@ -172,16 +172,18 @@ def _read(
 ) -> Reading:
     findings = Findings(listing, settings.classes, settings.box_format)
     formats = read_labels(label_files or listing.others, findings, settings.format)
+    if not label_files:
+        name_hidden_labels(findings)
     not_read = _not_read(findings.passed_over)
     if not listing.photos:
         lines = [f"{source} holds no photos. Give the folder that holds both the photos and their labels.", *not_read]
         raise InputError("\n".join(lines + [str(one) for one in findings.problems if one.kind == "photos elsewhere"]))
     if not formats and not findings.problems and (settings.unlabelled == "skip" or not_read):
-        raise InputError(
-            f"{source} holds {counted(len(listing.photos), 'photo')} but no labels in "
-            f"{settings.format or _FORMAT_NAMES} format.\n"
-            + ("\n".join(not_read) or "Give the folder that holds both.")
-        )
+        photos, wanted = counted(len(listing.photos), "photo"), settings.format or _FORMAT_NAMES
+        remedies = not_read or ["Give the folder that holds both."]
+        if settings.unlabelled == "background":
+            remedies.append("If the photos show no objects, give a folder that holds only them.")
+        raise InputError("\n".join([f"{source} holds {photos} but no labels in {wanted} format.", *remedies]))
     findings.warnings += not_read
     without_area = _count_without_area(findings)
     findings.problems += find_misspellings(findings.labels, known_labels, settings.classes)

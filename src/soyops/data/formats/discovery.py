@@ -1,6 +1,7 @@
 """Works out which of a source's files are labels, by their content, and hands each to its reader."""
 
 import csv
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +58,9 @@ _PARSERS: dict[str, tuple[Callable[[bytes], Any], list[Format]]] = {
 }
 YOLO_SUFFIXES = (".txt", ".yaml", ".yml", ".names", ".labels")
 LABEL_SUFFIXES = (*_PARSERS, ".yaml", ".yml")  # of a file that can be given as the source
+_HIDDEN_LABELS = re.compile(
+    r"(^|/)(?=\.[^_])([^/]*\.(jsonl?|ndjson|xml|[ct]sv)|\.(labels|annotations))$", re.IGNORECASE
+)
 NOT_READ = {
     suffix: reason
     for suffixes, reason in {
@@ -97,6 +101,11 @@ def read_labels(files: list[str], findings: Findings, only: FormatName | None) -
     if only in (None, "yolo") and yolo.read_yolo([f for f in files if suffix_of(f) in YOLO_SUFFIXES], findings):
         met.add("yolo")
     return sorted(met)
+
+
+def name_hidden_labels(findings: Findings) -> None:
+    reason = "its name starts with a dot, so it is hidden. If it holds labels, rename it without the dot."
+    findings.passed_over |= dict.fromkeys(filter(_HIDDEN_LABELS.search, sorted(findings.listing.litter)), reason)
 
 
 def _pass_over(document: Any, file: str, findings: Findings) -> None:

@@ -28,7 +28,7 @@ _CLASS_FILES = frozenset(
     {"classes", "_classes", "predefined_classes", "labels", "names", "obj", "class_names", "class_list"}
 )
 _ROW = re.compile(r"\s*[-+.\d][-+.\deE]*+([ \t,;]++[-+.\d][-+.\deE]*+){4}")
-_WORD = re.compile(r"^[^#\n]*?[^\W\d_]{2}", re.MULTILINE)
+_WORD = re.compile(r"[^#]*?[^\W\d_]{2}")
 _PHOTO_AND_NUMBERS = re.compile(r"\.(jpe?g|png|tiff?|bmp)\b.{0,80}?([\s,;]++[-.\d]++){4}", re.IGNORECASE)
 _IGNORE_SUFFIX = ".ignore"  # YOLO has no ignore regions, so ours go in a file that other tools pass over
 _MAX_SHARE = 1.5  # a coordinate past this is not a box slightly outside the photo
