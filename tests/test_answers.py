@@ -18,13 +18,12 @@ from soyops.data.dataset import Dataset
 from soyops.errors import InputError
 from soyops.evaluation.roles import Roles
 from soyops.images import DecodedImage, decode_image
-from soyops.inference.batch import Batch
 from soyops.inference.prediction import Prediction
 from soyops.inference.processing import Processing, detect
 from soyops.inference.suppression import SuppressionSettings
 from soyops.inference.tiling import Tiling
 from soyops.inference.totals import photo_totals
-from soyops.reports.predictions import count_rows
+from soyops.reports.predictions import CountsCsv
 from soyops.training.ancestry import Ancestry
 from soyops.training.export import export_bundle
 from soyops.training.plan import plan_training
@@ -73,7 +72,7 @@ def test_weed_cover_is_the_share_of_pixels_under_a_box(seed, count):
 
 def test_a_class_cannot_hide_a_column():
     prediction = Prediction("a.jpg", (100, 50), ("a", "weeds", "total"), THREE, CROP)
-    row = dict(zip(*count_rows(Batch([prediction], {})), strict=True))
+    row = CountsCsv().entry(prediction)
     assert (row["weeds (class)"], row["weeds"], row["total (class)"], row["total"]) == (1, 2, 1, 3)
 
 

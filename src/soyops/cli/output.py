@@ -4,6 +4,7 @@ import io
 import json
 import re
 import sys
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
@@ -41,6 +42,13 @@ def progress(message: str) -> None:
 
 def emit(document: Any, text: str, as_json: bool) -> None:
     print(json.dumps(document, allow_nan=False) if as_json else text, flush=True)
+
+
+def emit_pieces(document: Iterable[bytes]) -> None:
+    """For a JSON document that may be too large to hold."""
+    for piece in document:
+        sys.stdout.write(piece.decode())
+    print(flush=True)
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from soyops.cli import options
-from soyops.cli.output import JsonOption, emit
+from soyops.cli.output import JsonOption, emit, progress
 from soyops.cli.running import open_runner
+from soyops.data.problems import counted
 from soyops.errors import InputError
 
 app = typer.Typer(help="The pipelines, for a Kubeflow cluster.", no_args_is_help=True, rich_markup_mode=None)
@@ -72,5 +73,7 @@ def predict(
             summary = json.loads(runner.run(prediction_pipeline, arguments, display)["summary"])
     failed = f" {summary['failed']} could not be read, and are listed there." if summary["failed"] else ""
     emit(summary, f"Wrote {summary['photos']} photos to {summary['out']}.{failed}", as_json)
+    for kind, count in summary["warnings"].items():
+        progress(f"Warning ({kind}) for {counted(count, 'photo')}. The file says which, and why.")
     if failed:
         raise typer.Exit(InputError.exit_code)

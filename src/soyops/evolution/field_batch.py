@@ -2,13 +2,15 @@
 
 import threading
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from soyops.data.problems import counted
 from soyops.evolution.capturing import Capturer, Shot
 from soyops.images import ImageSource, file_name, upright_jpeg
-from soyops.inference.batch import Batch, OnPrediction, predict_files
+from soyops.inference.batch import OnPrediction, folder_of
 from soyops.inference.detector import Detector
 from soyops.inference.prediction import Prediction
 from soyops.inference.question import Question
@@ -17,13 +19,19 @@ from soyops.workspace import find_settings, find_store
 _FRAMES_A_CAPTURE = 15
 
 
-def predict_and_capture(
-    detector: Detector, question: Question, field: str, source: Path, files: list[Path], then: OnPrediction | None
-) -> tuple[Batch, str]:
-    """With a note on what was queued."""
+@contextmanager
+def capturing(
+    detector: Detector,
+    question: Question,
+    field: str,
+    source: Path,
+    then: OnPrediction | None,
+    notify: Callable[[str], None],
+) -> Iterator[tuple[Callable[[ImageSource], Prediction], OnPrediction]]:
+    """The two steps for `predict_each`. At the end, it says what was queued."""
     outcomes: list[str] = []
     capturer, latest = Capturer(find_store(), find_settings(), outcomes.append), threading.local()
-    above = (source if source.is_dir() else source.parent).absolute().parent
+    above = folder_of(source).absolute().parent
 
     def detect(picture: ImageSource) -> Prediction:
         latest.image = detector.decode(picture, question)
@@ -42,11 +50,11 @@ def predict_and_capture(
         return replace(prediction, review={"field": field, "review_id": review_id})
 
     try:
-        batch = predict_files(detect, files, capture)
+        yield detect, capture
     finally:
         capturer.close()
     counts = Counter(outcomes)
     note = f"Queued {counted(counts['kept'], 'photo')} for review in {field}."
     note += f" {counts['failed']:,} could not be kept." if counts["failed"] else ""
     note += f" The queues are full, so their last {counts['dropped']:,} were dropped." if counts["dropped"] else ""
-    return batch, note
+    notify(note)

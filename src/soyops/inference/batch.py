@@ -1,16 +1,17 @@
 """A detector over many files."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from soyops.errors import InputError
-from soyops.files import list_files, require_file
+from soyops.files import list_files, require_file, why_not_a_file
 from soyops.images import PHOTO_SUFFIXES, ImageSource
 from soyops.inference.prediction import Prediction
 from soyops.inference.threads import map_in_threads
-from soyops.inference.video import VIDEO_SUFFIXES, Frame, is_video, read_frames
+from soyops.inference.video import Frame, is_video, read_frames
 
 OnPrediction = Callable[[ImageSource, Prediction], Prediction | None]  # it may give a fuller one
 
@@ -27,29 +28,59 @@ class Batch:
         }
 
 
-def files_at(path: Path) -> tuple[list[Path], list[Path]]:
-    """Those to read, and the videos that are left out: among photos, they are mostly a phone's live-photo clips."""
+def files_at(path: Path) -> tuple[list[Path], list[str]]:
+    """The files to read, and notes on what is left out."""
     if not path.is_dir():
         require_file(path)
         return [path], []
-    listed = sorted(path / file for file in list_files(path))
-    if not (files := [file for file in listed if file.suffix.lower() in PHOTO_SUFFIXES | VIDEO_SUFFIXES]):
-        raise InputError(f"{path} holds no photos. Their names must end in {', '.join(sorted(PHOTO_SUFFIXES))}.")
-    photos, videos = [file for file in files if not is_video(file)], [file for file in files if is_video(file)]
-    return (photos, videos) if photos else (videos, [])
+    photos, videos, notes = [], [], []
+    for file in sorted(path / name for name in list_files(path)):
+        if file.suffix.lower() in PHOTO_SUFFIXES:
+            photos.append(file)
+        elif is_video(file):
+            videos.append(file)
+        elif file.is_symlink() and not file.exists():  # perhaps to a folder on a drive that is not plugged in
+            notes.append(f"{file} {why_not_a_file(file)}")
+    if not (photos or videos):
+        ends = ", ".join(sorted(PHOTO_SUFFIXES))
+        raise InputError("\n".join([*notes, f"{path} holds no photos. Their names must end in {ends}."]))
+    if photos and videos:  # mostly a phone's live-photo clips
+        notes.append(f"Videos among photos are left out: {len(videos)} here. To count {videos[0]}, name it by itself.")
+    return photos or videos, notes
 
 
-def predict_files(
-    detect: Callable[[ImageSource], Prediction], files: Iterable[Path], on_prediction: OnPrediction | None = None
-) -> Batch:
+def folder_of(source: Path) -> Path:
+    return source if source.is_dir() else source.parent
+
+
+def predict_files(detect: Callable[[ImageSource], Prediction], files: Iterable[Path]) -> Batch:
     failures: dict[str, str] = {}
+    predictions = list(predict_each(detect, files, failures))
+    return Batch(predictions, dict(sorted(failures.items())))
+
+
+def predict_each(
+    detect: Callable[[ImageSource], Prediction],
+    files: Iterable[Path],
+    failures: dict[str, str],
+    on_prediction: OnPrediction | None = None,
+    next_frame: Mapping[str, int] | None = None,
+) -> Generator[Prediction, None, None]:
+    """In order. A file that cannot be read joins `failures`.
+
+    `next_frame` names the files that were begun before: a photo is passed over, and a video goes on from there.
+    """
+    begun = dict(next_frame or {})
 
     def pictures() -> Iterator[tuple[Path, Frame | None]]:
         for file in files:
-            try:
-                yield from ((file, frame) for frame in read_frames(file)) if is_video(file) else [(file, None)]
-            except InputError as error:
-                failures[str(file)] = str(error)
+            if is_video(file):
+                try:
+                    yield from ((file, frame) for frame in read_frames(file, begun.get(str(file), 0)))
+                except InputError as error:
+                    failures[str(file)] = str(error)
+            elif str(file) not in begun:
+                yield file, None
 
     def attempt(picture: tuple[Path, Frame | None]) -> Prediction | None:
         file, frame = picture
@@ -63,5 +94,5 @@ def predict_files(
             prediction = replace(prediction, file=str(file), frame=frame.number, seconds=frame.seconds)
         return (on_prediction and on_prediction(source, prediction)) or prediction
 
-    predictions = [prediction for prediction in map_in_threads(attempt, pictures()) if prediction]
-    return Batch(predictions, dict(sorted(failures.items())))
+    with closing(map_in_threads(attempt, pictures())) as predictions:
+        yield from filter(None, predictions)

@@ -1,22 +1,21 @@
 """Prediction over many photos in a store, cut into shards that run side by side."""
 
-import json
+import posixpath
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from soyops.config import Frozen
 from soyops.errors import InputError
-from soyops.evaluation.roles import Roles
-from soyops.evaluation.stored_boxes import StoredBoxes
+from soyops.files import is_litter, list_files
 from soyops.images import PHOTO_SUFFIXES, ImageSource
-from soyops.inference.batch import Batch, predict_files
+from soyops.inference.batch import predict_each
 from soyops.inference.detector import Detector
 from soyops.inference.prediction import Prediction
 from soyops.inference.question import Question
 from soyops.registry.sources import open_model
-from soyops.reports.predictions import count_rows
-from soyops.reports.spreadsheet import csv_bytes
+from soyops.reports.predictions import AnswersJson, CountsCsv, PredictionFormat
 from soyops.storage.store import store_at
 
 
@@ -25,66 +24,79 @@ class ShardPlan(Frozen):
 
     model: str
     version: int
-    classes: tuple[str, ...]
-    roles: Roles
     question: Question
     photos: str
     out: str
     shards: list[list[str]]
 
+    @property
+    def format(self) -> PredictionFormat:
+        return CountsCsv() if self.out.endswith(".csv") else AnswersJson(self.model, self.version)
+
 
 class ShardResult(Frozen):
-    found: dict[str, tuple[tuple[int, int], StoredBoxes]]
+    entries: dict[str, Any]  # by file, in the format of the result file
+    warnings: dict[str, int]  # how many of each kind
     failures: dict[str, str]
 
 
 def plan_shards(model: str, field: str | None, photos: str, out: str, count: int, question: Question) -> ShardPlan:
     if not out.endswith((".csv", ".json")):
         raise InputError(f"{out}: end the name with .csv or .json.")
-    bundle, identity = open_model(model, field)
+    _, identity = open_model(model, field)
     if not (identity.model and identity.version):
         raise InputError(f"{model} is a folder. Name a registered model.")
-    paths = sorted(map(PurePosixPath, store_at(photos).list("")))
-    files = [str(path) for path in paths if path.suffix.lower() in PHOTO_SUFFIXES and "/." not in f"/{path}"]
+    paths = sorted(map(PurePosixPath, store_at(photos).list("") if _is_remote(photos) else list_files(Path(photos))))
+    files = [
+        str(path) for path in paths if path.suffix.lower() in PHOTO_SUFFIXES and not any(map(is_litter, path.parts))
+    ]
     if not files:
         raise InputError(f"{photos} holds no photos. Check the path.")
-    return ShardPlan(
-        model=identity.model,
-        version=identity.version,
-        classes=bundle.manifest.classes,
-        roles=identity.roles,
-        question=question,
-        photos=photos,
-        out=out,
-        shards=[files[start::count] for start in range(min(count, len(files)))],
+    shards = [files[start::count] for start in range(min(count, len(files)))]
+    plan = ShardPlan(
+        model=identity.model, version=identity.version, question=question, photos=photos, out=out, shards=shards
     )
+    _require_replaceable(plan)
+    return plan
+
+
+def _is_remote(place: str) -> bool:
+    return place.startswith("s3://")
+
+
+def _require_replaceable(plan: ShardPlan) -> None:
+    if _is_remote(plan.out):
+        folder, name = posixpath.split(plan.out)
+        plan.format.kind.require_earlier_output(plan.out, store_at(folder).read(name))
+    else:
+        plan.format.require_replaceable(Path(plan.out))
 
 
 def predict_shard(plan: ShardPlan, shard: int) -> ShardResult:
     detector, store = Detector.load(f"{plan.model}:{plan.version}", parallel=True), store_at(plan.photos)
 
     def detect(file: ImageSource) -> Prediction:
-        return replace(detector.answer(store.read(str(file)) or b"", plan.question), file=str(file))
+        photo = (store.read(str(file)) or b"") if _is_remote(plan.photos) else Path(plan.photos, str(file))
+        return replace(detector.answer(photo, plan.question), file=str(file))
 
-    batch = predict_files(detect, map(Path, plan.shards[shard]))
-    found = {str(one.file): (one.size_wh, StoredBoxes.of(one.boxes)) for one in batch.predictions}
-    return ShardResult(found=found, failures=batch.failures)
+    entries, warnings = {}, Counter[str]()
+    failures: dict[str, str] = {}
+    for prediction in predict_each(detect, map(Path, plan.shards[shard]), failures):
+        entries[str(prediction.file)] = plan.format.entry(prediction)
+        warnings.update(warning.kind for warning in prediction.warnings)
+    return ShardResult(entries=entries, warnings=warnings, failures=failures)
 
 
 def merge_shards(plan: ShardPlan, results: list[ShardResult]) -> dict[str, Any]:
     """Writes what `soyops predict --out` would. Returns a summary."""
-    found = {file: answer for result in results for file, answer in result.found.items()}
+    entries = {file: entry for result in results for file, entry in result.entries.items()}
     failures = dict(sorted(failure for result in results for failure in result.failures.items()))
-    if not found:
+    if not entries:
         raise InputError(f"None of the photos in {plan.photos} can be read. {next(iter(failures.values()))}")
-    predictions = [
-        Prediction(file, found[file][0], plan.classes, found[file][1].boxes(), plan.roles, plan.question.ground_width)
-        for file in sorted(found, key=PurePosixPath)
-    ]
-    batch, named = Batch(predictions, failures), {"model": plan.model, "version": plan.version}
-    folder, _, name = plan.out.rpartition("/")
-    is_csv = name.endswith(".csv")
-    store_at(folder).write(
-        name, csv_bytes(count_rows(batch)) if is_csv else json.dumps(named | batch.to_dict()).encode()
-    )
-    return named | {"photos": len(predictions), "failed": len(failures), "out": plan.out}
+    _require_replaceable(plan)
+    folder, name = posixpath.split(plan.out)
+    pieces = plan.format.render((entries[file] for file in sorted(entries, key=PurePosixPath)), failures)
+    store_at(folder).write(name, b"".join(pieces))
+    warnings = sum((Counter(result.warnings) for result in results), Counter[str]())
+    counts = {"photos": len(entries), "failed": len(failures), "warnings": dict(warnings)}
+    return {"model": plan.model, "version": plan.version, **counts, "out": plan.out}

@@ -1,9 +1,11 @@
 """A video's frames."""
 
+import contextlib
 import os
+import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import cv2
 import numpy as np
@@ -27,7 +29,7 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def read_frames(path: Path) -> Iterator[Frame]:
+def read_frames(path: Path, first: int = 0) -> Iterator[Frame]:
     """Upright, in RGB. A video that breaks off raises after its last good frame."""
     require_file(path)
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
@@ -35,14 +37,50 @@ def read_frames(path: Path) -> Iterator[Frame]:
     try:
         stated, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
         count, seconds = 0, 0.0
-        while (read := capture.read())[0]:
+        while capture.grab():
             seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield Frame(count, round(seconds, 3), np.asarray(cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), np.uint8))
+            if count >= first:
+                if not (read := capture.retrieve())[0]:
+                    break
+                yield Frame(count, round(seconds, 3), np.asarray(cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), np.uint8))
             count += 1
     finally:
         capture.release()
     if not count:
         raise InputError(f"{path} is empty or not a video that can be read. Copy it again, or save it as H.264 MP4.")
+    if count < stated and (shown := _edited_seconds(path)):
+        stated = min(stated, round(shown * rate))
     # Both tests, since phones vary their frame rate and the stated count is then an estimate.
     if count < stated and rate > 0 and seconds + _SPARE_SECONDS < (stated - 1) / rate:
         raise InputError(f"{path} breaks off after {count} of {stated:.0f} frames. Copy it again from its origin.")
+
+
+def _edited_seconds(path: Path) -> float | None:
+    """How long an MP4 or MOV plays. One that was trimmed without re-encoding holds more frames than it shows."""
+    with path.open("rb") as file, contextlib.suppress(struct.error, KeyError, ZeroDivisionError):
+        movie = list(_boxes(file, *dict(_boxes(file, 0, path.stat().st_size))[b"moov"]))
+        (ticks_per_second,) = _fields(file, dict(movie)[b"mvhd"][0], ">8xI", ">16xI")
+        for track in (dict(_boxes(file, *span)) for kind, span in movie if kind == b"trak"):
+            ticks, width = _fields(file, track[b"tkhd"][0], ">16xI52xI", ">24xQ52xI")
+            if width:  # sound has none
+                return ticks / ticks_per_second
+    return None
+
+
+def _boxes(file: IO[bytes], start: int, end: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
+    """The kind of each MP4 box between two offsets, and where its content starts and ends."""
+    while start + 16 <= end:
+        file.seek(start)
+        size, kind, large_size = struct.unpack(">I4sQ", file.read(16))
+        header, size = (16, large_size) if size == 1 else (8, size)
+        if size < header:
+            return
+        yield kind, (start + header, start + size)
+        start += size
+
+
+def _fields(file: IO[bytes], start: int, *layout_by_version: str) -> tuple[int, ...]:
+    file.seek(start)
+    (version,) = struct.unpack(">B3x", file.read(4))
+    layout = layout_by_version[bool(version)]
+    return struct.unpack(layout, file.read(struct.calcsize(layout)))

@@ -2,46 +2,69 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath, PureWindowsPath
 
 import numpy as np
 
-from soyops.data.coco_scoring import read_ids
-from soyops.data.formats.coco import Id
 from soyops.errors import InputError
 from soyops.inference.prediction import Prediction
+from soyops.outputs import OutputKind
+from soyops.reports.predictions import PredictionFormat, json_list
+
+Id = int | str  # as in the COCO reader, which is imported only when it is needed
 
 
-class CocoResults:
-    """Ids come from an annotations file. Without one they count from 1, in the order of the names and the classes."""
+class CocoResults(PredictionFormat):
+    """Ids come from an annotations file. Without one they count from 1, in the order of the names and the classes.
 
-    def __init__(self, photos: Sequence[PurePath], annotations: Path | None) -> None:
-        self._annotations = annotations
+    `again` answers a photo down to the lowest scores, where the predictions were cut at the thresholds.
+    """
+
+    kind = OutputKind(
+        "a file of COCO results",
+        rb'\[\]$|\[\{"image_id": [^{}]+, "category_id": [^{}]+, "bbox": [^{}]+, "score": [^{}]+, '
+        rb'"file_name": ".{,4096}?", "label": "',
+    )
+
+    def __init__(
+        self,
+        top: Path,
+        files: Sequence[Path],
+        classes: Sequence[str],
+        annotations: Path | None,
+        again: Callable[[str], Prediction] | None = None,
+    ) -> None:
+        self._top, self._again = top, again
+        photos = [file.relative_to(top) for file in files]
         self._images: dict[PurePath, tuple[Id, str]] = {
             photo: (place, photo.as_posix()) for place, photo in enumerate(photos, 1)
         }
-        self._category_ids: dict[str, Id] = {}
+        self._category_ids: dict[str, Id] = {name: place for place, name in enumerate(classes, 1)}
         if annotations:
+            from soyops.data.coco_scoring import read_ids
+
             file_names, categories = read_ids(annotations)
             self._images = _match_photos(photos, file_names, annotations)
             self._category_ids = {name: category_id for category_id, name in categories.items()}
+        self.left_out = [name for name in classes if name not in self._category_ids]
+        if len(self.left_out) == len(classes):
+            raise InputError(f"{annotations} has none of the classes {', '.join(classes)}. Name its categories so.")
 
-    def render(self, predictions: dict[PurePath, Prediction]) -> str:
+    def entry(self, prediction: Prediction) -> str:
+        file = str(prediction.file)
+        boxes = (self._again(file) if self._again else prediction).boxes
+        image_id, file_name = self._images[PurePath(file).relative_to(self._top)]
+        rows = np.hstack([boxes.xyxy[:, :2], boxes.sizes_wh]).round(2).tolist()
         results = []
-        for photo, prediction in predictions.items():
-            boxes, (image_id, file_name) = prediction.boxes, self._images[photo]
-            rows = np.hstack([boxes.xyxy[:, :2], boxes.sizes_wh]).round(2).tolist()
-            for box, class_id, score in zip(rows, boxes.class_ids.tolist(), boxes.scores.tolist(), strict=True):
-                label = prediction.classes[class_id]
-                ids = {"image_id": image_id, "category_id": self._category_id(label, class_id)}
+        for box, class_id, score in zip(rows, boxes.class_ids.tolist(), boxes.scores.tolist(), strict=True):
+            if (label := prediction.classes[class_id]) in self._category_ids:
+                ids = {"image_id": image_id, "category_id": self._category_ids[label]}
                 results.append(ids | {"bbox": box, "score": round(score, 5), "file_name": file_name, "label": label})
-        return json.dumps(results)
+        return json.dumps(results)[1:-1]
 
-    def _category_id(self, label: str, class_id: int) -> Id:
-        if self._annotations and label not in self._category_ids:
-            raise InputError(f"{self._annotations} has no category called {label}, which the model found. Add it.")
-        return self._category_ids.get(label, class_id + 1)
+    def render(self, entries: Iterable[str], failures: Mapping[str, str]) -> Iterator[bytes]:
+        return json_list(entries)
 
 
 def _match_photos(

@@ -1,94 +1,152 @@
-"""Predictions saved as files."""
+"""Predictions as files. Each prediction becomes one small entry, so that no format needs all the boxes at once."""
 
 import json
-from collections.abc import Callable
-from functools import partial
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, ClassVar
 
 from soyops.errors import InputError
 from soyops.files import write_atomically
 from soyops.images import ImageSource, decode_image, encode_jpeg
-from soyops.inference.batch import Batch, OnPrediction
+from soyops.inference.batch import OnPrediction, folder_of
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import is_video
+from soyops.outputs import OutputKind
 from soyops.reports.drawing import draw_boxes
-from soyops.reports.spreadsheet import csv_bytes
+from soyops.reports.spreadsheet import csv_bytes, csv_line
 
-Writer = Callable[[Batch, dict[str, Any]], None]  # also given the JSON document
-FORMATS = ("csv", "json", "coco", "label-studio")
-
-
-def writer_for(path: Path, kind: str | None, source: Path, files: list[Path], ids_from: Path | None) -> Writer:
-    """Refuses what it cannot write now, not after the work."""
-    kind = kind or path.suffix.lower()[1:]
-    if kind not in FORMATS:
-        raise InputError(f"{path}: end the name with .csv or .json, or give --format {'|'.join(FORMATS)}.")
-    if path.is_dir() or path.resolve() in {file.resolve() for file in (source, ids_from) if file}:
-        raise InputError(f"{path} is a folder, or one of the inputs. Give --out a new file's name.")
-    if kind == "csv":
-        return lambda batch, _: write_atomically(path, csv_bytes(count_rows(batch)))
-    if kind == "json":
-        return lambda _, document: write_atomically(path, json.dumps(document))
-    if is_video(files[0]):
-        raise InputError(f"{kind} describes photos, and {files[0]} is a video. Write .csv or .json.")
-    if kind == "label-studio":
-        return partial(_write_pre_labels, path, _top(source))
-    from soyops.reports.coco_results import CocoResults
-
-    results = CocoResults([file.relative_to(_top(source)) for file in files], ids_from)
-    return lambda batch, _: write_atomically(path, results.render(_by_relative_path(batch, _top(source))))
+_DRAWING_SUFFIX = ".boxes.jpg"
+# A camera's JPEG has metadata between these two segments.
+_DRAWING = OutputKind("a drawing", rb"\xff\xd8\xff\xe0\x00\x10JFIF\x00.{9}\xff\xdb")
+_INTERFACE = OutputKind(
+    "a labelling interface",
+    rb'<View>\s*<Image name="image" value="\$image" zoom="true"/>\s*<RectangleLabels name="label" toName="image">'
+    rb'(\s*<Label value="[^"]*"/>)*\s*</RectangleLabels>\s*</View>\s*$',
+)
 
 
-def drawer(source: Path, folder: Path) -> OnPrediction:
+class PredictionFormat(ABC):
+    kind: ClassVar[OutputKind]
+
+    @classmethod
+    def require_replaceable(cls, path: Path) -> None:
+        cls.kind.require_replaceable(path)
+
+    @abstractmethod
+    def entry(self, prediction: Prediction) -> Any:
+        """All that the file needs of one prediction, as a value that JSON can hold."""
+
+    @abstractmethod
+    def render(self, entries: Iterable[Any], failures: Mapping[str, str]) -> Iterator[bytes]:
+        """The file, piece by piece. There is at least one entry."""
+
+    def write(self, path: Path, entries: Iterable[Any], failures: Mapping[str, str]) -> None:
+        self.require_replaceable(path)  # again, since hours may have passed
+        write_atomically(path, self.render(entries, failures))
+
+
+class CountsCsv(PredictionFormat):
+    kind = OutputKind("a table of counts", rb"\xef\xbb\xbffile,[^\r]*,total,(?:[^\r]*,)?error\r\n")
+
+    def entry(self, prediction: Prediction) -> dict[str, Any]:
+        """A row, by its columns' names."""
+        totals = prediction.totals
+        densities = {f"{name} per m²": value for name, value in totals.pop("per_square_metre", {}).items()}
+        figures = {"total": len(prediction.boxes), **totals, **densities}
+        if prediction.waived:
+            figures["waived"] = "; ".join([*prediction.waived, *prediction.waived_totals])
+        figures |= {"warnings": " | ".join(f"{one.kind}: {one.message}" for one in prediction.warnings), "error": ""}
+        taken = {*prediction.place, *figures}
+        counts = {f"{name} (class)" if name in taken else name: count for name, count in prediction.counts.items()}
+        return prediction.place | counts | figures
+
+    def render(self, entries: Iterable[dict[str, Any]], failures: Mapping[str, str]) -> Iterator[bytes]:
+        """A photo that failed has a row too, with empty counts, so that it is neither lost nor taken for zero."""
+        header: list[str] = []
+        for row in entries:
+            yield csv_line(row.values()) if header else csv_bytes([header := list(row), list(row.values())])
+        for file, error in failures.items():
+            yield csv_line([file, *[""] * (len(header) - 2), error])
+
+
+class AnswersJson(PredictionFormat):
+    kind = OutputKind("a file of predictions", rb'\{"model": ".{,4096}?", "version": \w+, "images": \[\{"file": ')
+
+    def __init__(self, model: str, version: int | None) -> None:
+        self._named = json.dumps({"model": model, "version": version})
+
+    def entry(self, prediction: Prediction) -> str:
+        return json.dumps(prediction.to_dict(), allow_nan=False)
+
+    def render(self, entries: Iterable[str], failures: Mapping[str, str]) -> Iterator[bytes]:
+        yield f'{self._named[:-1]}, "images": '.encode()
+        yield from json_list(entries)
+        failed = [{"file": file, "error": error} for file, error in failures.items()]
+        yield f', "failed": {json.dumps(failed)}}}'.encode()
+
+
+class PreLabels(PredictionFormat):
+    """Label Studio's tasks. Tasks that hold people's annotations are labels, and are never replaced."""
+
+    kind = OutputKind(
+        "a file of pre-labels",
+        rb'(?!.*"annotations":)\[\{"data": \{"image": "/data/local-files/[^"]*"\}, "predictions": \[\{"model_version"',
+    )
+
+    def __init__(self, top: Path, classes: Sequence[str], model_version: str) -> None:
+        self._top, self._classes, self._model_version = top, classes, model_version
+
+    @classmethod
+    def require_replaceable(cls, path: Path) -> None:
+        super().require_replaceable(path)
+        _INTERFACE.require_replaceable(path.with_suffix(".interface.xml"))
+
+    def entry(self, prediction: Prediction) -> str:
+        from soyops.data.formats.label_studio import pre_labelled_task
+
+        name = PurePath(self._top.resolve().name, PurePath(str(prediction.file)).relative_to(self._top)).as_posix()
+        return json.dumps(
+            pre_labelled_task(name, prediction.boxes, prediction.size_wh, self._classes, self._model_version)
+        )
+
+    def render(self, entries: Iterable[str], failures: Mapping[str, str]) -> Iterator[bytes]:
+        return json_list(entries)
+
+    def write(self, path: Path, entries: Iterable[str], failures: Mapping[str, str]) -> None:
+        from soyops.data.formats.label_studio import labelling_interface
+
+        super().write(path, entries, failures)
+        write_atomically(path.with_suffix(".interface.xml"), labelling_interface(self._classes))
+
+
+def json_list(items: Iterable[str]) -> Iterator[bytes]:
+    """From items that are JSON already. Empty ones are passed over."""
+    yield b"["
+    for place, item in enumerate(filter(None, items)):
+        yield f"{', ' if place else ''}{item}".encode()
+    yield b"]"
+
+
+def drawer(source: Path, files: Sequence[Path], folder: Path) -> OnPrediction:
     """Keeps the photos' layout below `source`. A video gets a folder of frames."""
-    top = _top(source)
-    if folder.resolve() == top.resolve() or (source.is_dir() and folder.resolve().is_relative_to(top.resolve())):
+    top, real = folder_of(source), Path(os.path.realpath(folder))
+    homes = {Path(os.path.realpath(home)) for home in {top, *(file.parent for file in files)}}
+    if real in homes or (source.is_dir() and not homes.isdisjoint(real.parents)):
         raise InputError(f"{folder} is among the photos, where drawings would replace or join them. Draw elsewhere.")
 
+    def target(file: Path, frame: int | None) -> Path:
+        name = file.relative_to(top) / ("" if frame is None else f"{frame:06}")
+        return folder / f"{name}{_DRAWING_SUFFIX}"
+
+    for file in files:
+        first = target(file, 0 if is_video(file) else None)
+        for path in [first, *(first.parent.glob(f"*{_DRAWING_SUFFIX}") if is_video(file) else ())]:
+            _DRAWING.require_replaceable(path)
+
     def save(picture: ImageSource, prediction: Prediction) -> None:
-        target = folder / Path(str(prediction.file)).relative_to(top)
-        if prediction.frame is not None:
-            target /= f"{prediction.frame:06}"
         drawn = draw_boxes(decode_image(picture).pixels, prediction.boxes, prediction.classes)
-        write_atomically(target.with_name(f"{target.name}.boxes.jpg"), encode_jpeg(drawn, quality=90))
+        write_atomically(target(Path(str(prediction.file)), prediction.frame), encode_jpeg(drawn, quality=90))
 
     return save
-
-
-def count_rows(batch: Batch) -> list[list[Any]]:
-    """A photo that failed has a row too, with empty counts, so that it is neither lost nor taken for zero."""
-    first = batch.predictions[0]
-    own = {*first.place, *_figures(first), "error"}
-    header = [*first.place, *(f"{name} (class)" if name in own else name for name in first.classes), *_figures(first)]
-    return [
-        [*header, "error"],
-        *([*one.place.values(), *one.counts.values(), *_figures(one).values(), ""] for one in batch.predictions),
-        *([file, *[""] * (len(header) - 1), error] for file, error in batch.failures.items()),
-    ]
-
-
-def _figures(prediction: Prediction) -> dict[str, Any]:
-    totals = prediction.totals
-    densities = {f"{name} per m²": value for name, value in totals.pop("per_square_metre", {}).items()}
-    return {"total": len(prediction.boxes), **totals, **densities}
-
-
-def _write_pre_labels(path: Path, top: Path, batch: Batch, document: dict[str, Any]) -> None:
-    from soyops.data.formats.label_studio import labelling_interface, pre_labelled_task
-
-    version = ":".join(str(document[key]) for key in ("model", "version") if document[key])
-    tasks = [
-        pre_labelled_task(PurePath(top.resolve().name, name).as_posix(), one.boxes, one.size_wh, one.classes, version)
-        for name, one in _by_relative_path(batch, top).items()
-    ]
-    write_atomically(path.with_suffix(".interface.xml"), labelling_interface(batch.predictions[0].classes))
-    write_atomically(path, json.dumps(tasks))
-
-
-def _by_relative_path(batch: Batch, top: Path) -> dict[PurePath, Prediction]:
-    return {PurePath(str(one.file)).relative_to(top): one for one in batch.predictions}
-
-
-def _top(source: Path) -> Path:
-    return source if source.is_dir() else source.parent

@@ -1,5 +1,6 @@
 """CSV that opens cleanly in Excel."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterable, Sequence
@@ -8,10 +9,14 @@ _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
-    """With the byte-order mark that tells Excel it is UTF-8, and no text that it would run as a formula."""
+    """With the byte-order mark that tells Excel it is UTF-8."""
+    return codecs.BOM_UTF8 + b"".join(map(csv_line, rows))
+
+
+def csv_line(row: Iterable[object]) -> bytes:
+    """With no text that Excel would run as a formula."""
     buffer = io.StringIO()
-    csv.writer(buffer).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell for cell in row]
-        for row in rows
+    csv.writer(buffer).writerow(
+        f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell for cell in row
     )
-    return buffer.getvalue().encode("utf-8-sig", errors="replace")
+    return buffer.getvalue().encode(errors="replace")
