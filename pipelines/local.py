@@ -14,6 +14,7 @@ from typing import Any, Self, TextIO
 from soyops.credentials import without_secrets
 from soyops.errors import InputError, SoyOpsError, Stopped
 from soyops.events import read_event
+from soyops.pipelines.kfp_internals import local_tasks_run_by
 from soyops.pipelines.sharing import share_data
 from soyops.pipelines.task_process import TaskProcess
 from soyops.settings import Settings
@@ -49,24 +50,19 @@ class LocalRunner:
         """The pipeline's outputs. Kubeflow's own output goes to a log in the workspace."""
         share_data(self._root, arguments)
         import kfp.local
-        from kfp.local import logging_utils, subprocess_task_handler
 
         folder = self._root / STATE_FOLDER / "pipeline"
         folder.mkdir(parents=True, exist_ok=True)
         # The cache names files by their absolute paths, so a copied workspace must not use the original's.
         cache = folder / f"cache-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:12]}"
         log_path = self._root / STATE_FOLDER / "pipeline.log"
-        # kfp would replace `python3` in every argument, users' paths too.
-        subprocess_task_handler.replace_python_executable = lambda full_command, _: full_command
-        subprocess_task_handler.run_local_subprocess = self._run_task
         with log_path.open("w", 1, "utf-8") as log, contextlib.chdir(self._root), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="kfp")
             listener = _Listener(log, on_event)
             runner = kfp.local.SubprocessRunner(use_venv=False)
             kfp.local.init(runner, pipeline_root=str(folder), enable_caching=True, cache_root=str(cache))
             try:
-                # kfp logs a reused task outside its own logging context, so ours is around the whole run.
-                with contextlib.redirect_stdout(listener), logging_utils.local_logger_context(), on_stop(self._stop):
+                with contextlib.redirect_stdout(listener), local_tasks_run_by(self._run_task), on_stop(self._stop):
                     return pipeline(**arguments).outputs
             except RuntimeError as error:
                 if self._stopped:

@@ -7,11 +7,11 @@ from typing import Any
 
 from kfp import dsl, kubernetes
 from kfp.dsl import PipelineTask
-from kfp.dsl.pipeline_context import Pipeline
 
 from soyops.cluster import ClusterSettings
 from soyops.components.leave_receipt import leave_receipt
 from soyops.credentials import TASK_VARIABLES
+from soyops.pipelines.kfp_internals import tasks_being_defined
 from soyops.storage.services import Services
 
 _TRAINING = ("train-model", "run-trial")
@@ -61,7 +61,7 @@ def for_cluster(pipeline: Any, cluster: ClusterSettings, services: Services, rec
         for key, value in outputs._asdict().items() if receipt else ():
             if outputs.__annotations__[key] is str:
                 leave_receipt(key=f"{receipt}/{key}", text=value).set_caching_options(False)
-        for task in Pipeline.get_default_pipeline().tasks.values():
+        for task in tasks_being_defined():
             place(task, cluster, services)
         return outputs
 

@@ -9,17 +9,16 @@ import select
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
-import traceback
 from pathlib import Path
 
+from soyops.pipelines.kfp_internals import EXECUTOR, execute
 from soyops.signals import wait_until_orphaned
 
 _ENDED = "soyops-task-ended "
 # Loaded until the first task comes, while the data is still being added. Every run needs the first three.
 _SLOW_IMPORTS = (
-    "kfp.dsl.executor_main",
+    EXECUTOR,
     "soyops.registry.publishing",
     "mlflow.store.tracking.sqlalchemy_store",
     "great_expectations",
@@ -59,26 +58,6 @@ class TaskProcess:
     def close(self) -> None:
         self.stop()
         self._process.communicate()
-
-
-def execute(command: list[str]) -> int:
-    """What the command's shell script does in a pod: save the component's source, and hand it to kfp's executor."""
-    from kfp.dsl.executor_main import executor_main
-
-    script = next(index for index, part in enumerate(command) if "kfp.dsl.executor_main" in part)
-    source, *arguments = command[script + 1 :]
-    with tempfile.TemporaryDirectory() as scratch:
-        module = Path(scratch, "ephemeral_component.py")
-        module.write_text(source, "utf-8")
-        sys.argv[1:] = ["--component_module_path", str(module), *arguments]
-        try:
-            executor_main()
-        except SystemExit:
-            return 1
-        except Exception:
-            traceback.print_exc()
-            return 1
-    return 0
 
 
 def _stop_when_orphaned(parent: int) -> None:

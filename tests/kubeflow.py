@@ -89,7 +89,7 @@ def kubeflow(folder, secret):
 
 
 def _in_pod(pod, command, variables):
-    from soyops.pipelines.task_process import execute
+    from soyops.pipelines.kfp_internals import execute
 
     gc.freeze()
     os.chdir(pod)
@@ -100,7 +100,8 @@ def _in_pod(pod, command, variables):
 
 def _run(run, secret, forks, root):
     import kfp.local
-    from kfp.local import subprocess_task_handler
+
+    from soyops.pipelines.kfp_internals import local_tasks_run_by
 
     spec, platform = run["pipeline_spec"]["pipeline_spec"], run["pipeline_spec"]["platform_spec"]
     mounted = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
@@ -135,13 +136,12 @@ def _run(run, secret, forks, root):
                 outputs.write_text(outputs.read_text().replace(f"{pod}/artifacts", str(root)))
             return process.exitcode
 
-    subprocess_task_handler.replace_python_executable = lambda full_command, _: full_command
-    subprocess_task_handler.run_local_subprocess = run_pod
     kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(root))
     pipeline = kfp.components.load_component_from_text(
         yaml.safe_dump(spec).replace("backoffDuration: 30s", "backoffDuration: 0s")
     )
-    pipeline(**run["runtime_config"]["parameters"])
+    with local_tasks_run_by(run_pod):
+        pipeline(**run["runtime_config"]["parameters"])
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from typing import Any, Self
 import timm
 import torch
 from safetensors import SafetensorError
-from timm.models._efficientnet_blocks import ConvBnAct
 from torch import Tensor, nn
 
 from soyops.errors import InputError
@@ -56,8 +55,8 @@ class Backbone(nn.Module):
         """Each frozen convolution with the norm that alone takes its output. Only MobileNetV4's wiring is known."""
         if not (self.frozen and self.features.pretrained_cfg["architecture"].startswith("mobilenetv4_conv")):
             return []
-        blocks = [block for block in self.frozen[-1].modules() if isinstance(block, ConvBnAct)]
-        return [(self.features.conv_stem, self.features.bn1), *((block.conv, block.bn1) for block in blocks)]
+        features = self.features
+        return [(features.conv_stem, features.bn1), *((block.conv, block.bn1) for block in features.blocks[0])]
 
     def forward(self, images: Tensor) -> list[Tensor]:
         mean, inverse_std = self.mean, self.inverse_std

@@ -2,8 +2,8 @@
 
 import copy
 
-import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from soyops.models.network import Network
 
@@ -19,7 +19,8 @@ class WeightAverage:
         self._averaged, self._live = _float_tensors(self.network), _float_tensors(network)
 
     def update(self, steps_done: int) -> None:
-        torch._foreach_lerp_(self._averaged, self._live, 1 / min(_MAX_WINDOW, 1 + _WINDOW_SHARE * (steps_done - 1)))
+        window = min(_MAX_WINDOW, 1 + _WINDOW_SHARE * (steps_done - 1))
+        get_ema_multi_avg_fn(1 - 1 / window)(self._averaged, self._live, steps_done)
 
 
 def _float_tensors(network: Network) -> list[Tensor]:

@@ -70,7 +70,7 @@ class _FoldedConv(nn.Conv2d):
     folded: tuple[Tensor, Tensor]
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._conv_forward(input, *self.folded)
+        return functional.conv2d(input, *self.folded, self.stride, self.padding, self.dilation, self.groups)
 
 
 def _fold(conv: Any, norm: Any) -> None:
