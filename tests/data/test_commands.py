@@ -69,6 +69,20 @@ def test_check_runs_the_workspaces_own_expectations(data, tmp_path):
     assert data("check", write(tmp_path / "source", YOLO), expect=2)["problems"][0]["file"] == "images/b.jpg"
 
 
+def test_run_asks_about_empty_photos_and_takes_the_answer(data, tmp_path, monkeypatch, capsys):
+    Workspace.create(tmp_path)
+    dense = [("pod", 10 * place, 1, 10 * place + 9, 9) for place in range(9)]
+    source = coco_source(tmp_path / "source", {"a.jpg": dense, "b.jpg": [], "c.jpg": [], "d.jpg": []})
+    # One labelled photo cannot be split, so the run ends before it trains.
+    for answer, ending in [([], "--empty skip"), (["--empty", "skip"], "1 labelled group")]:
+        monkeypatch.setattr(sys, "argv", ["soyops", "run", str(source), *answer])
+        with pytest.raises(SystemExit):
+            main()
+        assert ending in capsys.readouterr().err
+    assert data("add", source, "--empty", "background")["images"] == 4
+    assert "already has 3 photos of those as background" in data("add", source, "--empty", "skip", text=True)
+
+
 def test_the_life_of_a_data_set(data, tmp_path):
     Workspace.create(tmp_path)
     first = data("add", write(tmp_path / "one", YOLO))

@@ -53,7 +53,8 @@ def evolve(
         _watch(workspace, field, host, as_json)
     results = _evolve_fields(workspace(), _queues(workspace(), field), host, goes_on=not field)
     made = [one for one in results if one["version"] is not None]
-    nothing = _nothing(workspace().settings.name, field, "No field has photos yet. Name one with ?field= or --field.")
+    reason = "No field has photos yet. Send some with ?field=NAME, or with `soyops predict PHOTOS --field NAME`."
+    nothing = _nothing(workspace().settings.name, field, reason)
     texts = [describe_run(one) if one in made else one["reason"] for one in results or [nothing]]
     emit((made or results or [nothing])[0] | ({} if field else {"fields": results}), "\n\n".join(texts), as_json)
     if exit_codes := [one["exit_code"] for one in results if "error" in one]:

@@ -25,7 +25,7 @@ def list_queues(as_json: JsonOption = False) -> None:
         for one in queues
     ]
     text = table(["Model", "Field", "Waiting", "Skipped", "Reviewed", "New reviews"], rows)
-    empty = "No field has photos yet. Name one with ?field= or --field."
+    empty = "No field has photos yet. Send some with ?field=NAME, or with `soyops predict PHOTOS --field NAME`."
     emit([one.model_dump() for one in queues], text if rows else empty, as_json)
 
 

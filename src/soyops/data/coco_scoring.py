@@ -66,7 +66,7 @@ def _require_same_numbering(
         if PureWindowsPath(theirs[0]).name != PureWindowsPath(file_name).name or theirs[1] != label:
             raise InputError(
                 f"{predictions} numbers {file_name} or {label} otherwise than {truth} does. "
-                f"Predict again with --ids-from {truth}."
+                f"Predict again with `soyops predict PHOTOS --format coco --out FILE --ids-from {truth}`."
             )
 
 

@@ -135,7 +135,9 @@ def push(root: Path, remote: str | None = None) -> tuple[int, int]:
     current = versions.pin_hash(versions.require_pin(root))
     with versions.locked(root), objects.open_repo(root, remote) as repo:
         if not objects.has_remote(repo):
-            raise InputError("There is no remote. Pass --remote URL, or set one with `dvc remote add -d NAME URL`.")
+            raise InputError(
+                "There is no remote. Run `soyops data push --remote URL`, or set one with `dvc remote add -d NAME URL`."
+            )
         listings: set[str] = set()
         contents: set[str] = set()
         for version in {current, *(entry["hash"] for entry in read_history(root))}:

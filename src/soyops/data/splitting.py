@@ -38,7 +38,7 @@ def split_fault(dataset: Dataset) -> str | None:
             f"The data cannot be split soundly: {cause}{counted(len(dataset.photos), 'photo')} form "
             f"{counted(len(groups), 'labelled group')} ({some(groups)}). A group stays on one side and each class's "
             "richest group trains, so validation and test each need another. Add photos of other videos, plots or "
-            f"plants, {restart}or give a --group-by that tells independent photos apart."
+            f"plants, {restart}or tell independent photos apart with `soyops data add SRC --group-by REGEX`."
         )
     if unlearned := [name for name, count in zip(dataset.classes, counts["train"], strict=True) if not count]:
         return (

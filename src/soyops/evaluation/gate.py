@@ -128,6 +128,9 @@ def _champion_rule(contest: Contest, settings: GateSettings) -> Rule:
         "Keep the champion, or train longer.",
     )
     if held.outcome == "not shown":
-        remedy = "Too few test photos are new to both models. Add new groups of photos, or approve with --override."
+        remedy = (
+            "Too few test photos are new to both models. Add new groups of photos, or approve it with "
+            "`soyops models approve NAME:VERSION --override REASON`."
+        )
         return held.model_copy(update={"note": remedy})
     return held

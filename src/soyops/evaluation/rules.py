@@ -36,7 +36,7 @@ def file_rules(assessment: Assessment, settings: GateSettings) -> list[Rule]:
         remedy = "Choose a smaller network."
         rules.append(rule("Size in MB", assessment.megabytes, "at most", settings.max_megabytes, remedy))
     if settings.max_latency_ms:
-        remedy = "Choose a smaller network or --image-size."
+        remedy = "Choose a smaller network or augmentation.image_size."
         rules.append(rule("Latency in ms", assessment.latency_ms, "at most", settings.max_latency_ms, remedy))
     return rules
 

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +17,7 @@ from soyops.data.classes import same_boxes
 from soyops.data.formats.documents import parse_xml
 from soyops.data.formats.label_studio import labelling_interface, pre_labelled_task
 from soyops.data.inspection import Inspector
-from soyops.data.problems import counted, some
+from soyops.data.problems import counted, list_problems, some
 from soyops.data.settings import DataSettings
 from soyops.data.sources import open_source
 from soyops.errors import InputError
@@ -143,10 +143,10 @@ def _read_decisions(file: Path, source: Path, captures: dict[str, Capture]) -> t
     Label Studio exports only what people submitted. CVAT also exports the pre-labels that nobody looked at.
     """
     with open_source(file, DataSettings(empty="background"), Inspector()) as reading:
-        problems = [one for one in reading.problems if one.kind != "label without photo"]
-        if problems or not {"cvat", "label-studio"}.issuperset(reading.formats):
-            replace(reading, source=source, problems=problems).require_usable(DataSettings())
+        if not {"cvat", "label-studio"}.issuperset(reading.formats):
             raise InputError(f"{source} is neither Label Studio's JSON nor CVAT's XML, which tell what was reviewed.")
+        if problems := [one for one in reading.problems if one.kind != "label without photo"]:
+            raise InputError(f"{source} has {counted(len(problems), 'problem')}:\n{list_problems(problems)}")
     if reading.formats == ["cvat"]:
         tags = parse_xml(file.read_bytes()).iterfind("image/tag")
         tagged = {

@@ -35,7 +35,7 @@ def load_matching_weights(network: Network, classes: tuple[str, ...], parent: Bu
     if not any(name in sizes and name.startswith("body.") for name in loaded):
         raise InputError(
             f"No layer of the starting model, a {parent.manifest.arch}, fits this network. "
-            f"Use --arch {parent.manifest.arch}, or learn from it with --teacher."
+            f"Set training.arch to {parent.manifest.arch}, or name it as training.teacher to learn from it."
         )
     kept = shared if set(class_tensors) <= set(loaded) else []
     return (
