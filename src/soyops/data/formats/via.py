@@ -197,9 +197,9 @@ def _add_regions(regions: list[_Region], file: str, findings: Findings) -> None:
         only_class = next(iter(markers), None) or findings.unnamed_class(file)
     for labels, place, kind, corners, choices in regions:
         with findings.reading(labels, place):
-            name = only_class or _class_name(choices, holders, markers)
+            label = only_class or _class_name(choices, holders, markers)
             ignore = marks_ignore({key: chosen[0] for key, chosen in choices.items() if chosen})
-            findings.add_shapes(labels, [Shape(kind, name, corners, place, ignore)])
+            findings.add_shapes(labels, [Shape(kind, label, corners, place, ignore)])
     drawn_on = {id(region.labels) for region in regions}
     findings.take_as_unlabelled(file, lambda labels: id(labels) not in drawn_on)
 

@@ -98,7 +98,7 @@ def is_ndjson(records: Records) -> bool:
 
 def read_ndjson(records: Records, file: str, findings: Findings) -> None:
     """Only photos that are in the source are used. Their addresses are never fetched."""
-    header = next((each for _, each in records if each.get("type") == "dataset"), {})
+    header: dict[str, Any] = next((each for _, each in records if each.get("type") == "dataset"), {})
     if not header.get("class_names"):
         raise Unusable("no class list", "it has no dataset record with class_names. Export it again.")
     class_list = _ClassList(file, _names_by_id(header["class_names"]))
