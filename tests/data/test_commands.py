@@ -17,6 +17,7 @@ from soyops.workspace import Workspace
 def data(tmp_path, monkeypatch, capsys):
     """Runs a command in the current folder, with and without --json. Returns its JSON and all its text."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("soyops.cli.main.guard_terminal", lambda: None)  # its streams would close those of capsys
 
     def run(*arguments, expect=0, text=False):
         monkeypatch.setattr(sys, "argv", ["soyops", "data", *map(str, arguments), *["--json"] * (not text)])
