@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from soyops.cli.output import JsonOption, emit
+from soyops.cli.output import JsonOption, emit, progress
 from soyops.errors import InputError
 
 
@@ -19,11 +19,15 @@ def score(
     from soyops.cli.verdicts import class_table
     from soyops.data.coco_scoring import read_scoring_pair
     from soyops.evaluation.metrics import evaluate
+    from soyops.evaluation.mismatches import find_mismatches
 
-    classes, _, truths, detections = read_scoring_pair(truth, predictions)
+    classes, photos, truths, detections = read_scoring_pair(truth, predictions)
     metrics = evaluate(classes, truths, detections, [min_score] * len(classes)).metrics
     if metrics.map50 is None:
         raise InputError(f"{truth} has no boxes to score against. Give the labels first, then the detections.")
-    document = metrics.model_dump()
+    doubts = find_mismatches(classes, photos, truths, detections)
+    document = metrics.model_dump() | {"warnings": [{"kind": kind, "message": text} for kind, text in doubts.items()]}
     headline = f"mAP50 {metrics.map50:.4f}, mAP50-95 {metrics.map50_95:.4f} on {metrics.photos} photos."
     emit(document, f"{headline}\n\n{class_table(document)}", as_json)
+    for message in doubts.values():
+        progress(f"Warning: {message}")

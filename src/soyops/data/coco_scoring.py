@@ -8,6 +8,7 @@ from soyops.boxes import Boxes
 from soyops.data.formats.coco import Id, annotation_corners, category_names, coco_id, is_coco
 from soyops.data.formats.documents import parse_json
 from soyops.data.formats.labels import MALFORMED, as_unusable, is_set, number
+from soyops.data.listing import shared_length
 from soyops.data.problems import Unusable
 from soyops.errors import InputError
 from soyops.files import require_file
@@ -41,11 +42,16 @@ def read_scoring_pair(truth: Path, predictions: Path) -> ScoringPair:
     """Needs no photos, and clips nothing."""
     document, results = _load(truth), _load(predictions)
     file_names, names = _names_by_id(document, truth)
+    own_names = _names_by_id(results, predictions) if is_coco(results) and "categories" in results else ({}, {})
     if isinstance(results, dict):
         results = results.get("annotations")
     if not isinstance(results, list):
         raise InputError(f"{predictions} is not a COCO results file: a list of image_id, category_id, bbox and score.")
-    _require_same_numbering(results, file_names, names, truth, predictions)
+    if fault := _other_numbering(results, own_names, file_names, names):
+        raise InputError(
+            f"The ids in {predictions} do not mean what they mean in {truth}: {fault}. Save the results with the ids "
+            f"of the annotations. `soyops predict PHOTOS --format coco --out FILE --ids-from {truth}` does so."
+        )
     image_ids, category_ids = sorted(file_names, key=_id_order), sorted(names, key=_id_order)
     return ScoringPair(
         tuple(names[category_id] for category_id in category_ids),
@@ -55,19 +61,32 @@ def read_scoring_pair(truth: Path, predictions: Path) -> ScoringPair:
     )
 
 
-def _require_same_numbering(
-    results: list[Any], file_names: dict[Id, str], names: dict[Id, str], truth: Path, predictions: Path
-) -> None:
-    """`soyops predict` names each result's photo and class, since its own numbers may mean others here."""
-    keys = ("image_id", "category_id", "file_name", "label")
-    ours = (entry for entry in results if isinstance(entry, dict) and all(key in entry for key in keys))
-    for image_id, category_id, file_name, label in {tuple(str(entry[key]) for key in keys) for entry in ours}:
-        theirs = file_names.get(coco_id(image_id), ""), names.get(coco_id(category_id))
-        if PureWindowsPath(theirs[0]).name != PureWindowsPath(file_name).name or theirs[1] != label:
-            raise InputError(
-                f"{predictions} numbers {file_name} or {label} otherwise than {truth} does. "
-                f"Predict again with `soyops predict PHOTOS --format coco --out FILE --ids-from {truth}`."
+def _other_numbering(
+    results: list[Any], own_names: tuple[dict[Id, str], dict[Id, str]], file_names: dict[Id, str], names: dict[Id, str]
+) -> str | None:
+    """Where results name a photo or a class beside its id, the annotations must give that name the same id."""
+    entries = [entry for entry in results if isinstance(entry, dict)]
+    # Another tool's names may be spelled otherwise, and then say nothing. Those of `soyops predict` must be found.
+    is_ours = all("file_name" in entry and isinstance(entry.get("label"), str) for entry in entries)
+
+    def named(id_key: str, *name_keys: str) -> list[tuple[Id, str]]:
+        pairs = ((entry.get(id_key), entry.get(key)) for entry in entries for key in name_keys)
+        return list(dict.fromkeys((coco_id(one), name) for one, name in pairs if isinstance(name, str)))
+
+    by_stem = defaultdict(list)
+    for image_id, file_name in file_names.items():
+        by_stem[PureWindowsPath(file_name).stem].append((image_id, PureWindowsPath(file_name).parts[-2::-1]))
+    for image_id, file_name in [*own_names[0].items(), *named("image_id", "file_name")]:
+        path = PureWindowsPath(file_name)
+        fits = {one: shared_length(path.parts[-2::-1], folders) for one, folders in by_stem[path.stem]}
+        if (fits or is_ours) and fits.get(image_id, -1) < max(fits.values(), default=0):
+            return (
+                f"image {image_id} is {file_name} in the first and {file_names.get(image_id, 'missing')} in the other"
             )
+    for category_id, name in [*own_names[1].items(), *named("category_id", "label", "category_name")]:
+        if (name in names.values() or is_ours) and names.get(category_id) != name:
+            return f"category {category_id} is {name} in the first and {names.get(category_id, 'missing')} in the other"
+    return None
 
 
 def _id_order(value: Id) -> tuple[bool, Id]:
@@ -94,7 +113,12 @@ def _boxes_by_image(
         try:
             for key, ids in known.items():
                 if coco_id(entry[key]) not in ids:
-                    raise Unusable("unknown id", f"{key} {entry[key]!r} is not in the annotations. Use their ids.")
+                    first, last = min(ids, key=_id_order, default=None), max(ids, key=_id_order, default=None)
+                    raise Unusable(
+                        "unknown id",
+                        f"{key} {entry[key]!r} is not in the annotations, whose ids run from {first!r} to {last!r}. "
+                        "The ids may be shifted by one, or taken from file names. Use those of the annotations.",
+                    )
             score, ignore = (number(entry["score"]), False) if scored else (1.0, is_set(entry.get("iscrowd")))
             rows[coco_id(entry["image_id"])].append(
                 (annotation_corners(entry), class_ids[coco_id(entry["category_id"])], score, ignore)
