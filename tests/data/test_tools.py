@@ -142,6 +142,10 @@ def test_cvat_tracks_of_a_project(tmp_path):
     assert "'CVAT for images'" in refusal(write(tmp_path / "named", PHOTOS | {"annotations.xml": text}))
 
 
+def test_dota_rows_beside_a_class_list(tmp_path):
+    assert "DOTA" in refusal(write(tmp_path, YOLO | {"labels/b.txt": "10 30 50 30 50 70 10 70 weed 0"}))
+
+
 def test_yolo_rows_with_a_track_id(tmp_path):
     assert read(write(tmp_path, YOLO | {"labels/b.txt": "1 0.15 0.5 0.2 0.4 17\n"})) == TRUTH
 
@@ -172,7 +176,9 @@ def via_json(*attributes):
         ([{}, {}], ["object", "object"]),
         ([{"kind": "pod"}, {"kind": ""}], "box without class"),
         ([{"weed": "yes"}, {"weed": ""}], "box without class"),
-        ([{"kind": "pod", "stage": "ripe"}], "ambiguous class"),
+        ([{"organ": "pod", "stage": "ripe"}], "ambiguous class"),
+        ([{"pod": "", "quality": "good"}], "ambiguous class"),
+        ([{"class_id": "1", "quality": "good"}], ["1"]),
     ],
 )
 def test_via_classes(tmp_path, attributes, names):
@@ -215,6 +221,7 @@ UNTOUCHED = {name: {"filename": name, "regions": []} for name in ("b.jpg", "gone
         ("x.json", VIA_COCO),
         ("x.json", VIA3),
         ("x.csv", VIA3_CSV),
+        ("x.csv", VIA3_CSV.replace("\n", "\r")),
         *(
             ("x.csv", f"{VIA_HEADER}{row}\nb.jpg,9,{{}},0,0,{{}},{{}}\ngone.jpg,9,{{}},0,0,{{}},{{}}\n")
             for row in (VIA_ROW, VIA_ROW.replace('""', '""""'), quoted(VIA_ROW))

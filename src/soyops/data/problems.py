@@ -47,8 +47,8 @@ def list_problems(problems: Sequence[Problem]) -> str:
         repeats[key].append(problem)
     lines = []
     for first, *others in repeats.values():
-        places = dict.fromkeys(problem.place for problem in others)
-        more = f" ({len(others):,} more like it, in {some(places, _EXAMPLES)})" if others else ""
+        places = some(dict.fromkeys(one.place for one in others if one.place != first.place), _EXAMPLES)
+        more = f" ({len(others):,} more like it, in {places or 'the same place'})" if others else ""
         lines.append(f"  {first}{more}")
     return "\n".join(lines)
 

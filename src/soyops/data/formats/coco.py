@@ -101,7 +101,7 @@ def _read_images(images: list[Any], drawn_on: set[Id] | None, file: str, finding
 
 
 def _require_mask_of_photo(mask: dict[str, Any], owner: Labels) -> None:
-    height, width = mask["size"]
+    height, width = map(int, mask["size"])
     if owner.recorded_wh not in (None, (width, height)):
         raise Unusable("size mismatch", f"its mask is {width} × {height}, and its photo is not. Export it again.")
     owner.record_size(width, height)

@@ -1,5 +1,6 @@
 """Parsing text, JSON, YAML and XML, with faults as problems."""
 
+import io
 import json
 from typing import Any
 
@@ -52,7 +53,7 @@ def _is_upright_rectangle(points: list[Any]) -> bool:
 
 def parse_json_lines(content: bytes) -> Records:
     records = []
-    for line, text in enumerate(parse_text(content).split("\n"), 1):
+    for line, text in enumerate(io.StringIO(parse_text(content), newline=None), 1):
         try:
             if text.strip():
                 records.append((line, json.loads(text)))

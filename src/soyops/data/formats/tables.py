@@ -71,7 +71,7 @@ class Table:
     columns: dict[str, int]  # empty where no header was found
 
     def cells(self) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(self.text, newline=None), delimiter=self.delimiter, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(self.text), delimiter=self.delimiter, skipinitialspace=True)
         for cells in reader:
             if reader.line_num > self.header_line and any(map(str.strip, cells)) and cells != self.header:
                 # A spreadsheet that expected another separator saves the whole row as one cell.
@@ -91,8 +91,8 @@ def _split(row: str, delimiter: str) -> list[str]:
 
 def parse_table(content: bytes) -> Table:
     """The table under the first row that names a photo's column and a box's."""
-    text = parse_text(content)
-    for line, row in enumerate(islice(io.StringIO(text, newline=None), _TITLE_ROWS), 1):
+    text = io.StringIO(parse_text(content), newline=None).read()
+    for line, row in enumerate(islice(io.StringIO(text), _TITLE_ROWS), 1):
         for delimiter in _DELIMITERS:
             header = _split(row[:10_000], delimiter)
             keys = [re.sub(r"\(.*\)|\[.*\]|[\W_]", "", cell.casefold()) for cell in header]
@@ -116,7 +116,7 @@ def parse_table(content: bytes) -> Table:
 
 def header_advice(table: Table) -> str | None:
     """What to do about a table whose header was not found, if its rows look like boxes."""
-    for line, row in enumerate(islice(filter(str.strip, io.StringIO(table.text, newline=None)), _TITLE_ROWS)):
+    for line, row in enumerate(islice(filter(str.strip, io.StringIO(table.text)), _TITLE_ROWS)):
         for delimiter in _DELIMITERS:
             cells = [cell.strip() for cell in _split(row[:10_000], delimiter)]
             photo = next((place for place, cell in enumerate(cells) if suffix_of(cell) in PHOTO_SUFFIXES), None)

@@ -27,7 +27,7 @@ from soyops.data.formats.labels import (
 from soyops.data.formats.tables import Table, parse_cell, rows_by_photo
 from soyops.data.problems import Unusable
 
-_CLASS_KEYS = ("class", "label", "category", "species", "name", "type", "object")
+_CLASS_KEYS = ("class", "label", "category", "species", "name", "type", "kind", "object")
 _NEVER_CLASSES = frozenset({*IGNORE_FLAGS, "occluded", "truncated", "id", "note", "notes", "comment", "comments"})
 _TICKS = frozenset({"1", "true", "yes", "y", "x"})
 _LEAST_SERIAL_NUMBERS = 6  # fewer may be classes, such as pods of 1 to 5 seeds
@@ -190,7 +190,7 @@ def _add_regions(regions: list[_Region], file: str, findings: Findings) -> None:
         for name, chosen in region.choices.items():
             if name.strip().lower() not in _NEVER_CLASSES:
                 values[name] += [(id(region.labels), value) for value in chosen]
-    markers = {name for name, used in values.items() if not _is_class_key(name) and _says_only_present(used)}
+    markers = {name for name, used in values.items() if not _speaks_of_classes(name) and _says_only_present(used)}
     holders = [name for name, used in values.items() if used and name not in markers]
     only_class = None
     if regions and not any(values.values()) and len(markers) <= 1:
@@ -204,8 +204,8 @@ def _add_regions(regions: list[_Region], file: str, findings: Findings) -> None:
     findings.take_as_unlabelled(file, lambda labels: id(labels) not in drawn_on)
 
 
-def _is_class_key(name: str) -> bool:
-    return name.strip().lower() in _CLASS_KEYS
+def _speaks_of_classes(name: str) -> bool:
+    return not set(re.findall("[a-z]+", name.lower())).isdisjoint(_CLASS_KEYS)
 
 
 def _says_only_present(used: list[tuple[int, str]]) -> bool:
@@ -216,10 +216,13 @@ def _says_only_present(used: list[tuple[int, str]]) -> bool:
 
 
 def _class_name(choices: Choices, holders: list[str], markers: set[str]) -> str | None:
-    keys = [key for key in holders if _is_class_key(key)] or holders
-    keys = [key for key in keys if key.strip().lower() in _CLASS_KEYS[:2]] or keys
-    if len(filled := [key for key in keys if choices.get(key)]) > 1:
-        message = f"any of the attributes {', '.join(filled)} could be the class. Rename the right one to 'class'."
+    keys = [key for key in holders if key.strip().lower() in _CLASS_KEYS[:2]]
+    keys = keys or [key for key in holders if key.strip().lower() in _CLASS_KEYS]
+    keys = keys or [key for key in holders if _speaks_of_classes(key)]
+    filled = [key for key in keys or holders if choices.get(key)]
+    # Beside an attribute such as `quality`, a blank one may be named after the class.
+    if len(rivals := filled if keys or not filled else filled + [key for key in choices if key in markers]) > 1:
+        message = f"any of the attributes {', '.join(rivals)} could be the class. Rename the right one to 'class'."
         raise Unusable("ambiguous class", message)
     if holders:
         names = choices[filled[0]] if filled else []

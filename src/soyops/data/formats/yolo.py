@@ -132,7 +132,10 @@ def _box_in_row(kind: str, values: list[float], keypoint_shape: list[int] | None
 
 
 def _names_by_id(listed: dict[Any, Any] | list[Any]) -> dict[int, str]:
-    return {int(key): name for key, name in listed.items()} if isinstance(listed, dict) else dict(enumerate(listed))
+    names = {int(key): name for key, name in listed.items()} if isinstance(listed, dict) else dict(enumerate(listed))
+    if not all(isinstance(name, str) for name in names.values()):
+        raise Unusable("malformed label", "its list of classes holds something other than names. Give each a name.")
+    return names
 
 
 def _read_split_list(file: str, findings: Findings) -> None:
@@ -159,8 +162,6 @@ def _read_yaml(file: str, findings: Findings) -> _ClassList | None:
     if not isinstance(document, dict) or not isinstance(listed := document.get("names"), list | dict):
         return None
     names = _names_by_id(listed)
-    if not all(isinstance(name, str) for name in names.values()):
-        raise Unusable("malformed label", "`names` holds something other than names. Write one name a class.")
     if number(document.get("nc") or len(names)) != len(names):
         message = f"nc is {document['nc']}, but {len(names)} names are listed. Make them agree."
         raise Unusable("class lists disagree", message)
@@ -217,6 +218,10 @@ def _numbers(row: str) -> list[float]:
         if math.isfinite(sum(values)):
             return values
     row = row.partition("#")[0].replace(";", " ")
+    if len(row.split()) >= 9 and any(word[0].isalpha() and word.lower() not in ("nan", "inf") for word in row.split()):
+        raise Unusable(
+            "malformed label", "the row spells out a class, as KITTI and DOTA do. Export the labels as COCO."
+        )
     # Commas separate the values, unless blanks already do: then they are decimal commas.
     has_decimal_commas = len(row.split()) >= 5 and not re.search(r"\.|,\s", row)
     return [number(word) for word in (row if has_decimal_commas else row.replace(",", " ")).split()]
