@@ -23,8 +23,9 @@ from pycocotools.cocoeval import COCOeval
 
 from soyops import Detector
 from soyops.boxes import Boxes
-from soyops.data.coco_scoring import read_scoring_pair, render_coco
+from soyops.data.coco_scoring import read_scoring_pair
 from soyops.data.dataset import Dataset, Photo
+from soyops.data.formats.coco import render_coco
 from soyops.evaluation.latency import latencies_ms
 from soyops.evaluation.metrics import evaluate
 from soyops.images import find_photos

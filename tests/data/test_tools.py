@@ -23,6 +23,7 @@ from data.builders import (
 )
 from pycocotools import mask as coco_masks
 
+from soyops.data.coco_scoring import read_scoring_pair
 from soyops.data.formats.masks import around_coco_mask
 from soyops.data.problems import Problem, list_problems
 from soyops.errors import InputError
@@ -96,6 +97,11 @@ SMALL = ("pod", 1, 1, 9, 9)
 )
 def test_coco(tmp_path, annotations, boxes):
     assert read(write(tmp_path, coco_of(*annotations))) == {"a": boxes}
+
+
+def test_cvat_brush_masks_are_scored_as_objects(tmp_path):
+    write(tmp_path, coco_of(CVAT_MASK | {"attributes": {"occluded": False}}, OTHER | {"iscrowd": 1}) | {"p.json": []})
+    assert read_scoring_pair(tmp_path / "x.json", tmp_path / "p.json").truths[0].ignore.tolist() == [False, True]
 
 
 def test_cvat_subsets_with_the_same_names(tmp_path):

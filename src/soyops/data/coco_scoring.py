@@ -5,9 +5,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from soyops.boxes import Boxes
-from soyops.data.formats.coco import Id, annotation_corners, category_names, coco_id, is_coco
+from soyops.data.formats.coco import Id, annotation_corners, category_names, coco_id, crowd_flags, is_coco
 from soyops.data.formats.documents import parse_json
-from soyops.data.formats.labels import MALFORMED, as_unusable, is_set, number
+from soyops.data.formats.labels import MALFORMED, as_unusable, number
 from soyops.data.listing import shared_length
 from soyops.data.problems import Unusable
 from soyops.errors import InputError
@@ -108,6 +108,7 @@ def _boxes_by_image(
 ) -> list[Boxes]:
     class_ids = {category_id: place for place, category_id in enumerate(category_ids)}
     known = {"image_id": set(image_ids), "category_id": set(category_ids)}
+    crowds = [] if scored else crowd_flags([entry if isinstance(entry, dict) else {} for entry in entries])
     rows = defaultdict(list)
     for place, entry in enumerate(entries, 1):
         try:
@@ -119,7 +120,7 @@ def _boxes_by_image(
                         f"{key} {entry[key]!r} is not in the annotations, whose ids run from {first!r} to {last!r}. "
                         "The ids may be shifted by one, or taken from file names. Use those of the annotations.",
                     )
-            score, ignore = (number(entry["score"]), False) if scored else (1.0, is_set(entry.get("iscrowd")))
+            score, ignore = (number(entry["score"]), False) if scored else (1.0, crowds[place - 1])
             rows[coco_id(entry["image_id"])].append(
                 (annotation_corners(entry), class_ids[coco_id(entry["category_id"])], score, ignore)
             )
