@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from soyops.registry import review
+from soyops.registry import approval
 from soyops.registry.store import Registry
 from soyops.registry.version import Version
 from soyops.workspace import Workspace
@@ -65,5 +65,5 @@ def approved_copy(workspace: Path, scratch: Path) -> tuple[Path, Registry, Versi
     root = shutil.copytree(workspace, scratch / "workspace", symlinks=True)
     registry = Registry.open(root)
     version = registry.version(Workspace.open(root).settings.name, 1)
-    review.approve(registry, version, "a benchmark")
+    approval.approve(registry, version, "a benchmark")
     return root, registry, version

@@ -26,7 +26,7 @@ from PIL import Image
 
 from soyops.images import find_photos
 from soyops.ports import require_free_port
-from soyops.registry import review
+from soyops.registry import approval
 from soyops.registry.store import Registry
 from soyops.serving.launch import running_server, running_service
 from soyops.serving.limits import MAX_UPLOAD_BYTES
@@ -47,7 +47,7 @@ def mixed_calls(path: str, small: list[Path], large: list[Path]) -> list[Call]:
 
 
 def seconds_to_go_live(registry: Registry, name: str, number: int, client: httpx.Client) -> float:
-    review.approve(registry, registry.version(name, number), "a benchmark")
+    approval.approve(registry, registry.version(name, number), "a benchmark")
     started = time.monotonic()
     while client.get("/v1/models").json()[0]["version"] != number and time.monotonic() < started + 60:
         time.sleep(0.1)

@@ -10,10 +10,10 @@ def check_split(data: Input[Dataset], gate_settings: str, roles: str, sizes: Out
 
     from soyops.data.splitting import require_sound_split
     from soyops.data.store import load_dataset
-    from soyops.evaluation.gate import foresee
     from soyops.evaluation.roles import Roles
-    from soyops.evaluation.verdict import GateSettings
     from soyops.events import notice, step
+    from soyops.gate.rules import foresee
+    from soyops.gate.verdict import GateSettings
 
     with step("check-split"):
         dataset = load_dataset(Path(data.path))

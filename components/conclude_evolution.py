@@ -10,11 +10,11 @@ def conclude_evolution(name: str, field: str, registered: str, batch: Input[Arti
     from pathlib import Path
 
     from soyops.events import step
-    from soyops.evolution.concluding import conclude
     from soyops.evolution.queue import Queue
     from soyops.evolution.records import Batch
     from soyops.registry.store import Registry
     from soyops.settings import Settings
+    from soyops.workflows.fine_tune import conclude
     from soyops.workspace import find_store
 
     with step("conclude-evolution"):

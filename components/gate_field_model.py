@@ -18,14 +18,14 @@ def gate_field_model(
     from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
     from soyops.events import step
-    from soyops.evolution.gating import run_field_gate
     from soyops.files import write_atomically
     from soyops.inference.bundle import Bundle
     from soyops.registry.store import Registry
     from soyops.settings import Settings
+    from soyops.workflows.gate import gate_field_model
 
     with step("gate-field-model"):
-        judgement = run_field_gate(
+        judgement = gate_field_model(
             Registry.open(),
             name,
             Bundle.open(Path(bundle.path)),

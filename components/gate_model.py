@@ -19,16 +19,16 @@ def gate_model(
     from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
     from soyops.evaluation.roles import Roles
-    from soyops.evaluation.verdict import GateSettings
     from soyops.events import step
     from soyops.files import write_atomically
+    from soyops.gate.verdict import GateSettings
     from soyops.inference.bundle import Bundle
-    from soyops.registry.gating import run_gate
     from soyops.registry.store import Registry
+    from soyops.workflows.gate import gate_base_model
 
     with step("gate-model"):
         opened = Bundle.open(Path(bundle.path))
-        judgement = run_gate(
+        judgement = gate_base_model(
             Registry.open(),
             name,
             opened,

@@ -13,12 +13,12 @@ def gather_reviews(name: str, field: str, data_remote: str, settings: str, batch
     from pathlib import Path
 
     from soyops.events import notice, step
-    from soyops.evolution.comparing import compare_with_fields
-    from soyops.evolution.gathering import NotDue, gather
     from soyops.evolution.queue import Queue
     from soyops.files import write_atomically
     from soyops.registry.store import Registry
     from soyops.settings import Settings
+    from soyops.workflows.fine_tune import NotDue, gather
+    from soyops.workflows.gate import compare_with_fields
     from soyops.workspace import find_services, find_store, nearest_root
 
     with step("gather-reviews"):

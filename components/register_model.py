@@ -20,13 +20,13 @@ def register_model(
 
     from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
-    from soyops.evaluation.verdict import Verdict
     from soyops.events import step
     from soyops.files import write_atomically
+    from soyops.gate.verdict import Verdict
     from soyops.inference.bundle import Bundle
-    from soyops.registry.jobs import delete_saves
-    from soyops.registry.publishing import Judged, publish_verdict, register
     from soyops.registry.store import Registry
+    from soyops.workflows.register import Judged, publish_verdict, register
+    from soyops.workflows.train import delete_saves
 
     with step("register-model"):
         judged = Judged(
@@ -38,5 +38,5 @@ def register_model(
         registry = Registry.open()
         version, new = register(registry, name, judged, Path(checkpoint.path), data_pin)
         write_atomically(Path(report.path), publish_verdict(registry, version, judged))
-        delete_saves(Path(checkpoint.path))
+        delete_saves(Path(checkpoint.path), registry.connection.root)
         return json.dumps({**registry.version(name, version.number).summary(), "new": new})

@@ -12,9 +12,10 @@ def train_model(
 
     from soyops.events import step
     from soyops.inference.suppression import SuppressionSettings
-    from soyops.registry.jobs import TrainingJob, run_job
     from soyops.training.plan import Plan
     from soyops.training.settings import TrainingSettings
+    from soyops.workflows.train import TrainingJob, run_job
+    from soyops.workspace import nearest_root
 
     with step("train-model"):
         job = TrainingJob(
@@ -24,5 +25,6 @@ def train_model(
             settings=TrainingSettings.model_validate_json(settings),
             suppression=SuppressionSettings.model_validate_json(suppression),
             folder=Path(checkpoint.path),
+            root=nearest_root(),
         )
         run_job(job)

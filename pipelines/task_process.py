@@ -19,7 +19,7 @@ _ENDED = "soyops-task-ended "
 # Loaded until the first task comes, while the data is still being added. Every run needs the first three.
 _SLOW_IMPORTS = (
     EXECUTOR,
-    "soyops.registry.publishing",
+    "soyops.workflows.register",
     "mlflow.store.tracking.sqlalchemy_store",
     "great_expectations",
     "torch",

@@ -45,12 +45,12 @@ class SoyOps:
             self._models.put(str(detector.identity.model), detector)
             self._models.known = True
         else:
-            from soyops.serving.following import Follower, fail_fast
+            from soyops.serving.poller import RegistryPoller, fail_fast
 
             fail_fast()
-            follower = Follower(self._models, _OPTIONS)
-            follower.start()
-            self._stopping.callback(follower.stop)
+            poller = RegistryPoller(self._models, _OPTIONS)
+            poller.start()
+            self._stopping.callback(poller.stop)
 
     async def __is_ready__(self) -> bool:
         return self._models.is_ready

@@ -139,11 +139,11 @@ def judged_version(workspace, bundle, tray_dataset, tmp_path):
     """Gates the trained network again with another threshold, which makes it another bundle."""
     from soyops.evaluation.assessment import assess
     from soyops.evaluation.roles import Roles
-    from soyops.evaluation.verdict import GateSettings
+    from soyops.gate.verdict import GateSettings
     from soyops.inference.bundle import Bundle
-    from soyops.registry.gating import run_gate
-    from soyops.registry.publishing import Judged
     from soyops.registry.store import Registry
+    from soyops.workflows.gate import gate_base_model
+    from soyops.workflows.register import Judged
 
     def judge(threshold):
         registry = Registry.open(workspace)
@@ -152,7 +152,7 @@ def judged_version(workspace, bundle, tray_dataset, tmp_path):
         (folder / "manifest.json").write_text(manifest.model_dump_json())
         other = Bundle.open(folder)
         assessment = assess(other, tray_dataset)
-        verdict = run_gate(
+        verdict = gate_base_model(
             registry, "pods", other, assessment, tray_dataset, "data", GateSettings(), Roles(**POD_ROLES)
         )
         return Judged(other, tray_dataset, assessment, verdict)
@@ -162,8 +162,8 @@ def judged_version(workspace, bundle, tray_dataset, tmp_path):
 
 @pytest.fixture
 def add_version(workspace, judged_version):
-    from soyops.registry.publishing import publish_verdict, register
     from soyops.registry.store import Registry
+    from soyops.workflows.register import publish_verdict, register
 
     def add(threshold):
         registry, judged = Registry.open(workspace), judged_version(threshold)

@@ -162,7 +162,7 @@ if __name__ == "__main__":
         "boto3",
         "scipy.stats",
     )
-    forks.set_forkserver_preload(["soyops", *slow, "soyops.registry.publishing", "mlflow.pyfunc", "onnx", "torch.onnx"])
+    forks.set_forkserver_preload(["soyops", *slow, "soyops.workflows.register", "mlflow.pyfunc", "onnx", "torch.onnx"])
     for line in sys.stdin:
         try:
             _run(**json.loads(line), forks=forks, root=Path.cwd() / "artifacts")

@@ -18,13 +18,13 @@ from soyops.data.settings import DataSettings
 from soyops.data.versions import current_pin
 from soyops.errors import GateError, InputError, explain
 from soyops.ports import require_free_port
-from soyops.registry import review
+from soyops.registry import approval
 from soyops.registry.connection import Connection
-from soyops.registry.publishing import publish_verdict, register
 from soyops.registry.store import Registry
 from soyops.storage.store import FolderStore
 from soyops.studies.definition import Study
 from soyops.training.saves import Saves
+from soyops.workflows.register import publish_verdict, register
 from soyops.workspace import Workspace
 
 
@@ -89,7 +89,7 @@ def test_a_kill_at_any_change_to_the_registry_leaves_nothing_half_made(workspace
     def register_and_approve():
         registry = Registry.open(workspace)
         version, _ = register(registry, "pods", judged, checkpoint, first.data_pin)
-        review.approve(registry, version, "a test")
+        approval.approve(registry, version, "a test")
         return version
 
     for number in itertools.count():
@@ -97,8 +97,8 @@ def test_a_kill_at_any_change_to_the_registry_leaves_nothing_half_made(workspace
         (code,) = in_forks(lambda _: (killed_at_write(number), register_and_approve()), 1)  # noqa: B023
         for version in registry.versions("pods"):
             assert (registry.bundle(version).sha256, bool(version.data_pin)) == (version.verdict.bundle_hash, True)
-        assert registry.standing("pods").history in ([], [2])
-        assert (register_and_approve().number, registry.standing("pods").history) == (2, [2])
+        assert registry.state("pods").history in ([], [2])
+        assert (register_and_approve().number, registry.state("pods").history) == (2, [2])
         if code != -signal.SIGKILL:
             break
     assert (code, number > 4) == (0, True)
@@ -111,13 +111,13 @@ def test_of_two_approvals_at_once_the_later_must_be_gated_again(workspace, add_v
     def approve(number):
         registry = Registry.open(workspace)
         try:
-            review.approve(registry, registry.version("pods", number + 1))
+            approval.approve(registry, registry.version("pods", number + 1))
         except GateError as error:
             os._exit(3 if "soyops models gate" in str(error) else 1)
 
     codes, registry = in_forks(approve, 2), Registry.open(workspace)
     assert sorted(codes) == [0, 3]
-    assert registry.standing("pods").history == [registry.champion("pods").number] == [codes.index(0) + 1]
+    assert registry.state("pods").history == [registry.champion("pods").number] == [codes.index(0) + 1]
 
 
 def test_a_full_disk_damages_neither_the_data_nor_the_registry(workspace, judged_version, field_trays, trays, tmp_path):

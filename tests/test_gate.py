@@ -1,12 +1,14 @@
 import pytest
 
 from soyops.boxes import Boxes
+from soyops.data.dataset import Dataset
 from soyops.errors import InputError
 from soyops.evaluation.assessment import Assessment
-from soyops.evaluation.gate import Contest, judge
 from soyops.evaluation.metrics import evaluate
 from soyops.evaluation.roles import Roles
-from soyops.evaluation.verdict import GateSettings
+from soyops.gate.comparison import Comparison
+from soyops.gate.rules import BASE_RULES, Evidence, judge
+from soyops.gate.verdict import GateSettings, Verdict
 
 
 def scored(**classes):
@@ -19,12 +21,16 @@ def scored(**classes):
     return evaluate(list(classes), truths, detections, [0.5] * len(classes))
 
 
-def verdict_on(fp32, contest=None, others=None, roles=None, **settings):
+def verdict_on(fp32, compared=(), others=None, roles=None, rules=BASE_RULES, **settings):
     evaluations = {"fp32": fp32, **(others or {})}
     assessment = Assessment(
         bundle_hash="b", megabytes=5, latency_ms=20, evaluations=evaluations, served="fp32", worst_photos=[]
     )
-    return judge(assessment, contest, "d", GateSettings(**settings), Roles(**roles or {}))
+    return judge(Evidence(assessment, "d", GateSettings(**settings), Roles(**roles or {}), compared), rules)
+
+
+def against(version, champion, candidate):
+    return [Comparison(Dataset((), ()), candidate, champion, version, ("crop", "weed"))]
 
 
 def objections(verdict):
@@ -87,15 +93,14 @@ def test_count_error_size_and_latency():
 
 @pytest.mark.parametrize(("found", "passes"), [(90, True), (96, True), (100, False)])
 def test_the_champion_must_be_met_within_the_margin(found, passes):
-    contest = Contest(3, scored(crop=(100, found), weed=(20, 18)).metrics, GOOD.metrics)
-    verdict = verdict_on(GOOD, contest)
+    verdict = verdict_on(GOOD, against(3, scored(crop=(100, found), weed=(20, 18)), GOOD))
     assert objections(verdict) == ({} if passes else {"mAP50 against the champion, version 3": "failed"})
     assert verdict.champion == 3
 
 
 def test_a_champion_that_saw_all_the_test_photos_is_not_shown():
-    nothing = scored(crop=(0, 0), weed=(0, 0)).metrics
-    assert list(objections(verdict_on(GOOD, Contest(1, nothing, nothing))).values()) == ["not shown"]
+    nothing = scored(crop=(0, 0), weed=(0, 0))
+    assert list(objections(verdict_on(GOOD, against(1, nothing, nothing))).values()) == ["not shown"]
 
 
 def test_weeds_get_their_floor_once_the_crop_is_named():
@@ -113,3 +118,32 @@ def test_seeds_are_counted_only_when_every_class_has_its_number():
     assert (objections(verdict), verdict.role_figures) == ({"Error in total seeds": "failed"}, {"seed_error": 0.08})
     unknown = verdict_on(evaluation, roles={"seeds": {"一粒": 1}}, max_seed_error=0.5)
     assert (objections(unknown), unknown.role_figures) == ({"Error in total seeds": "not shown"}, {})
+
+
+def test_every_rule_has_an_id_and_an_outcome():
+    verdict = verdict_on(GOOD)
+    assert {rule.id: rule.outcome for rule in verdict.rules + verdict.rules_off} == {
+        **dict.fromkeys(["map50", "class-ap50", "count-error", "precisions"], "passed"),
+        **dict.fromkeys(["champion", "seed-error", "size", "latency"], "off"),
+    }
+    assert objections(verdict_on(GOOD, rules={"silent": lambda evidence: []})) == {"silent": "not shown"}
+
+
+def test_the_headline_is_the_gates_own_map():
+    fp32, bf16 = (scored(crop=(100, found), weed=(20, 0), rare=(2, 1)) for found in (100, 90))
+    verdict = verdict_on(fp32, others={"bf16": bf16}, waive={"weed": "not sprayed", "rare": "too few"})
+    assert verdict.map50 == verdict.rules[0].value == verdict.map50_95 == pytest.approx(91 / 101)
+    assert verdict.waived == {"weed": "not sprayed", "rare": "too few"}
+    assert verdict.headline(fp32.metrics.model_dump()) == (
+        "mAP50 0.901, mAP50-95 0.901 on 122 test photos. Waived: weed, rare. "
+        "Over all classes, in the precision that is served, it is 0.502."
+    )
+
+
+def test_a_verdict_of_an_earlier_release_tells_its_waivers_and_its_map():
+    rule = {"value": 0.7, "bound": "at least", "limit": 0.3, "outcome": "passed", "note": ""}
+    waiver = {"name": "AP50 of AP50 of x", "outcome": "waived", "note": "Waived: Waived: twice"}
+    stored = {"passed": True, "bundle_hash": "b", "data_hash": "d", "champion": None}
+    verdict = Verdict.model_validate(stored | {"rules": [rule | {"name": "mAP50"}, rule | waiver]})
+    assert (verdict.map50, verdict.waived, verdict.rules[0].id) == (0.7, {"AP50 of x": "Waived: twice"}, None)
+    assert Verdict.model_validate_json(verdict.model_dump_json()) == verdict

@@ -8,6 +8,7 @@ from harness import TRAINED_STEPS, add_settings, blocking_rules, snapshot, soyop
 
 import soyops as package
 from soyops import components, pipelines, serving
+from soyops.gate.verdict import figure
 from soyops.registry.store import Registry
 from soyops.sample.export import write_sample
 
@@ -29,13 +30,16 @@ def test_a_run_registers_a_candidate_that_can_be_traced(first_run, bundle):
     assert summary["metrics"]["map50"] > 0.7
     assert summary["gate"]["bundle_hash"] == bundle.sha256
     registry = Registry.open(root)
-    assert registry.standing("pods").aliases == {"candidate": 1}
+    assert registry.state("pods").aliases == {"candidate": 1}
     lineage = bundle.manifest.lineage
     assert lineage.steps == TRAINED_STEPS
     assert lineage.data_hash in (root / "data.dvc").read_text()
     page = registry.client.get_model_version("pods", "1")
     assert "Passed the gate" in page.description
     assert f"{page.run_id}/artifacts/{bundle.sha256[:12]}/report.html" in page.description
+    logged = registry.client.get_run(page.run_id).data.metrics["gate/map50"]
+    assert summary["map50"] == summary["gate"]["rules"][0]["value"] == logged
+    assert f"mAP50 {logged:.3f}, " in page.description
     losses = registry.client.get_metric_history(page.run_id, "loss/box")
     assert losses[-1].step == TRAINED_STEPS
     assert losses[-1].value < 0.7 * losses[0].value
@@ -47,7 +51,8 @@ def test_the_report_leads_with_the_verdict_and_loads_nothing(first_run):
     page = Path(summary["report"]).read_text("utf-8")
     assert re.search(r"<h\d>(.*?)</", page)[1] == "pods:1 passed the gate"
     for rule in summary["gate"]["rules"]:
-        assert re.search(rf"{rule['name']}</td><td[^>]*>{rule['value']:.3f}<", page)
+        assert re.search(rf"{rule['name']}</td><td[^>]*>{figure(rule['value'])}<", page)
+    assert f"<p>mAP50 {summary['map50']:.3f}, " in page
     sources = re.findall(r"(?:src|href)=\"(.{5})", page)
     assert len(sources) >= 6
     assert set(sources) == {"data:"}
@@ -67,7 +72,7 @@ def test_a_copy_reuses_only_its_own_steps_and_new_floors_only_regate(workspace, 
     stricter = soyops(workspace, "run", *quick, expect=3).json
     assert set(stricter["reused"]) == UP_TO_THE_GATE - {"check-split"}
     assert (stricter["version"], blocking_rules(stricter)) == (2, {"AP50 of 3-seed": "failed"})
-    assert 2 not in Registry.open(workspace).standing("pods").aliases.values()
+    assert 2 not in Registry.open(workspace).state("pods").aliases.values()
 
 
 def test_an_untrained_model_is_registered_but_refused(workspace):
@@ -75,7 +80,7 @@ def test_an_untrained_model_is_registered_but_refused(workspace):
     assert "train-model" not in summary["reused"]
     assert (summary["version"], blocking_rules(summary)["mAP50"]) == (2, "failed")
     assert "did not pass the gate" in soyops(workspace, "models", "approve", "pods:2", expect=3).stderr
-    assert Registry.open(workspace).standing("pods").aliases == {"candidate": 1}
+    assert Registry.open(workspace).state("pods").aliases == {"candidate": 1}
 
 
 def test_a_model_above_every_floor_but_worse_than_the_champion_is_refused(workspace):

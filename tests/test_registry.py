@@ -1,5 +1,9 @@
+import contextlib
+import re
 import shutil
+import sqlite3
 from dataclasses import replace
+from pathlib import Path
 
 import mlflow.pyfunc
 import pytest
@@ -9,9 +13,10 @@ from soyops.data.dataset import Dataset
 from soyops.errors import GateError, InputError
 from soyops.evaluation.assessment import unseen_test_photos
 from soyops.inference.detector import Detector
-from soyops.registry import review
-from soyops.registry.shortcut import find_quickly
+from soyops.registry import approval
+from soyops.registry.database import find_quickly
 from soyops.registry.store import Registry
+from soyops.workflows.export import export_version
 
 PASSES, ALSO_PASSES, FAILS = 0.36, 0.37, 0.999  # thresholds; the last counts nothing
 
@@ -49,11 +54,11 @@ def test_reviewing_from_the_command_line(workspace, add_version):
 
 def test_a_verdict_against_an_old_champion_must_be_renewed(workspace, registry, add_version):
     second = add_version(PASSES)
-    review.approve(registry, registry.version("pods", 1))
+    approval.approve(registry, registry.version("pods", 1))
     with pytest.raises(GateError, match="soyops models gate pods:2"):
-        review.approve(registry, second)
+        approval.approve(registry, second)
     assert soyops(workspace, "models", "gate", "pods:2", "--json").json["gate"]["champion"] == 1
-    review.approve(registry, second)
+    approval.approve(registry, second)
     assert champion(registry) == 2
     add_settings(workspace, "gate: {min_map50: 1}")
     soyops(workspace, "models", "gate", "pods", expect=3)
@@ -71,16 +76,19 @@ def test_moving_the_alias_by_hand_does_not_get_round_the_gate(registry, add_vers
     for version, words in [(stale, "no verdict against"), (failed, "did not pass")]:
         move_alias(version.number)
         assert champion(registry) == 1
+        assert words in registry.model("pods").summary(version.number)["refused"]
+        approval.synchronise(registry, registry.model("pods"))
         assert words in registry.version("pods", version.number).tags["soyops.refused"]
     registry.set_tag(failed, "soyops.override", "a field trial")
     assert champion(registry) == 3
+    approval.synchronise(registry, registry.model("pods"))
     assert "soyops.refused" not in registry.version("pods", 3).tags
-    assert review.rollback(registry, "pods").number == 1
+    assert approval.rollback(registry, "pods").number == 1
 
 
 def test_the_shortcut_finds_what_the_registry_does_or_nothing(workspace, registry, add_version, monkeypatch):
     def found(reference):
-        if not (quick := find_quickly(reference)):
+        if not (quick := find_quickly(Path.cwd() / ".soyops", reference)):
             return None
         version = registry.resolve(reference)
         assert quick == (registry.bundle(version), version.identity)
@@ -88,8 +96,11 @@ def test_the_shortcut_finds_what_the_registry_does_or_nothing(workspace, registr
 
     monkeypatch.chdir(workspace)
     assert [found("pods"), found("pods:1"), found("pods:2"), found("beans")] == [None, 1, None, None]
-    review.approve(registry, registry.version("pods", 1))
+    approval.approve(registry, registry.version("pods", 1))
     assert found("pods") == 1
+    registry.set_tag(registry.version("pods", 1), "soyops.rejected", "by hand")
+    assert [found("pods"), found("pods:1")] == [None, 1]
+    registry.delete_tag(registry.version("pods", 1), "soyops.rejected")
     registry.client.set_registered_model_alias("pods", "champion", str(add_version(FAILS).number))
     assert [found("pods"), found("pods:2"), Detector.load("pods").version] == [None, 2, 1]
     registry.client.delete_model_version("pods", "2")
@@ -102,17 +113,17 @@ def test_a_verdict_on_another_bundle_counts_for_nothing(registry, add_version):
     failed = add_version(FAILS)
     registry.set_tag(failed, "soyops.verdict", registry.version("pods", 1).tags["soyops.verdict"])
     with pytest.raises(GateError):
-        review.approve(registry, failed)
+        approval.approve(registry, failed)
     with pytest.raises(InputError, match="needs a reason"):
-        review.approve(registry, failed, " ")
+        approval.approve(registry, failed, " ")
 
 
 def test_the_champion_cannot_be_rejected_and_a_deleted_one_is_forgotten(registry, add_version):
     first = registry.version("pods", 1)
-    review.approve(registry, first)
+    approval.approve(registry, first)
     with pytest.raises(InputError, match="is the champion"):
-        review.reject(registry, first, "no")
-    review.approve(registry, add_version(PASSES))
+        approval.reject(registry, first, "no")
+    approval.approve(registry, add_version(PASSES))
     registry.client.delete_model_version("pods", "2")
     assert champion(registry) is None
     assert add_version(ALSO_PASSES).verdict.champion == 1
@@ -124,6 +135,8 @@ def test_a_moved_workspace_keeps_its_models(workspace, registry, tmp_path, bundl
     found = registry.bundle(registry.version("pods", 1))
     assert found.folder.is_relative_to(moved)
     assert found.sha256 == bundle.sha256
+    with contextlib.closing(sqlite3.connect(moved / ".soyops" / "mlflow.db")) as database:
+        assert workspace.as_uri() not in "".join(database.iterdump())  # in no table that a later MLflow has added
 
 
 def test_mlflow_runs_the_registered_model(registry, bundle, trays, monkeypatch):
@@ -144,3 +157,70 @@ def test_no_model_is_scored_on_a_group_that_it_learned_from(bundle, tray_dataset
         held_out[2],
     )
     assert unseen_test_photos(Dataset(tray_dataset.classes, resplit), [bundle]).photos == (held_out[2],)
+
+
+def test_reading_never_writes(workspace, registry):
+    registry.client.set_registered_model_alias("pods", "champion", "1")
+    before = (workspace / ".soyops" / "mlflow.db").read_bytes()
+    assert (registry.resolve("pods").number, registry.model("pods").summary(1)["status"]) == (1, ["champion"])
+    assert (workspace / ".soyops" / "mlflow.db").read_bytes() == before
+
+
+def test_a_rejected_version_is_served_by_no_route_until_an_override_lifts_that(registry, add_version, tmp_path):
+    approval.approve(registry, first := registry.version("pods", 1))
+    approval.approve(registry, add_version(PASSES))
+    approval.reject(registry, first, "counts shadows")
+    registry.set_tag(first, "soyops.override", "from before")
+    with pytest.raises(InputError, match="rejected"):
+        approval.rollback(registry, "pods")
+    with pytest.raises(GateError, match="counts shadows"):
+        approval.approve(registry, first)
+    with pytest.raises(GateError, match="counts shadows"):
+        export_version(registry, registry.version("pods", 1), tmp_path / "bento", as_bento=True)
+    for alias in ("champion", "candidate", "champion-north"):
+        registry.client.set_registered_model_alias("pods", alias, "1")
+    model = registry.model("pods")
+    assert (model.champion().number, model.candidate(), registry.resolve("pods", "north").number) == (2, None, 2)
+    model = approval.synchronise(registry, model)
+    assert (model.aliases, model.versions[1].rejection) == ({"champion": 2}, "counts shadows")
+
+    assert approval.approve(registry, first, "the shadows were pods")
+    summary = registry.model("pods").summary(1)
+    assert (summary["status"], summary["rejection_lifted"]) == (["champion", "overridden"], "counts shadows")
+    registry.set_tag(first, "soyops.rejected", "")  # in MLflow's UI
+    assert champion(registry) == 2
+
+
+def test_a_rollback_passes_over_rejected_versions_also_in_a_field(registry, add_version):
+    approval.approve(registry, registry.version("pods", 1))
+    for version in map(add_version, (PASSES, ALSO_PASSES, FAILS)):
+        registry.set_tag(version, "soyops.field", "north")
+        approval.approve(registry, version, "a test")
+    approval.reject(registry, registry.version("pods", 3), "no")
+    registry.client.set_registered_model_alias("pods", "champion-north", "3")
+    assert registry.resolve("pods", "north").number == 4
+    assert [approval.rollback(registry, "pods", "north").number for _ in range(2)] == [2, 1]
+    assert registry.version("pods", 3).is_rejected
+
+
+def test_a_versions_page_and_reports_open_with_its_present_state(workspace, registry, add_version):
+    def state():
+        version = registry.version("pods", 1)
+        word = re.match(r"\*\*State: (.*?)\.\*\*", version.description)[1]
+        assert (version.description.count("State:"), "Passed the gate" in version.description) == (1, True)
+        for report in (registry.download(version, "report.html"), workspace / "reports" / "pods-1.html"):
+            page = report.read_text("utf-8")
+            assert re.findall(r"<strong>State: (.*?)\.<", page) == [word]
+            assert page.index("State:") < page.index("<h1>")
+            assert "<b>" not in page + version.description
+        return word
+
+    second = add_version(PASSES)
+    assert state() == "waiting for approval"
+    approval.approve(registry, registry.version("pods", 1))
+    assert state() == "champion"
+    assert registry.version("pods", 2).description.startswith("**State: not approved.**")
+    approval.approve(registry, second, "a test")
+    assert state() == "former champion"
+    approval.reject(registry, registry.version("pods", 1), "<b>no</b>\n\\1")
+    assert state() == "rejected"

@@ -15,10 +15,10 @@ from soyops.errors import InputError
 from soyops.evolution.queue import Queue
 from soyops.evolution.ranking import rank_queue
 from soyops.evolution.reviewed import reviewed_photos
-from soyops.registry.regating import regate
 from soyops.registry.store import Registry
 from soyops.serving.launch import running_service
 from soyops.storage.store import FolderStore
+from soyops.workflows.gate import regate
 from soyops.workspace import Workspace
 
 

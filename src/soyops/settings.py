@@ -9,8 +9,8 @@ from soyops.config import Frozen, describe_invalid
 from soyops.data.settings import DataSettings
 from soyops.errors import InputError
 from soyops.evaluation.roles import Roles
-from soyops.evaluation.verdict import GateSettings
 from soyops.evolution.settings import EvolutionSettings
+from soyops.gate.verdict import GateSettings
 from soyops.inference.suppression import SuppressionSettings
 from soyops.registry.names import check_model_name
 from soyops.storage.services import Services

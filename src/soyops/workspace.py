@@ -97,8 +97,3 @@ class Workspace:
     @property
     def state(self) -> Path:
         return self.root / STATE_FOLDER
-
-    def save_report(self, name: str, version: int, page: str) -> Path:
-        path = self.root / "reports" / f"{name}-{version}.html"
-        write_atomically(path, page)
-        return path

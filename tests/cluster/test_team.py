@@ -12,7 +12,7 @@ from kubeflow import TOKEN, kubeflow
 
 from soyops.errors import InputError
 from soyops.pipelines.remote import ClusterRunner
-from soyops.registry import review
+from soyops.registry import approval
 from soyops.registry.store import Registry
 from soyops.serving.launch import running_service
 from soyops.storage import s3 as s3_module
@@ -62,7 +62,7 @@ def test_a_team_trains_on_a_cluster_and_serves_from_elsewhere(
         )
         (run,) = registry.client.search_runs([registry.connection.experiment_id("pods")])
         assert (run.info.run_id, run.info.status, store.list("checkpoints")) == (version.run_id, "FINISHED", {})
-        review.approve(registry, version, "a test")
+        approval.approve(registry, version, "a test")
 
         command(second, "data", "checkout", "pods:1")
         assert set(snapshot(second / "data").values()) == set(snapshot(first / "data").values()) != set()

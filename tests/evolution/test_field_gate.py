@@ -1,41 +1,54 @@
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from soyops.boxes import Boxes
 from soyops.data.dataset import Dataset, Photo
+from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.metrics import evaluate
 from soyops.evaluation.roles import Roles
-from soyops.evaluation.verdict import GateSettings
-from soyops.evolution.contest import Round
-from soyops.evolution.gate import Match, field_rules
-from soyops.evolution.settings import EvolutionSettings
+from soyops.evolution.sides import side_of_named, side_of_upload
+from soyops.gate.comparison import Comparison, source_of
+from soyops.gate.rules import FIELD_RULES, Evidence, judge
+from soyops.gate.verdict import FieldGateSettings, GateSettings
 
 CLASSES = ("soy", "weed")
 GAIN, BASE = "Gain in mAP50 on the field, over version 1", "mAP50 on the base, against version 1"
 
 
-def row(soy, weeds):
-    places = [*range(soy), *range(20, 20 + weeds)]
-    return Boxes([[20 * n, 0, 20 * n + 10, 10] for n in places], [0] * soy + [1] * weeds)
+def row(*counts):
+    places = [200 * class_id + n for class_id, count in enumerate(counts) for n in range(count)]
+    return Boxes([[20 * n, 0, 20 * n + 10, 10] for n in places], [n // 200 for n in places])
 
 
-def played(truth, ours, theirs):
-    """A group a photo. Each of `ours` and `theirs` lists the soy and weeds found in each."""
-    photos = tuple(Photo(str(n), str(n), Path(), (999, 10), row(*truth), str(n), "test") for n in range(len(ours)))
+def played(truth, ours, theirs, classes=CLASSES, groups=None):
+    """Each of `ours` and `theirs` lists how many of each class were found in each photo, by default its own group."""
+    groups = groups or map(str, range(len(ours)))
+    photos = tuple(Photo(group, group, Path(), (9999, 10), row(*truth), group, "test") for group in groups)
     found = tuple([row(*counts) for counts in model] for model in (ours, theirs))
-    scores = [evaluate(CLASSES, [photo.boxes for photo in photos], boxes, [0.5, 0.5]) for boxes in found]
-    return Round(Dataset(CLASSES, photos), *scores, found)
+    scores = [evaluate(classes, [photo.boxes for photo in photos], boxes, [0.5] * len(classes)) for boxes in found]
+    return Comparison(Dataset(classes, photos), *scores, 1, classes, found)
 
 
 BETTER = played((10, 0), [(9, 0), (10, 0), (9, 0), (8, 0)], [(5, 0), (5, 0), (6, 0), (4, 0)])
 KEPT = played((10, 5), [(9, 4)] * 4, [(9, 4)] * 4)
 
 
-def objections(field, base, known=CLASSES, **settings):
-    matches = Match(1, known, field), Match(1, known, base)
-    rules = field_rules(*matches, GateSettings(), EvolutionSettings(**settings), Roles())
-    return {rule.name: rule.outcome for rule in rules if rule.blocks}
+def evidence_of(field, base, known=CLASSES, **settings):
+    about = {"bundle_hash": "b", "megabytes": 1, "latency_ms": 1, "served": "fp32", "worst_photos": []}
+    assessment = Assessment(evaluations={"fp32": field[0].candidate}, **about)
+    on_field, on_base = ([replace(one, baseline_classes=known) for one in compared] for compared in (field, base))
+    field_settings = FieldGateSettings(**{"min_agreement": 0} | settings)
+    return Evidence(assessment, "d", GateSettings(), Roles(), on_base, "north", field_settings, on_field)
+
+
+def objections(*compared, **settings):
+    verdict = judge(evidence_of(*compared, **settings), FIELD_RULES)
+    assert {rule.id for rule in verdict.rules + verdict.rules_off} == FIELD_RULES.keys()
+    return {rule.name: rule.outcome for rule in verdict.rules if rule.blocks}
 
 
 def test_a_clear_gain_passes_and_a_class_that_the_field_lacks_is_judged_on_the_base():
@@ -65,3 +78,63 @@ def test_a_new_species_must_reach_its_floor_and_be_shown():
         assert objections([played((10, 5), [(10, weeds)] * 4, [(5, 0)] * 4)], [base], known=("soy",)) == expected
     assert objections([BETTER], [base], known=("soy",)) == {"AP50 of weed": "not shown"}
     assert objections([BETTER], [base], known=("soy",), waive={"weed": "too rare"}) == {}
+
+
+@pytest.mark.parametrize(("before", "after", "passes"), [(8, 0, False), (8, 2, False), (8, 6, True), (0, 0, False)])
+def test_a_weak_class_can_still_fail(before, after, passes):
+    base = played((10, 100), [(9, after)] * 2, [(9, before)] * 2)
+    assert objections([BETTER], [base], base_margin=0.1) == ({} if passes else {"AP50 of weed on the base": "failed"})
+
+
+@pytest.mark.parametrize(
+    ("reviewed", "found_after", "outcome"),
+    [
+        ([20] * 11 + [0], [8] * 11, "passed"),
+        ([20] * 11 + [0], [2] * 11, "failed"),
+        ([30] + [20] * 10 + [0], [9] + [2] * 10, "failed"),  # only the commonest class is right
+        ([200] + [1] * 10 + [0], [7] + [0] * 10, "passed"),  # the rarest ones are forgotten
+        ([40] + [0] * 10 + [100], [8] + [0] * 10, "passed"),
+        ([40] + [0] * 10 + [100], [1] + [0] * 10, "failed"),
+        ([5] + [0] * 10 + [100], [9] * 11, "not shown"),
+        ([0] * 11 + [100], [9] * 11, "not shown"),
+    ],
+)
+def test_the_agreement_rule_is_never_dropped(reviewed, found_after, outcome):
+    classes = tuple("abcdefghijkl")  # the last is new
+    base = played([10] * 11, [found_after], [[9] * 11], classes)
+    evidence = replace(
+        evidence_of([base], [base], classes[:-1], min_agreement=0.65),
+        reviewed_boxes=dict(zip(classes, reviewed, strict=True)),
+        reviews_only=base.candidate.metrics,
+    )
+    assert [rule.outcome for rule in judge(evidence, FIELD_RULES).rules if rule.id == "agreement"] == [outcome]
+
+
+def test_a_videos_stretches_and_a_days_uploads_are_one_source():
+    stretches = {side_of_named("q", f"row7_frame{n}.jpg", "", [], 90)[0] for n in range(0, 3000, 90)}
+    uploads = {side_of_upload("q", n, date(2026, 6, 1 + n // 12))[0] for n in range(1, 24)}
+    assert len(stretches) > 10
+    assert [len(set(map(source_of, groups))) for groups in (stretches, uploads)] == [1, 2]
+
+
+def share_that_pass(stretches_per_video, gain, trials, groups_of=lambda video, n: f"f: v{video}, test stretch {n}"):
+    """Each video suits one of the two models by chance, in all its stretches. `gain` is the true gain in recall."""
+    random, passes = np.random.default_rng(0), 0
+    groups = [groups_of(video, n) for video, count in enumerate(stretches_per_video) for n in range(count)]
+    for _ in range(trials):
+        luck = np.repeat(random.normal(0, 0.06, len(stretches_per_video)), stretches_per_video)
+        ours, theirs = (random.binomial(40, recall, len(luck))[:, None] for recall in (0.5 + gain + luck, 0.5 - luck))
+        compared = played([40], ours, theirs, ("soy",), groups)
+        (rule,) = FIELD_RULES["field-gain"](evidence_of([compared], [compared]))
+        passes += rule.outcome == "passed"
+    return passes / trials
+
+
+@pytest.mark.parametrize("stretches_per_video", [[8], [4, 4], [8, 2, 2]])
+def test_a_model_that_is_no_better_seldom_passes_on_correlated_stretches(stretches_per_video):
+    assert share_that_pass(stretches_per_video, gain=0, trials=150) <= 0.08  # 5%, and the simulation's own error
+
+
+def test_the_simulation_shows_both_a_real_gain_and_stretches_that_are_taken_for_independent():
+    assert share_that_pass([3, 3, 3, 3], gain=0.25, trials=30) >= 0.8
+    assert share_that_pass([8], gain=0, trials=60, groups_of=lambda video, n: str(n)) >= 0.2

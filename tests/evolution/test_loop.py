@@ -11,15 +11,15 @@ from playwright.sync_api import expect
 from soyops import Detector
 from soyops.data.history import read_history, read_version
 from soyops.data.store import load_dataset
-from soyops.evolution.concluding import conclude
 from soyops.evolution.queue import Queue
 from soyops.evolution.records import Batch, Decision
 from soyops.inference.bundle import Bundle
 from soyops.ports import require_free_port
-from soyops.registry import review
-from soyops.registry.publishing import register
+from soyops.registry import approval
 from soyops.registry.store import Registry
 from soyops.serving.launch import running_service
+from soyops.workflows.fine_tune import conclude
+from soyops.workflows.register import register
 from soyops.workspace import find_store
 
 FIELD = "<i>北</i> $3"
@@ -29,7 +29,7 @@ DETECT = "/v1/models/pods/detect"
 @pytest.fixture
 def registry(workspace):
     opened = Registry.open(workspace)
-    review.approve(opened, opened.version("pods", 1))
+    approval.approve(opened, opened.version("pods", 1))
     return opened
 
 
@@ -98,7 +98,7 @@ def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, f
         assert (evolved["version"], evolved["field"], evolved["gate"]["passed"]) == (2, FIELD, True)
         assert soyops(workspace, "evolve", "--json").json["version"] is None
         assert answer(field=FIELD)["version"] == 1
-        review.approve(registry, second := registry.version("pods", 2))
+        approval.approve(registry, second := registry.version("pods", 2))
         eventually(lambda: answer(field=FIELD)["version"] == 2)
         page.goto(str(client.base_url))
         page.get_by_label("Field, to keep").fill(FIELD)
@@ -122,7 +122,7 @@ def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, f
         assert (compared["field_version"], compared["field_map50"] > compared["base_map50"]) == (2, True)
         eventually(lambda: answer()["version"] == 3)
         assert answer(field=FIELD)["version"] == 2
-        assert review.rollback(registry, "pods", FIELD).number == 3
+        assert approval.rollback(registry, "pods", FIELD).number == 3
         eventually(lambda: answer(field=FIELD)["version"] == 3)
     assert not faults
 
@@ -139,7 +139,7 @@ def test_consistently_wrong_reviews_are_stopped_by_the_base_test_set(workspace, 
     assert refused["gate"]["rules"][0]["value"] > 0  # on the field, the wrong labels agree with themselves
     assert blocking_rules(refused)["mAP50 on the base, against version 1"] == "failed"
     assert blocking_rules(refused)["AP50 on the base, learning from the reviews alone"] == "failed"
-    assert (registry.champion("pods", "north"), registry.standing("pods", "north").aliases) == (None, {})
+    assert (registry.champion("pods", "north"), registry.state("pods", "north").aliases) == (None, {})
     assert soyops(workspace, "reviews", "reopen", "pods:2", "--json").json == {"reopened": 16}
     assert [(one["waiting"], one["new"]) for one in soyops(workspace, "reviews", "list", "--json").json] == [(16, 0)]
 
@@ -155,7 +155,7 @@ def test_a_pass_is_approved_by_itself_unless_a_class_is_new(workspace, registry,
     queue, batch = Queue.of(find_store(workspace), "pods", "north"), Batch(version=None, revisions={})
     for is_allowed, expected in ((False, []), (True, champions)):
         conclude(registry, queue, version, batch, auto_approve=is_allowed)
-        assert (registry.standing("pods", "north").history, registry.standing("pods").history) == (expected, [1])
+        assert (registry.state("pods", "north").history, registry.state("pods").history) == (expected, [1])
 
 
 def test_a_breeder_labels_a_folder_from_nothing_by_touch_and_keys(tmp_path, field_trays, browser):

@@ -17,7 +17,6 @@ from soyops.errors import InputError, SoyOpsError
 from soyops.evolution.capturing import Capturer, Shot, describe
 from soyops.evolution.desk import Desk
 from soyops.evolution.exchange import export_queue, import_reviews
-from soyops.evolution.field_data import join_with_base
 from soyops.evolution.queue import Conflict, Gone, Queue
 from soyops.evolution.quota import trim
 from soyops.evolution.ranking import lessons_in, rank_queue
@@ -32,6 +31,7 @@ from soyops.inference.question import Question
 from soyops.registry.names import field_key
 from soyops.settings import Settings
 from soyops.storage.store import FolderStore
+from soyops.workflows.fine_tune import join_with_base
 
 BOX = Labelled(label="soy", score=0.8, xyxy=[10, 10, 50, 40])
 OTHER = Labelled(label="weed", xyxy=[60, 20, 90, 50])

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from soyops.registry import review
+from soyops.registry import approval
 from soyops.registry.store import Registry
 from soyops.serving.launch import running_service
 
@@ -17,7 +17,7 @@ def jpeg(photo):
 def client(first_run, tmp_path_factory):
     root = shutil.copytree(first_run[0], tmp_path_factory.mktemp("served") / "a b")
     registry = Registry.open(root)
-    review.approve(registry, registry.version("pods", 1))
+    approval.approve(registry, registry.version("pods", 1))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SOYOPS_API_KEY", "a-test-key")
         with running_service(root, workers=2) as client:

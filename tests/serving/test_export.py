@@ -7,7 +7,7 @@ from importlib.resources import files
 from harness import PROJECT, install_for_devices, soyops
 
 from soyops.ports import require_free_port
-from soyops.registry import review
+from soyops.registry import approval
 from soyops.registry.store import Registry
 from soyops.serving.launch import running_server
 
@@ -34,7 +34,7 @@ def test_an_export_and_a_bento_run_on_python_3_12_without_the_workspace(workspac
     plain, bento = tmp_path / "plain", tmp_path / "bento"
     assert "approve" in soyops(workspace, "models", "export", "pods:1", "--bento", "--out", bento, expect=3).stderr
     registry = Registry.open(workspace)
-    review.approve(registry, registry.version("pods", 1))
+    approval.approve(registry, registry.version("pods", 1))
     expected = soyops(workspace, "predict", photo, "--json").json
     soyops(workspace, "models", "export", "--out", plain)
     tag = soyops(workspace, "models", "export", "--bento", "--out", bento, "--json", env=environment).json["bento"]

@@ -8,13 +8,13 @@ from PIL import Image, ImageEnhance
 
 from soyops import Detector
 from soyops.inference.drift import MIN_PHOTOS
-from soyops.registry import review
+from soyops.registry import approval
 from soyops.registry.shadowing import disagreements
 from soyops.registry.store import Registry
-from soyops.serving.following import Follower
 from soyops.serving.launch import running_service
 from soyops.serving.models import Models
 from soyops.serving.options import ServiceOptions
+from soyops.serving.poller import RegistryPoller
 
 DETECT = "/v1/models/pods/detect"
 
@@ -27,7 +27,7 @@ def test_a_service_follows_reviews_and_outlives_its_registry(workspace, add_vers
     ImageEnhance.Brightness(Image.open(photo)).enhance(0.1).save(dark, "JPEG")
     with running_service(workspace, shadow_share=1) as client:
         assert client.post(DETECT, content=jpeg).status_code == 404
-        review.approve(registry, registry.version("pods", 1))
+        approval.approve(registry, registry.version("pods", 1))
         eventually(lambda: client.post(DETECT, content=jpeg).is_success)
 
         second = add_version(0.5)
@@ -68,17 +68,17 @@ def test_a_service_follows_reviews_and_outlives_its_registry(workspace, add_vers
 @pytest.fixture
 def following(workspace):
     registry, models = Registry.open(workspace), Models()
-    review.approve(registry, registry.version("pods", 1))
-    follower = Follower(models, ServiceOptions(workspace=workspace))
-    follower.refresh()
-    return registry, follower, models
+    approval.approve(registry, registry.version("pods", 1))
+    poller = RegistryPoller(models, ServiceOptions(workspace=workspace))
+    poller.refresh()
+    return registry, poller, models
 
 
 def test_a_deleted_model_stops_being_served_also_after_a_restart(following, workspace):
-    registry, follower, models = following
+    registry, poller, models = following
     assert list(models.served) == ["pods"]
     registry.client.delete_registered_model("pods")
-    follower.refresh()
+    poller.refresh()
     assert models.served == {}
     assert not list((workspace / ".soyops" / "serving" / "bundles").iterdir())
 
@@ -88,18 +88,52 @@ def test_a_registry_that_was_lost_and_made_anew_takes_no_model_away(following, w
     Registry.open(tmp_path / "other").names()
     shutil.copytree(workspace / ".soyops" / "serving", tmp_path / "other" / ".soyops" / "serving")
     models = Models()
-    follower = Follower(models, ServiceOptions(workspace=tmp_path / "other"))
-    follower.start()
-    follower.stop()
+    poller = RegistryPoller(models, ServiceOptions(workspace=tmp_path / "other"))
+    poller.start()
+    poller.stop()
     assert list(models.served) == ["pods"]
     assert "no trace of pods" in caplog.text
 
 
 def test_mended_roles_go_live_once_they_are_gated(following, workspace, jpeg):
-    _, follower, models = following
+    _, poller, models = following
     before = models.served["pods"](jpeg)
     settings = workspace / "soyops.yaml"
     settings.write_text(settings.read_text().replace('"4-seed": 4', '"4-seed": 5'))
     soyops(workspace, "models", "gate", "pods")
-    follower.refresh()
+    poller.refresh()
     assert models.served["pods"](jpeg).totals["seeds"] == before.totals["seeds"] + before.counts["4-seed"] != 0
+
+
+@pytest.mark.parametrize("fault", ["mlflow.db", "model.onnx"])
+def test_a_rejected_version_is_not_served_from_the_cache_when_nothing_can_replace_it(
+    following, workspace, add_version, fault
+):
+    registry, poller, models = following
+    approval.approve(registry, second := add_version(0.36))
+    approval.reject(registry, registry.version("pods", 1), "counts shadows")
+    ((workspace / ".soyops" if fault == "mlflow.db" else registry.bundle(second).folder) / fault).write_bytes(
+        b"damaged"
+    )
+    cache = shutil.copytree(workspace / ".soyops" / "serving", workspace / "cache")
+    for _ in range(2):
+        poller.refresh()
+    assert models.served == {}
+
+    shutil.copytree(cache, workspace / ".soyops" / "serving", dirs_exist_ok=True)
+    restarted = RegistryPoller(models := Models(), ServiceOptions(workspace=workspace))
+    restarted.start()
+    restarted.stop()
+    assert models.served == {}
+
+
+def test_a_rejected_version_does_not_run_in_shadow(following, workspace, add_version):
+    registry, _, models = following
+    poller = RegistryPoller(models, ServiceOptions(workspace=workspace, shadow_share=1))
+    second = add_version(0.36)
+    poller.refresh()
+    assert models.shadows["pods"].versions == (1, 2)
+    approval.reject(registry, second, "no")
+    registry.client.set_registered_model_alias("pods", "candidate", "2")
+    poller.refresh()
+    assert models.shadows == {}

@@ -23,7 +23,7 @@ def demo(
     from PIL import Image
 
     from soyops.presets import PRESETS
-    from soyops.registry import review
+    from soyops.registry import approval
     from soyops.registry.store import Registry
     from soyops.sample.export import write_sample
     from soyops.sample.trays import CLASSES, render_tray
@@ -44,7 +44,7 @@ def demo(
         raise typer.Exit(GateError.exit_code)
 
     registry = Registry.open(root)
-    review.approve(registry, registry.version(_MODEL, summary["version"]))
+    approval.approve(registry, registry.version(_MODEL, summary["version"]))
     progress("Approved. Starting the service, and sending it a new tray.")
     pixels, truth = render_tray(_UNSEEN_TRAY_SEED, 0)
     photo = root / "new-tray.jpg"

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from soyops.cli import options
-from soyops.cli.fields import compare_base_with_fields
 from soyops.cli.output import JsonOption, emit, progress, table
 from soyops.cli.verdicts import class_table, describe_shadow, describe_version
 from soyops.errors import GateError, InputError, SoyOpsError
@@ -25,19 +24,17 @@ ExactReference = Annotated[str, typer.Argument(metavar="NAME:VERSION")]
 @app.command("list")
 def list_versions(name: Annotated[str | None, typer.Argument()] = None, as_json: JsonOption = False) -> None:
     """List every version, with its verdict."""
-    from soyops.evaluation.verdict import figure
+    from soyops.gate.verdict import figure
+    from soyops.registry.names import parse_reference
 
     registry = _registry()
-    summaries = [
-        summary
-        for model in ([name] if name else registry.names())
-        for summary in _summaries(registry, model, registry.versions(model))
-    ]
+    models = [registry.model(parse_reference(one)[0]) for one in ([name] if name else registry.names())]
+    summaries = [model.summary(number) for model in models for number in model.versions]
     rows = [
         [
             f"{summary['model']}:{summary['version']}",
             f"{datetime.fromisoformat(summary['created']).astimezone():%Y-%m-%d %H:%M}",
-            figure(summary["metrics"].get("map50")),
+            figure(summary["map50"]),
             "none" if not summary["gate"] else "passed" if summary["gate"]["passed"] else "failed",
             ", ".join(summary["status"]),
             summary["field"] or "",
@@ -53,9 +50,9 @@ def list_versions(name: Annotated[str | None, typer.Argument()] = None, as_json:
 @app.command()
 def show(reference: Reference, as_json: JsonOption = False) -> None:
     """Show a version's verdict, figures and lineage, and how it differed from the champion in shadow."""
-    from soyops.evolution.comparing import comparisons
     from soyops.registry.layout import PARENT_TAG, REPORT_FILE, REVIEWS_TAG
     from soyops.registry.shadowing import disagreements
+    from soyops.workflows.gate import field_scores
 
     registry = _registry()
     version = registry.resolve(reference)
@@ -66,18 +63,19 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
     except SoyOpsError:  # its run was killed just before writing it
         report = None
         progress(f"It has no report. `soyops models gate {version}` writes one.")
-    summary: dict[str, Any] = _summaries(registry, version.name, [version])[0] | {
+    summary: dict[str, Any] = registry.model(version.name).summary(version.number) | {
         "lineage": lineage.model_dump(),
         "shadow": [tally.model_dump() for tally in shadowed],
         "parent": version.tags.get(PARENT_TAG),
         "reviews": int(version.tags.get(REVIEWS_TAG, 0)),
-        "against_fields": [one.model_dump() for one in comparisons(version)],
+        "against_fields": [one.model_dump() for one in field_scores(version)],
         "bundle": str(bundle.folder),
         "report": report,
     }
     facts = {
         "Status": ", ".join(summary["status"]),
         **{key.capitalize(): summary[key] for key in ("field", "parent", "reviews", "override", "rejected", "refused")},
+        "Rejection that was lifted": summary["rejection_lifted"],
         "Training": f"{bundle.manifest.arch}, {lineage.steps} steps, seed {lineage.seed}, code {lineage.code_version}",
         "Data": lineage.data_hash,
         "Bundle": summary["bundle"],
@@ -87,7 +85,7 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
         describe_version(summary),
         class_table(summary["metrics"]),
         *map(describe_shadow, shadowed),
-        *map(str, comparisons(version)),
+        *map(str, field_scores(version)),
         "\n".join(f"{key}: {value}" for key, value in facts.items() if value),
     ]
     emit(summary, "\n\n".join(parts), as_json)
@@ -96,7 +94,7 @@ def show(reference: Reference, as_json: JsonOption = False) -> None:
 @app.command()
 def gate(reference: Reference, as_json: JsonOption = False) -> None:
     """Judge a version again, on today's data, settings and champion. Exit 3 means that the gate said no."""
-    from soyops.registry.regating import regate
+    from soyops.workflows.gate import regate
     from soyops.workspace import Workspace
 
     registry = _registry()
@@ -111,18 +109,26 @@ def gate(reference: Reference, as_json: JsonOption = False) -> None:
 @app.command()
 def approve(
     reference: ExactReference,
-    override: Annotated[str | None, typer.Option(metavar="REASON", help="Approve although the gate objects.")] = None,
+    override: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Approve despite the gate or a rejection.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Make a version the champion, which is the one that is served."""
-    from soyops.registry import review
+    from soyops.registry import approval
+    from soyops.workflows.evolve import compare_base_with_fields
+    from soyops.workspace import find_settings
 
     registry = _registry()
-    version = _exact(registry, reference)
-    overridden = review.approve(registry, version, override)
-    if overridden:
+    version, root = _exact(registry, reference), registry.connection.root
+    overridden = approval.approve(registry, version, override)
+    if version.is_rejected:
+        progress(f"Its rejection ({version.rejection}) is lifted. Both reasons are recorded with the version.")
+    elif overridden:
         progress("The gate objected. The override and its reason are recorded with the version.")
-    compared = [] if version.field else compare_base_with_fields(registry, version.name)
+    compared = (
+        [] if version.field else compare_base_with_fields(registry, version.name, find_settings(root), root, progress)
+    )
     text = f"{version} is the champion{f' of the field {version.field}' if version.field else ''}."
     document = _named(version) | {"overridden": overridden, "against_fields": [one.model_dump() for one in compared]}
     emit(document, "\n".join([text, *map(str, compared)]), as_json)
@@ -134,12 +140,12 @@ def reject(
     reason: Annotated[str, typer.Option(help="Kept with the version.")] = "no reason given",
     as_json: JsonOption = False,
 ) -> None:
-    """Mark a version as not wanted. It is kept, and stops being the candidate."""
-    from soyops.registry import review
+    """Mark a version as not wanted. It is kept, but never served."""
+    from soyops.registry import approval
 
     registry = _registry()
     version = _exact(registry, reference)
-    review.reject(registry, version, reason)
+    approval.reject(registry, version, reason)
     emit(_named(version), f"{version} is rejected.", as_json)
 
 
@@ -151,12 +157,12 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Bring back the champion before this one: the base's, or one field's."""
-    from soyops.registry import review
+    from soyops.registry import approval
     from soyops.workspace import Workspace
 
     if to_base and not field:
         raise InputError("--to-base needs --field.")
-    version = review.rollback(_registry(), name or Workspace.find().settings.name, field, to_base)
+    version = approval.rollback(_registry(), name or Workspace.find().settings.name, field, to_base)
     text = f"{version} serves the field {field} again." if field else f"{version} is the champion again."
     emit(_named(version) | {"field": field}, text, as_json)
 
@@ -172,15 +178,16 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a folder that runs with no registry, no network and no torch."""
-    from soyops.registry.exporting import build_bento, export_version
-    from soyops.registry.layout import WAS_CHAMPION_TAG
+    from soyops.workflows.export import build_bento, export_version
     from soyops.workspace import Workspace
 
     registry = _registry()
     version = registry.resolve(reference or Workspace.find().settings.name, field)
     folder = out or Path(f"{version.name}-{version.number}")
     export_version(registry, version, folder, bento)
-    if WAS_CHAMPION_TAG not in version.tags:
+    if version.is_rejected:
+        progress(f"{version} was rejected ({version.rejection}).")
+    elif not registry.model(version.name).is_approved(version):
         progress(f"Nobody has approved {version}. `soyops models show {version}` has its verdict.")
     tag = build_bento(folder) if bento else None
     lines = [f"Wrote {version} to {folder}. Its README.txt says how to run it."]
@@ -202,9 +209,3 @@ def _exact(registry: "Registry", reference: str) -> "Version":
 
 def _named(version: "Version") -> dict[str, Any]:
     return {"model": version.name, "version": version.number, "field": version.field}
-
-
-def _summaries(registry: "Registry", name: str, versions: list["Version"]) -> list[dict[str, Any]]:
-    standings = {field: registry.standing(name, field) for field in {version.field for version in versions}}
-    fresh = [registry.version(name, version.number) for version in versions]  # `standing` may have changed tags
-    return [version.summary() | {"status": standings[version.field].status(version)} for version in fresh]

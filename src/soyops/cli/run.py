@@ -84,8 +84,10 @@ def add_and_train(
     with open_runner(workspace, host) as runner:
         from soyops.cli.pipeline_display import PipelineDisplay
         from soyops.data.versions import current_pin
+        from soyops.files import write_atomically
         from soyops.pipelines.arguments import fingerprint, training_arguments
         from soyops.pipelines.training import training_pipeline
+        from soyops.registry.layout import report_path
 
         # Whatever can be refused is refused before the workspace changes.
         settings = runner.shareable(workspace.settings)
@@ -95,8 +97,8 @@ def add_and_train(
             outputs = runner.run(training_pipeline, {**arguments, "data_pin": current_pin(root)}, display)
     summary = json.loads(outputs["summary"])
     if "report" in outputs:
-        page = Path(outputs["report"].path).read_text("utf-8")
-        report = workspace.save_report(summary["model"], summary["version"], page)
+        report = report_path(root, summary["model"], summary["version"])
+        write_atomically(report, Path(outputs["report"].path).read_bytes())
     else:
         report = save_registered_report(workspace, summary)
     return {**summary, "report": str(report), "reused": display.reused}
@@ -112,9 +114,8 @@ def _train_only(workspace: "Workspace") -> None:
     from soyops.data.store import load_dataset
     from soyops.data.versions import DATA_FOLDER, current_pin
     from soyops.events import heard_by
-    from soyops.registry.jobs import TrainingJob
-    from soyops.registry.tracked_training import train_tracked
     from soyops.training.plan import plan_training
+    from soyops.workflows.train import TrainingJob, train_tracked
 
     current_pin(workspace.root)
     settings, data = workspace.settings, workspace.root / DATA_FOLDER
@@ -128,6 +129,7 @@ def _train_only(workspace: "Workspace") -> None:
             settings=settings.training,
             suppression=settings.suppression,
             folder=Path(scratch),
+            root=workspace.root,
         )
         with heard_by(display if os.environ.get("RANK", "0") == "0" else lambda event: None):
             train_tracked(job)

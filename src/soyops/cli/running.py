@@ -22,12 +22,11 @@ def open_runner(workspace: "Workspace", host: str | None) -> "LocalRunner | Clus
 
 
 def save_registered_report(workspace: "Workspace", summary: dict[str, Any]) -> Path:
-    from soyops.registry.layout import REPORT_FILE
+    from soyops.registry.pages import copy_report
     from soyops.registry.store import Registry
 
-    registry, name, number = Registry.open(workspace.root), summary["model"], summary["version"]
-    page = registry.download(registry.version(name, number), REPORT_FILE).read_text("utf-8")
-    return workspace.save_report(name, number, page)
+    registry = Registry.open(workspace.root)
+    return copy_report(registry, registry.version(summary["model"], summary["version"]), workspace.root)
 
 
 def describe_run(summary: dict[str, Any]) -> str:
@@ -35,6 +34,8 @@ def describe_run(summary: dict[str, Any]) -> str:
     if not summary["new"]:
         lines.append("This model was registered before, so there is no new version.")
     lines.append(f"Report: {summary['report']}")
-    if summary["gate"]["passed"] and not summary["was_champion"]:
+    if summary["rejected"]:
+        lines.append(f"It was rejected ({summary['rejected']}), so it is never served.")
+    elif summary["gate"]["passed"] and not summary["was_champion"]:
         lines.append(f"To serve it: soyops models approve {summary['model']}:{summary['version']}")
     return "\n".join(lines)

@@ -35,13 +35,17 @@ def serve(
 def ui(port: Port = 5000) -> None:
     """Open MLflow's UI on the workspace's runs and models."""
     from soyops.ports import require_free_port
-    from soyops.registry.connection import Connection
+    from soyops.registry.approval import synchronise
+    from soyops.registry.store import Registry
 
-    connection = Connection.open()
+    registry = Registry.open()
+    connection = registry.connection
     if connection.uri.startswith(("http://", "https://")):
         progress(f"This workspace uses a server. MLflow's UI is at {without_secrets(connection.uri)}")
         return
     require_free_port("127.0.0.1", port)
+    for name in registry.names():  # so that the pages are right also after changes that were made in the UI
+        synchronise(registry, registry.model(name))
     progress(f"MLflow's UI is starting at http://127.0.0.1:{port}/#/models")
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     if connection.artifacts:

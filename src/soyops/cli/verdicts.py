@@ -9,17 +9,13 @@ if TYPE_CHECKING:
 
 
 def describe_version(summary: dict[str, Any]) -> str:
-    from soyops.evaluation.verdict import RULE_COLUMNS, Verdict, figure
+    from soyops.gate.verdict import RULE_COLUMNS, Verdict
 
     reference = f"{summary['model']}:{summary['version']}"
     if summary["gate"] is None:
         return f"{reference} has no verdict. Run `soyops models gate {reference}`."
     verdict, metrics = Verdict.model_validate(summary["gate"]), summary["metrics"]
-    headline = (
-        f"{reference} {'passed' if verdict.passed else 'did not pass'} the gate: mAP50 {figure(metrics['map50'])}, "
-        f"mAP50-95 {figure(metrics['map50_95'])} on {metrics['photos']} test photos"
-        f"{f' of the field {verdict.field}' if verdict.field else ''}."
-    )
+    headline = f"{reference} {'passed' if verdict.passed else 'did not pass'} the gate: {verdict.headline(metrics)}"
     return "\n".join([headline, "", table(RULE_COLUMNS, [rule.cells for rule in verdict.rules]), *verdict.notes])
 
 
@@ -34,7 +30,7 @@ def describe_shadow(tally: "Disagreement") -> str:
 
 
 def class_table(metrics: dict[str, Any]) -> str:
-    from soyops.evaluation.verdict import figure
+    from soyops.gate.verdict import figure
 
     keys = ("ap50", "ap50_95", "precision", "recall", "count_error")
     rows = [

@@ -8,7 +8,7 @@ from soyops.boxes import Boxes
 from soyops.config import Frozen
 from soyops.data.dataset import Dataset
 from soyops.evaluation.latency import latencies_ms
-from soyops.evaluation.metrics import Evaluation, Metrics, evaluate
+from soyops.evaluation.metrics import Evaluation, evaluate
 from soyops.evaluation.stored_boxes import StoredBoxes
 from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.detector import Detector
@@ -77,10 +77,6 @@ def assess(bundle: Bundle, dataset: Dataset) -> Assessment:
             for index in worst
         ],
     )
-
-
-def score_fp32(bundle: Bundle, photos: Dataset) -> Metrics:
-    return run_bundle(Detector(bundle, precision="fp32", parallel=True), photos)[0].metrics
 
 
 def run_bundle(detector: Detector, dataset: Dataset) -> tuple[Evaluation, list[Boxes]]:

@@ -51,7 +51,7 @@ def choose_thresholds(truths: Sequence[Boxes], detections: Sequence[Boxes], clas
         return float(tied[len(tied) // 2])
 
     label_counts = matcher.truths.counts(class_count)
-    shared = best(np.ones(len(counted), bool), label_counts.sum())
+    shared = best(np.ones(len(counted), bool), int(label_counts.sum()))
     return [
         best(counted.class_ids == class_id, count) if count >= _MIN_BOXES_FOR_OWN_THRESHOLD else shared
         for class_id, count in enumerate(label_counts)

@@ -121,7 +121,7 @@ class Capturer:
         )
         group_by, gap = self._settings.data.group_by, self._settings.evolution.gap_frames
         group, side = (
-            side_of_upload(queue.key, upload)
+            side_of_upload(queue.key, upload, capture.time.date())
             if upload
             else side_of_named(queue.key, capture.file, capture.sha256, [group_by], gap)
         )

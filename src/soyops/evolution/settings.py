@@ -2,18 +2,14 @@
 
 from pydantic import Field
 
-from soyops.config import Frozen
+from soyops.gate.verdict import FieldGateSettings
 
 
-class EvolutionSettings(Frozen):
+class EvolutionSettings(FieldGateSettings):
     min_reviews: int = Field(default=50, ge=0)  # new since the field's last fine-tuning
     steps: int | None = Field(default=None, ge=0)
     field_share: float = Field(default=0.5, gt=0, lt=1)  # of each batch; the rest replays the base data
     rate_share: float = Field(default=0.5, gt=0)  # of the base's learning rate
-    base_margin: float = Field(default=0.02, ge=0, lt=1)
-    class_margin: float = Field(default=0.1, ge=0, lt=1)
-    min_agreement: float = Field(default=0.65, ge=0, le=1)
-    waive: dict[str, str] = {}  # beside gate.waive, for classes that only fields have
     auto_approve: bool = False
     gap_frames: int = Field(default=90, ge=1)
     quota_megabytes: float = Field(default=2000, gt=0)  # of photos that wait, in all fields together

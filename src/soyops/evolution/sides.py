@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from datetime import date
 
 from soyops.data.grouping import frame_of, series_named
 from soyops.evolution.records import Side
@@ -30,9 +31,13 @@ def whole_group(queue_key: str, file: str, patterns: Sequence[str | None]) -> tu
     return _drawn(queue_key, title) if reason and not (frame and frame.video == title) else None
 
 
-def side_of_upload(queue_key: str, number: int) -> tuple[str, Side]:
-    """Photos with no name may be a camera's stream, so they are cut as one video is, a block each, from 1."""
-    return _stretch(queue_key, _UPLOADS, number - 1)
+def side_of_upload(queue_key: str, number: int, day: date) -> tuple[str, Side]:
+    """Photos with no name may be a camera's stream, so they are cut as one video is, a block each, from 1.
+
+    The gate takes each day's uploads for one video.
+    """
+    stretch, side = _stretch(queue_key, _UPLOADS, number - 1)
+    return f"{day} {stretch}", side
 
 
 def _drawn(queue_key: str, group: str) -> tuple[str, Side]:

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import logging
 import os
-import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -16,21 +15,15 @@ from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from soyops.files import user_cache, write_atomically
-from soyops.registry.layout import DATABASE_FILE, LOCATION_FILE
+from soyops.files import user_cache
+from soyops.registry.database import follow_move
+from soyops.registry.layout import DATABASE_FILE
 from soyops.storage.services import Services
-from soyops.storage.store import store_at
-from soyops.workspace import STATE_FOLDER, find_root, find_services
+from soyops.storage.store import Store, store_at
+from soyops.workspace import STATE_FOLDER, find_root, find_services, nearest_root
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-
-_COLUMNS_WITH_LOCATIONS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 
 
 @dataclass(frozen=True)
@@ -39,21 +32,23 @@ class Connection:
     client: MlflowClient
     artifacts: str | None  # None when a server decides
     lock: contextlib.AbstractContextManager[Any]  # MLflow has no compare-and-swap
+    store: Store  # for what must be known while MLflow is away
+    root: Path | None  # of the workspace, if there is one
 
     @classmethod
     def open(cls, root: Path | None = None) -> Self:
-        if uri := (services := find_services(root)).mlflow:
-            # Without shared storage, only this machine's processes can be kept apart.
-            locks = store_at(services.storage or user_cache())
+        services, store, root = find_services(root), registry_store(root), root or nearest_root()
+        if uri := services.mlflow:
             name = "registry" if services.storage else f"registry-{hashlib.sha256(uri.encode()).hexdigest()[:12]}"
-            return cls(uri, MlflowClient(uri, uri), _shared_artifacts(services), locks.lock(name))
-        state = (root or find_root()).resolve() / STATE_FOLDER
+            return cls(uri, MlflowClient(uri, uri), _shared_artifacts(services), store.lock(name), store, root)
+        state = Path(store.url)
         state.mkdir(exist_ok=True)
         uri = f"sqlite:///{quote((state / DATABASE_FILE).as_posix(), safe='/:')}"
         lock = FileLock(state / "registry.lock")
         with lock:
-            _follow_move(state)
-            return cls(uri, MlflowClient(uri, uri), _shared_artifacts(services) or (state / "artifacts").as_uri(), lock)
+            follow_move(state)
+            artifacts = _shared_artifacts(services) or (state / "artifacts").as_uri()
+            return cls(uri, MlflowClient(uri, uri), artifacts, lock, store, root)
 
     def experiment_id(self, name: str) -> str:
         with self.lock:
@@ -73,6 +68,13 @@ class Connection:
         return Path(download_artifacts(uri, dst_path=str(into) if into else None, tracking_uri=self.uri))
 
 
+def registry_store(root: Path | None) -> Store:
+    """Beside the workspace's own registry. A server's is the shared storage or, failing that, only this machine's."""
+    if (services := find_services(root)).mlflow:
+        return store_at(services.storage or user_cache())
+    return store_at((root or find_root()).resolve() / STATE_FOLDER)
+
+
 def _shared_artifacts(services: Services) -> str | None:
     if not (storage := services.storage):
         return None
@@ -81,16 +83,3 @@ def _shared_artifacts(services: Services) -> str | None:
 
 def is_absent(error: MlflowException) -> bool:
     return error.error_code == "RESOURCE_DOES_NOT_EXIST"
-
-
-def _follow_move(state: Path) -> None:
-    """MLflow records absolute locations, so a moved or copied workspace would lose its models."""
-    note, here = state / LOCATION_FILE, state.as_uri()
-    before = note.read_text() if note.exists() else None
-    if before == here:
-        return
-    if before and (state / DATABASE_FILE).exists():
-        with contextlib.closing(sqlite3.connect(state / DATABASE_FILE)) as database, database:
-            for table, column in _COLUMNS_WITH_LOCATIONS:
-                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
-    write_atomically(note, here)

@@ -1,5 +1,7 @@
 """The names under which SoyOps keeps things in MLflow."""
 
+from pathlib import Path
+
 from soyops.registry.names import field_key
 
 DATABASE_FILE = "mlflow.db"
@@ -23,6 +25,7 @@ METRICS_TAG = "soyops.metrics"
 GATE_TAG = "soyops.gate"
 OVERRIDE_TAG = "soyops.override"
 REJECTED_TAG = "soyops.rejected"
+LIFTED_TAG = "soyops.rejection_lifted"  # the reason for a rejection that an override then lifted
 REFUSED_TAG = "soyops.refused"
 SHADOW_TAG = "soyops.shadow"
 WAS_CHAMPION_TAG = "soyops.was_champion"
@@ -31,3 +34,8 @@ WAS_CHAMPION_TAG = "soyops.was_champion"
 def for_field(name: str, field: str | None) -> str:
     """A field has its own champion, candidate and history. A key is its own key."""
     return f"{name}-{field_key(field)}" if field else name
+
+
+def report_path(root: Path, name: str, number: int) -> Path:
+    """Of a workspace's own copy."""
+    return root / "reports" / f"{name}-{number}.html"

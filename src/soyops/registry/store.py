@@ -1,61 +1,20 @@
-"""Reading the registry, and keeping its `champion` alias honest."""
+"""Reading the registry, which never changes it, and the single writes that changes are made of."""
 
-import json
-from dataclasses import dataclass, replace
+import tempfile
 from pathlib import Path
 from typing import Self
 
 from mlflow.exceptions import MlflowException
 
 from soyops.errors import InputError, SoyOpsError
+from soyops.files import write_atomically
 from soyops.inference.bundle import Bundle
+from soyops.inference.identity import Identity
 from soyops.registry.connection import Connection, is_absent
-from soyops.registry.layout import (
-    BUNDLE_IN_MODEL,
-    CANDIDATE,
-    CHAMPION,
-    HISTORY_TAG,
-    OVERRIDE_TAG,
-    REFUSED_TAG,
-    REJECTED_TAG,
-    WAS_CHAMPION_TAG,
-    for_field,
-)
+from soyops.registry.layout import BUNDLE_IN_MODEL, HISTORY_TAG
 from soyops.registry.names import parse_reference
+from soyops.registry.state import ApprovalState, RegisteredModel
 from soyops.registry.version import Version
-
-
-@dataclass(frozen=True)
-class Standing:
-    """Of a model's base, or of one of its fields."""
-
-    aliases: dict[str, int]
-    history: list[int]  # approved champions, the latest last; a rollback removes it
-    base_champion: int | None = None  # only for a field
-
-    @property
-    def last_champion(self) -> int | None:
-        return self.history[-1] if self.history else None
-
-    @property
-    def rival(self) -> int | None:
-        """The version that a candidate would replace."""
-        if self.base_champion and CHAMPION not in self.aliases:
-            return self.base_champion
-        return self.last_champion or self.base_champion
-
-    def status(self, version: Version) -> list[str]:
-        named = self.aliases.get(CHAMPION)
-        serving = named is not None and version.number == self.last_champion
-        states = {
-            CHAMPION: serving,
-            "former champion": WAS_CHAMPION_TAG in version.tags and not serving,
-            CANDIDATE: self.aliases.get(CANDIDATE) == version.number,
-            "refused as champion": named == version.number and not serving,
-            "overridden": OVERRIDE_TAG in version.tags,
-            "rejected": REJECTED_TAG in version.tags,
-        }
-        return [state for state, holds in states.items() if holds]
 
 
 class Registry:
@@ -88,70 +47,56 @@ class Registry:
         name, number = parse_reference(reference)
         if number is not None:
             return self.version(name, number)
-        if champion := (self.champion(name, field) if field else None) or self.champion(name):
+        model = self.model(name)
+        if champion := model.champion(field) or model.champion():
             return champion
-        if not (versions := self.versions(name)):
+        if not (versions := list(model.versions.values())):
             raise InputError(f"There is no model called {name}. `soyops models list` shows them all.")
         raise InputError(
             f"{name} has no champion. Approve one, as in `soyops models approve {versions[-1]}`, or name a version."
         )
 
+    def model(self, name: str) -> RegisteredModel:
+        """An empty one if there is none of that name."""
+        try:
+            found = self.client.get_registered_model(name)
+        except MlflowException as error:
+            if not is_absent(error):
+                raise
+            return RegisteredModel(name, {}, {}, {})
+        aliases = {alias: int(number) for alias, number in found.aliases.items()}
+        return RegisteredModel(name, aliases, found.tags, {one.number: one for one in self.versions(name)})
+
+    def state(self, name: str, field: str | None = None) -> ApprovalState:
+        return self.model(name).state(field)
+
     def champion(self, name: str, field: str | None = None) -> Version | None:
         """The version to serve."""
-        standing = self.standing(name, field)
-        return self.version(name, standing.history[-1]) if standing.history and CHAMPION in standing.aliases else None
+        return self.model(name).champion(field)
 
-    def field_champions(self, name: str) -> list[Version]:
-        aliases = self._model(name)[0]
-        keys = [alias.removeprefix(f"{CHAMPION}-") for alias in aliases if alias.startswith(f"{CHAMPION}-")]
-        return [champion for key in sorted(keys) if key and (champion := self.champion(name, key))]
-
-    def standing(self, name: str, field: str | None = None) -> Standing:
-        """An alias that was moved in MLflow's UI counts only if that version could have been approved here."""
-        base = self.standing(name).last_champion if field else None
-        standing = self._recorded_standing(name, field)
-        if standing.aliases.get(CHAMPION, standing.last_champion) != standing.last_champion:
-            with self.connection.lock:
-                self._judge_alias(name, field, replace(self._recorded_standing(name, field), base_champion=base))
-                standing = self._recorded_standing(name, field)
-        return replace(standing, base_champion=base)
-
-    def _judge_alias(self, name: str, field: str | None, standing: Standing) -> None:
-        if (named := standing.aliases.get(CHAMPION)) is None or named == standing.last_champion:
-            return
-        version = self.version(name, named)
-        alias = for_field(CHAMPION, version.field)
-        misplaced = alias != for_field(CHAMPION, field)
-        objection = f"{version} can only have the alias {alias}." if misplaced else version.objection(standing)
-        if not objection:
-            self.crown(version, standing.history)
-        elif version.tags.get(REFUSED_TAG) != objection:
-            self.set_tag(version, REFUSED_TAG, objection)
-
-    def crown(self, version: Version, earlier: list[int]) -> None:
-        """Hold the lock. After a kill at any point, `standing` finishes the change or never sees it."""
-        name, field = version.name, version.field
-        self.client.set_registered_model_alias(name, for_field(CHAMPION, field), str(version.number))
-        self.set_tag(version, WAS_CHAMPION_TAG, "yes")
-        self.client.set_registered_model_tag(
-            name, for_field(HISTORY_TAG, field), json.dumps([*earlier, version.number])
-        )
-        self.withdraw_candidate(version)
-        for tag in {REFUSED_TAG, REJECTED_TAG} & version.tags.keys():
-            self.client.delete_model_version_tag(name, str(version.number), tag)
-
-    def hand_back(self, name: str, field: str) -> None:
-        """Hold the lock. The base champion then serves the field."""
-        if CHAMPION in self._recorded_standing(name, field).aliases:
-            self.client.delete_registered_model_alias(name, for_field(CHAMPION, field))
-        self.client.set_registered_model_tag(name, for_field(HISTORY_TAG, field), "[]")
-
-    def withdraw_candidate(self, version: Version) -> None:
-        if self._recorded_standing(version.name, version.field).aliases.get(CANDIDATE) == version.number:
-            self.client.delete_registered_model_alias(version.name, for_field(CANDIDATE, version.field))
+    def remove_alias(self, name: str, alias: str) -> None:
+        self.client.delete_registered_model_alias(name, alias)
 
     def set_tag(self, version: Version, key: str, value: str) -> None:
         self.client.set_model_version_tag(version.name, str(version.number), key, value)
+
+    def delete_tag(self, version: Version, key: str) -> None:
+        if key in version.tags:
+            self.client.delete_model_version_tag(version.name, str(version.number), key)
+
+    def mark_rejection(self, version: Version) -> None:
+        """Outside MLflow, for a service that starts from its cached models while MLflow is away."""
+        if version.is_rejected:
+            self.connection.store.write(rejection_mark(version.identity), b"")
+        else:
+            self.connection.store.delete(rejection_mark(version.identity))
+
+    def upload(self, version: Version, file: str, text: str) -> None:
+        """Beside the version's MLflow model. A run that has been deleted takes no more files."""
+        if self.client.get_run(version.run_id).info.lifecycle_stage == "active":
+            with tempfile.TemporaryDirectory() as scratch:
+                write_atomically(Path(scratch, file), text)
+                self.connection.upload(version.run_id, Path(scratch), version.artifact_folder)
 
     def download(self, version: Version, path: str, into: Path | None = None) -> Path:
         """A file or folder beside the version's MLflow model."""
@@ -166,21 +111,7 @@ class Registry:
             raise SoyOpsError(f"{bundle.folder} is not the bundle that was registered as {version}. Restore it.")
         return bundle
 
-    def _model(self, name: str) -> tuple[dict[str, int], dict[str, str]]:
-        """Its aliases and tags."""
-        try:
-            model = self.client.get_registered_model(name)
-        except MlflowException as error:
-            if not is_absent(error):
-                raise
-            return {}, {}
-        return {alias: int(number) for alias, number in model.aliases.items()}, model.tags
 
-    def _recorded_standing(self, name: str, field: str | None) -> Standing:
-        every, tags = self._model(name)
-        aliases = {role: every[alias] for role in (CHAMPION, CANDIDATE) if (alias := for_field(role, field)) in every}
-        history = json.loads(tags.get(for_field(HISTORY_TAG, field), "[]"))
-        if history and aliases.get(CHAMPION) != history[-1]:  # the last champion may have been deleted in MLflow
-            existing = {version.number for version in self.versions(name)}
-            history = [number for number in history if number in existing]
-        return Standing(aliases, history)
+def rejection_mark(identity: Identity) -> str:
+    """Its key in the registry's store."""
+    return f"rejected/{identity.model}-{identity.version}-{identity.bundle_hash[:12]}"

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
 
-from soyops.evaluation.verdict import Verdict
+from soyops.gate.verdict import Verdict
 from soyops.inference.identity import Identity
 from soyops.registry import layout
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
-
-    from soyops.registry.store import Standing
 
 
 @dataclass(frozen=True)
@@ -25,11 +23,13 @@ class Version:
     run_id: str
     created_ms: int
     tags: dict[str, str]
+    description: str = ""
 
     @classmethod
     def of(cls, found: "ModelVersion") -> Self:
+        place = found.source or "", found.run_id or ""
         return cls(
-            found.name, int(found.version), found.source or "", found.run_id or "", found.creation_timestamp, found.tags
+            found.name, int(found.version), *place, found.creation_timestamp, found.tags, found.description or ""
         )
 
     def __str__(self) -> str:
@@ -64,6 +64,8 @@ class Version:
             verdict = Verdict.model_validate_json(self.tags.get(layout.VERDICT_TAG, ""))
         except ValidationError:
             return None
+        if verdict.field and not any(rule.id for rule in verdict.rules):  # up to 0.3.0 it had no mAP50 of its own
+            verdict = verdict.model_copy(update={"map50": self.metrics.get("map50")})
         return verdict if verdict.bundle_hash == self.bundle_hash else None
 
     @property
@@ -73,33 +75,35 @@ class Version:
         return named.model_copy(update={"roles": verdict.roles, "waived": verdict.waived}) if verdict else named
 
     @property
-    def is_exempt(self) -> bool:
-        return layout.WAS_CHAMPION_TAG in self.tags or bool(self.tags.get(layout.OVERRIDE_TAG, "").strip())
+    def override(self) -> str:
+        return self.tags.get(layout.OVERRIDE_TAG, "").strip()
+
+    @property
+    def is_rejected(self) -> bool:
+        return layout.REJECTED_TAG in self.tags
+
+    @property
+    def is_decided(self) -> bool:
+        return self.is_rejected or layout.WAS_CHAMPION_TAG in self.tags
+
+    @property
+    def rejection(self) -> str:
+        return self.tags.get(layout.REJECTED_TAG, "").strip() or "no reason given"
 
     def summary(self) -> dict[str, Any]:
+        verdict = self.verdict
         return {
             "model": self.name,
             "version": self.number,
             "field": self.field,
             "created": datetime.fromtimestamp(self.created_ms / 1000, UTC).isoformat(timespec="seconds"),
-            "metrics": self.metrics | (self.verdict.role_figures if self.verdict else {}),
-            "gate": self.verdict.model_dump() if self.verdict else None,
+            "map50": verdict and verdict.map50,
+            "map50_95": verdict and verdict.map50_95,
+            "metrics": self.metrics | (verdict.role_figures if verdict else {}),
+            "gate": verdict and verdict.model_dump(),
             "was_champion": layout.WAS_CHAMPION_TAG in self.tags,
             "override": self.tags.get(layout.OVERRIDE_TAG),
-            "rejected": self.tags.get(layout.REJECTED_TAG),
+            "rejected": self.rejection if self.is_rejected else None,
+            "rejection_lifted": self.tags.get(layout.LIFTED_TAG),
             "refused": self.tags.get(layout.REFUSED_TAG),
         }
-
-    def objection(self, standing: "Standing") -> str | None:
-        """Why it may not take over there, with what to do."""
-        if self.is_exempt:
-            return None
-        verdict, override = self.verdict, f'`soyops models approve {self} --override "REASON"`'
-        if verdict and not verdict.passed:
-            rules = "; ".join(rule.name for rule in verdict.rules if rule.blocks)
-            return f"{self} did not pass the gate ({rules}). See `soyops models show {self}`, or use {override}."
-        if verdict and (verdict.champion, verdict.base_champion) == (standing.rival, standing.base_champion):
-            return None
-        unmet = standing.base_champion if verdict and verdict.champion == standing.rival else standing.rival
-        against = f"the present champion, version {unmet}" if unmet else "the registry as it now stands"
-        return f"{self} has no verdict against {against}. Run `soyops models gate {self}`, or use {override}."

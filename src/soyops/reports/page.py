@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from soyops.evaluation.verdict import figure
+from soyops.gate.verdict import figure
 from soyops.images import Pixels, encode_jpeg
 
 if TYPE_CHECKING:

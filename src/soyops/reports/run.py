@@ -7,7 +7,7 @@ import yaml
 
 from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.evaluation.assessment import Assessment, WorstPhoto
-from soyops.evaluation.verdict import RULE_COLUMNS, Verdict
+from soyops.gate.verdict import RULE_COLUMNS, Verdict
 from soyops.images import decode_image, fit_long_side
 from soyops.inference.bundle import Bundle
 from soyops.reports.contact_sheet import CONTACT_SHEET_FILE

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from soyops.evaluation.verdict import figure
 from soyops.files import write_atomically
+from soyops.gate.verdict import figure
+from soyops.markdown import markdown_table, markdown_text
 from soyops.outputs import OutputKind
-from soyops.reports.markdown import markdown_table, markdown_text
 from soyops.reports.page import figure_uri, render_page
 from soyops.reports.spreadsheet import csv_bytes
 from soyops.studies.summary import Row, Summary

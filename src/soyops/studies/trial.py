@@ -11,7 +11,6 @@ from soyops.files import write_atomically
 from soyops.inference.bundle import WEIGHTS_FILE
 from soyops.inference.detector import Detector
 from soyops.registry.sources import find_ancestry
-from soyops.registry.tracked_training import train_in_run
 from soyops.registry.tracking import Run
 from soyops.studies.definition import Trial
 from soyops.studies.leak import augment_then_split
@@ -20,6 +19,7 @@ from soyops.training.ancestry import without_validation_groups
 from soyops.training.export import export_bundle
 from soyops.training.plan import plan_training
 from soyops.training.record import TRAINING_FOLDER
+from soyops.workflows.train import train_in_run
 
 
 def perform_trial(trial: Trial, dataset: Dataset, data_hash: str, run: Run, folder: Path) -> None:

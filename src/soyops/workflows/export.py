@@ -12,7 +12,6 @@ import yaml
 
 from soyops.errors import GateError, SoyOpsError
 from soyops.outputs import require_empty
-from soyops.registry.layout import WAS_CHAMPION_TAG
 from soyops.registry.store import Registry
 from soyops.registry.version import Version
 
@@ -36,7 +35,9 @@ from soyops.serving.service import SoyOps
 
 def export_version(registry: Registry, version: Version, folder: Path, as_bento: bool) -> None:
     """The folder appears whole, or not at all."""
-    if as_bento and WAS_CHAMPION_TAG not in version.tags:
+    if as_bento and version.is_rejected:
+        raise GateError(f"{version} was rejected ({version.rejection}), so it is never served. Export another version.")
+    if as_bento and not registry.model(version.name).is_approved(version):
         raise GateError(f"Only approved versions are served. First run `soyops models approve {version}`.")
     require_empty(folder)
     partial = folder.resolve().with_name(f".{uuid.uuid4().hex}.partial")

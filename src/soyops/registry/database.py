@@ -1,4 +1,8 @@
-"""Finding a bundle in a workspace's own registry without importing MLflow, which takes longer than detecting."""
+"""The only SQL on MLflow's own tables, for two things that its client cannot do.
+
+One is to find a bundle without importing MLflow, which takes longer than detecting. The other is to change the
+locations that it has recorded. tests/test_registry.py holds both to the installed MLflow.
+"""
 
 import contextlib
 import json
@@ -7,26 +11,30 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from soyops.files import write_atomically
 from soyops.inference.bundle import Bundle
 from soyops.inference.identity import Identity
 from soyops.registry import layout
 from soyops.registry.names import parse_reference
 from soyops.registry.version import Version
-from soyops.workspace import STATE_FOLDER, find_root, find_services
 
 _CHAMPION = """SELECT version, value FROM registered_model_aliases JOIN registered_model_tags USING (name)
     WHERE name = ? AND alias = ? AND key = ?"""
 _HAS_ALIAS = "SELECT 1 FROM registered_model_aliases WHERE name = ? AND alias = ?"
 _VERSION = """SELECT source, key, value FROM model_versions JOIN model_version_tags USING (name, version)
     WHERE name = ? AND version = ? AND current_stage != 'Deleted_Internal'"""
+_COLUMNS_WITH_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
-def find_quickly(reference: str, field: str | None = None) -> tuple[Bundle, Identity] | None:
+def find_quickly(state: Path, reference: str, field: str | None = None) -> tuple[Bundle, Identity] | None:
     """None unless the case is plain. The registry itself then decides, or says what is wrong."""
-    if find_services().mlflow:
-        return None
     name, number = parse_reference(reference)
-    state = find_root().resolve() / STATE_FOLDER
+    is_champion = number is None
     try:
         if (state / layout.LOCATION_FILE).read_text() != state.as_uri():
             return None
@@ -43,7 +51,22 @@ def find_quickly(reference: str, field: str | None = None) -> tuple[Bundle, Iden
     except (OSError, ValueError, sqlite3.Error):
         return None
     version = Version(name, number, sources[0], run_id="", created_ms=0, tags=dict(zip(tags, values, strict=True)))
+    if is_champion and version.is_rejected:
+        return None
     folder = Path(url2pathname(urlsplit(version.source).path), layout.BUNDLE_IN_MODEL)
     if folder.is_dir() and (bundle := Bundle.open(folder)).sha256 == version.bundle_hash:
         return bundle, version.identity
     return None
+
+
+def follow_move(state: Path) -> None:
+    """MLflow records absolute locations, so a moved or copied workspace would lose its models."""
+    note, here = state / layout.LOCATION_FILE, state.as_uri()
+    before = note.read_text() if note.exists() else None
+    if before == here:
+        return
+    if before and (state / layout.DATABASE_FILE).exists():
+        with contextlib.closing(sqlite3.connect(state / layout.DATABASE_FILE)) as database, database:
+            for table, column in _COLUMNS_WITH_LOCATIONS:
+                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
+    write_atomically(note, here)

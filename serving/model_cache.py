@@ -15,10 +15,10 @@ from soyops.inference.identity import Identity
 _INDEX = TypeAdapter(dict[str, Identity])
 
 
-class Shelf:
+class ModelCache:
     def __init__(self, state: Path) -> None:
         self._index, self._bundles = state / "served.json", state / "bundles"
-        self._lock = FileLock(state / "shelf.lock")  # the workers share it
+        self._lock = FileLock(state / "cache.lock")  # the workers share it
 
     def identities(self) -> dict[str, Identity]:
         return _INDEX.validate_json(self._index.read_bytes()) if self._index.exists() else {}
@@ -33,7 +33,7 @@ class Shelf:
         with self._lock:
             try:
                 index = {key: kept for key, kept in self.identities().items() if key != name}
-            except ValueError:  # a damaged index must not keep new models off the shelf
+            except ValueError:  # a damaged index must not keep new models out of the cache
                 index = {}
             if detector:
                 index[name] = detector.identity

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment
-from soyops.evaluation.verdict import RULE_COLUMNS, Verdict
-from soyops.files import write_atomically
+from soyops.gate.verdict import RULE_COLUMNS, Verdict
 from soyops.inference.bundle import WEIGHTS_FILE, Bundle
+from soyops.markdown import markdown_table, markdown_text
 from soyops.registry import layout
+from soyops.registry.approval import changing
+from soyops.registry.pages import write_page
 from soyops.registry.store import Registry
-from soyops.registry.tracking import completed_run
+from soyops.registry.tracking import Run, completed_run
 from soyops.registry.version import Version
-from soyops.reports.markdown import markdown_table, markdown_text
 from soyops.reports.run import render_run_report
 from soyops.training.record import TRAINING_FOLDER
 
@@ -62,24 +63,25 @@ def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str
     client, verdict = registry.client, judged.verdict
     training = registry.download(version, TRAINING_FOLDER)
     page = render_run_report(str(version), judged.bundle, judged.dataset, judged.assessment, verdict, training)
-    report = f"{version.artifact_folder}/{layout.REPORT_FILE}"
     run = client.get_run(version.run_id).info
-    with registry.connection.lock:
-        if run.lifecycle_stage == "active":
-            with tempfile.TemporaryDirectory() as scratch:
-                write_atomically(Path(scratch, layout.REPORT_FILE), page)
-                registry.connection.upload(version.run_id, Path(scratch), version.artifact_folder)
+    link = (
+        f"#/experiments/{run.experiment_id}/runs/{run.run_id}/artifacts/{version.artifact_folder}/{layout.REPORT_FILE}"
+    )
+    with changing(registry, version.name) as model:
         for key, value in _verdict_tags(judged).items():
             registry.set_tag(version, key, value)
-        link = f"#/experiments/{run.experiment_id}/runs/{run.run_id}/artifacts/{report}"
-        client.update_model_version(version.name, str(version.number), _description(version, verdict, link))
-        decided = layout.REJECTED_TAG in version.tags or layout.WAS_CHAMPION_TAG in version.tags
-        if verdict.passed and not decided:
-            alias = layout.for_field(layout.CANDIDATE, version.field)
+        if run.lifecycle_stage == "active":
+            Run(registry.connection, run.run_id).log_figures(
+                {"gate/map50": verdict.map50, "gate/map50_95": verdict.map50_95}
+            )
+        alias, is_decided = layout.for_field(layout.CANDIDATE, version.field), model.versions[version.number].is_decided
+        if verdict.passed and not is_decided:
             client.set_registered_model_alias(version.name, alias, str(version.number))
-        else:
-            registry.withdraw_candidate(version)
-    return page
+        elif model.aliases.get(alias) == version.number:
+            registry.remove_alias(version.name, alias)
+        model = registry.model(version.name)
+        version = model.versions[version.number]
+        return write_page(registry, model, version, _description(version, verdict, link), page)
 
 
 def _save_mlflow_model(bundle: Bundle, path: Path) -> None:
@@ -108,6 +110,7 @@ def _description(version: Version, verdict: Verdict, report_link: str) -> str:
     return "\n\n".join(
         [
             f"**{'Passed the gate' if verdict.passed else 'Did not pass the gate'}.** [Open the report]({report_link})",
+            markdown_text(verdict.headline(version.metrics)),
             *([markdown_text(for_field)] if version.field else []),
             markdown_table(RULE_COLUMNS, [rule.cells for rule in verdict.rules]),
             *map(markdown_text, verdict.notes),

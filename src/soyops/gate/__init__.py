@@ -1,0 +1,1 @@
+"""The gate: evidence in, a verdict out. It knows nothing of the registry."""

@@ -1,0 +1,111 @@
+"""The gate's settings, and its answer."""
+
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from soyops.config import Frozen
+from soyops.evaluation.roles import Roles
+
+Outcome = Literal["passed", "failed", "not shown", "waived", "off"]
+Bound = Literal["at least", "at most"]
+
+
+class GateSettings(Frozen):
+    min_map50: float = Field(default=0.5, gt=0, le=1)
+    min_class_ap50: float = Field(default=0.3, gt=0, le=1)
+    class_ap50: dict[str, float] = {}  # floors for single classes, in place of min_class_ap50
+    max_count_error: float = Field(default=0.35, ge=0)
+    max_seed_error: float | None = Field(default=None, ge=0)
+    min_weed_ap50: float | None = Field(default=None, gt=0, le=1)
+    min_test_boxes: int = Field(default=10, ge=1)
+    champion_margin: float = Field(default=0.01, ge=0, lt=1)
+    max_megabytes: float | None = Field(default=None, gt=0)
+    max_latency_ms: float | None = Field(default=None, gt=0)
+    waive: dict[str, str] = {}  # class name: the reason
+
+
+class FieldGateSettings(Frozen):
+    """The part of the `evolution:` section that the gate reads."""
+
+    base_margin: float = Field(default=0.02, ge=0, lt=1)
+    class_margin: float = Field(default=0.1, ge=0, lt=1)
+    min_agreement: float = Field(default=0.65, ge=0, le=1)
+    waive: dict[str, str] = {}  # beside gate.waive, for classes that only fields have
+
+
+class Rule(Frozen):
+    """How one rule came out."""
+
+    id: str | None = None  # never changes between releases; verdicts stored by 0.3.0 and earlier have none
+    label: str | None = None  # the class, where the rule holds for each class
+    name: str
+    value: float | None = None
+    bound: Bound = "at least"
+    limit: float | None = None
+    outcome: Outcome
+    note: str = ""  # what to do next, or why it is waived or off
+
+    @property
+    def blocks(self) -> bool:
+        return self.outcome in ("failed", "not shown")
+
+    @property
+    def cells(self) -> list[str]:
+        """Under RULE_COLUMNS."""
+        needs = "" if self.limit is None else f"{self.bound} {figure(self.limit)}"
+        return [self.name, figure(self.value), needs, self.outcome, self.id or ""]
+
+
+RULE_COLUMNS = ["Rule", "Measured", "Needs", "Outcome", "Id"]
+
+
+class Verdict(Frozen):
+    passed: bool
+    bundle_hash: str
+    data_hash: str  # of the data that it was judged on
+    champion: int | None  # the version that it was compared with
+    field: str | None = None
+    base_champion: int | None = None  # that a field's version was compared with on the base test set
+    map50: float | None = None  # this and the next: over the judged classes, in the precision with the worst mAP50
+    map50_95: float | None = None
+    rules: list[Rule]
+    rules_off: list[Rule] = []  # those that have no limit set, or nothing to compare with
+    waived: dict[str, str] = {}  # class name: the reason
+    roles: Roles = Roles()  # the version's answers use these
+    role_figures: dict[str, float] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        """Up to 0.3.0, the waivers and the gate's mAP50 were only in the rules."""
+        if not isinstance(stored, dict) or "waived" in stored or not isinstance(stored.get("rules"), list):
+            return stored
+        rules = [Rule.model_validate(rule) for rule in stored["rules"]]
+        waived = {
+            rule.name.removeprefix("AP50 of "): rule.note.removeprefix("Waived: ")
+            for rule in rules
+            if rule.outcome == "waived"
+        }
+        return {"waived": waived, "map50": next((rule.value for rule in rules if rule.name == "mAP50"), None), **stored}
+
+    @property
+    def notes(self) -> list[str]:
+        """Rules with the same remedy share a line."""
+        names: dict[str, list[str]] = {}
+        for rule in self.rules:
+            names.setdefault(rule.note, []).append(rule.name)
+        return [f"{', '.join(rules)}: {note}" for note, rules in names.items() if note]
+
+    def headline(self, metrics: dict[str, Any]) -> str:
+        """The gate's own figures. `metrics` has those of all classes, which follow where the gate left any out."""
+        scores = f"mAP50 {figure(self.map50)}" + (f", mAP50-95 {figure(self.map50_95)}" if self.map50_95 else "")
+        text = f"{scores} on {metrics['photos']} test photos{f' of the field {self.field}' if self.field else ''}."
+        if figure(metrics["map50"]) == figure(self.map50):
+            return text
+        waived = f" Waived: {', '.join(self.waived)}." if self.waived else ""
+        return f"{text}{waived} Over all classes, in the precision that is served, it is {figure(metrics['map50'])}."
+
+
+def figure(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
