@@ -3,14 +3,17 @@
 python benchmarks/data_check.py speed GROWINGSOY --peer-python PYTHON_WITH_SUPERVISION
 python benchmarks/data_check.py scale [--format yolo] [--add]
 python benchmarks/data_check.py copies GROWINGSOY
+python benchmarks/data_check.py groups GROWINGSOY PEAR POTATO SESAME
 python benchmarks/data_check.py audit GROWINGSOY BUNDLE   (trained without videos GX010110 and GX010226)
 """
 
 import argparse
 import io
 import json
+import re
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +30,9 @@ from soyops.data.audit import Suspect, audit_labels
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.coco import render_coco
 from soyops.data.formats.yolo import render_yolo
+from soyops.data.grouping import assign_groups
+from soyops.data.inspection import Inspector
+from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
 from soyops.workspace import Workspace
 
@@ -145,6 +151,51 @@ def copies(options: argparse.Namespace, folder: Path) -> Any:
     }
 
 
+def turned(photo: Photo, degrees: float, folder: Path) -> Photo:
+    """As a camera that turned would see it."""
+    turn = cv2.getRotationMatrix2D(np.divide(photo.size_wh, 2), degrees, 1.15)
+    path = folder / photo.path.name
+    cv2.imwrite(path, cv2.warpAffine(cv2.imread(photo.path), turn, photo.size_wh))
+    corners = photo.boxes.xyxy[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2) @ turn[:, :2].T + turn[:, 2]
+    boxes = photo.boxes.moved_to(np.hstack([corners.min(axis=1), corners.max(axis=1)])).clipped(photo.size_wh)
+    return replace(photo, path=path, boxes=boxes[boxes.areas > 0])
+
+
+def groups(options: argparse.Namespace, folder: Path) -> Any:
+    """The groups that are found under other names, against the videos and photos that the published names give."""
+    inspector, settings = Inspector(), DataSettings(near_duplicates=False, skip_bad=True)
+
+    def read(source: Path, pattern: str) -> list[Photo]:
+        photos = read_dataset(source, settings.model_copy(update={"group_by": pattern})).photos
+        return sorted(photos, key=lambda photo: [int(part) for part in re.findall(r"\d+", photo.path.name)])
+
+    def score(photos: list[Photo], name: str) -> dict[str, int]:
+        facts: Any = inspector.inspect([str(photo.path) for photo in photos])
+        names = [name.format(at=at, true=photo.group, own=photo.name) for at, photo in enumerate(photos)]
+        renamed = [replace(p, name=n, sha256=f.sha256) for p, n, f in zip(photos, names, facts, strict=True)]
+        found = assign_groups(renamed, inspector, DataSettings())
+        pairs = {(photo.group, mine.group) for photo, mine in zip(photos, found, strict=True)}
+        true, mine = (Counter(column) for column in zip(*pairs, strict=True))
+        divided, mixed = (sum(count > 1 for count in each.values()) for each in (true, mine))
+        return {"true": len(true), "found": len(mine), "true ones divided": divided, "found ones mixed": mixed}
+
+    soy = read(options.growingsoy, r"GX01(\d+)")
+    sets = {f"soy, 1 frame in {step}": soy[::step] for step in (1, 2, 5)}
+    sets["soy, turning"] = [turned(photo, 12 * at, folder) for at, photo in enumerate(soy)]
+    results = {
+        f"{title}, as {name}": score(photos, name)
+        for title, photos in sets.items()
+        for name in ("60-{true}_{at}.jpg", "IMG_{at:04}.jpg")
+    }
+    pear = read(options.pear, r"DSC_(\d+)")
+    return results | {
+        "pear": score(pear, "{own}"),
+        "pear, as IMG_{at:04}.jpg": score(pear, "IMG_{at:04}.jpg"),
+        "potato": score(read(options.potato, r"tile_(\d+)"), "{own}"),
+        "sesame": score(read(options.sesame, r"agri_0_(\d+)"), "{own}"),
+    }
+
+
 def plant_mistakes(dataset: Dataset, seed: int) -> tuple[Dataset, list[tuple[str, str, Boxes]]]:
     """One mistake on every second photo: a box removed, given another class, or moved by 30–50% of its size."""
     random, photos, planted = np.random.default_rng(seed), list(dataset.photos), []
@@ -197,7 +248,7 @@ def audit(options: argparse.Namespace, folder: Path) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    parsers = {run: commands.add_parser(run.__name__) for run in (speed, scale, copies, audit)}
+    parsers = {run: commands.add_parser(run.__name__) for run in (speed, scale, copies, groups, audit)}
     for run, each in parsers.items():
         each.set_defaults(run=run)
         if run is not scale:
@@ -206,6 +257,8 @@ def main() -> None:
     parsers[scale].add_argument("--format", choices=["coco", "yolo"], default="coco")
     parsers[scale].add_argument("--photos", type=int, nargs="+", default=[10_000, 100_000])
     parsers[scale].add_argument("--add", action="store_true", help="time `soyops data add` too")
+    for name in ("pear", "potato", "sesame"):
+        parsers[groups].add_argument(name, type=Path)
     parsers[audit].add_argument("bundle", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

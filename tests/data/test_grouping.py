@@ -1,8 +1,12 @@
+import re
+import time
+
 import numpy as np
 import pytest
 from data.builders import TRUTH, coco, coco_source, picture, voc, write
 from PIL import Image, ImageDraw, ImageEnhance
 
+from soyops.data.grouping import suggest_pattern
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
 from soyops.errors import InputError
@@ -121,6 +125,42 @@ def test_two_exports_of_bare_frames_are_two_videos(tmp_path):
     for video in ("north", "south"):
         named(tmp_path / video, ["images/frame_000000.jpg", "images/frame_000001.jpg"])
         assert groups_of(tmp_path / video) == groups_of(tmp_path / video / "annotations.json") == [video] * 2
+
+
+def test_two_sides_with_the_same_frame_names_are_two_videos(tmp_path):
+    named(tmp_path / "two", [f"images/{side}/frame_00000{n}.PNG" for side in ("Test", "Train") for n in (0, 1)])
+    assert groups_of(tmp_path / "two") == ["two/test", "two/test", "two/train", "two/train"]
+    named(tmp_path / "one", ["images/Test/frame_000000.PNG", "images/Train/frame_000001.PNG"])
+    assert groups_of(tmp_path / "one") == ["one", "one"]
+
+
+@pytest.mark.parametrize("pattern", [r"^(a|aa)+$", r"((a{1000}){1000}){1000}"])
+def test_a_pattern_that_would_run_for_ever_is_refused(tmp_path, pattern):
+    source, start = named(tmp_path, ["a" * 70 + ".jpg"]), time.process_time()
+    with pytest.raises(InputError, match="takes too long to match"):
+        groups_of(source, group_by=pattern)
+    assert time.process_time() - start < 3
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("PI54{0}_{1}.jpg", "^([^_ .]+)"),
+        ("2024060{1}_G{0}_top.jpg", "^[^_ ]*[_ ]([^_ .]+)"),
+        ("cam{1}_plant{0}.jpg", "^[^_ ]*[_ ]([^_ .]+)"),
+        ("soy-W{0}-{1}.jpg", "^[^-_ ]*[-_ ]([^-_ .]+)"),
+        ("IMG_{0}{1}.jpg", None),
+        ("2024060{0}_12000{1}.jpg", None),
+        ("walk{0}_frame{1}.jpg", None),
+    ],
+)
+def test_a_repeated_field_gets_a_pattern_suggested_that_works(tmp_path, name, pattern):
+    photos = read_dataset(named(tmp_path, [name.format(a, b) for a in range(1, 5) for b in range(1, 4)])).photos
+    advice = suggest_pattern(photos, DataSettings())
+    assert re.findall(r"--group-by '(.*)'", "".join(advice)) == ([pattern] if pattern else [])
+    if pattern:
+        assert len(set(groups_of(tmp_path, group_by=pattern))) == 4
+        assert not suggest_pattern(photos, DataSettings(group_by=pattern))
 
 
 def test_a_second_shot_of_a_tray_is_found(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 from soyops.data import versions
 from soyops.data.classes import labels_digest, map_labels, same_boxes
 from soyops.data.dataset import Dataset, Photo, Split
-from soyops.data.grouping import assign_groups, require_pattern_matches
+from soyops.data.grouping import assign_groups, require_pattern_matches, suggest_pattern
 from soyops.data.inspection import Inspector
 from soyops.data.problems import counted, list_problems, some
 from soyops.data.settings import DataSettings
@@ -166,7 +166,7 @@ def _merge(
 def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspector, require_split: bool) -> AddResult:
     labelled = change.stored.labelled
     _inspect_forgotten(labelled, inspector)
-    labelled = replace(labelled, photos=tuple(assign_groups(labelled.photos, inspector.facts, settings)))
+    labelled = replace(labelled, photos=tuple(assign_groups(labelled.photos, inspector, settings)))
     stored = replace(change.stored, labelled=labelled, class_of_label=map_labels(labelled, settings.classes))
     dataset, messages = extend_split(stored.dataset(), settings, _usable_own_split(change, labelled))
     if require_split:
@@ -176,6 +176,7 @@ def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspe
     index = render_index(replace(stored, labelled=replace(labelled, photos=photos)))
     fault = split_fault(dataset)
     standing = [f"Not ready to train. {fault}"] if fault else describe_split(dataset, settings.split.min_test_boxes)
+    standing += suggest_pattern(photos, settings)
     if unknown := sorted({*settings.classes.rename, *settings.classes.drop} - _known_names(stored, settings)):
         standing.append(f"data.classes in soyops.yaml names {some(unknown)}, which no box is labelled as.")
     pin = versions.read_pin(root)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from soyops.boxes import Boxes
 from soyops.data.dataset import SPLITS, Dataset, Photo
-from soyops.data.grouping import Link, group_photos, require_pattern_matches
+from soyops.data.grouping import group_photos, require_pattern_matches, suggest_pattern
 from soyops.data.inspection import Inspector
 from soyops.data.problems import Problem, counted, some
+from soyops.data.sequences import Link
 from soyops.data.settings import DataSettings
 from soyops.data.sources import Reading, open_source, report_conflicting_copies
 from soyops.data.splitting import extend_split, leaking_groups, split_fault
@@ -90,7 +91,7 @@ def check_source(source: Path, settings: DataSettings, augmentation: Augmentatio
             reading.require_usable(settings)
         dataset = reading.dataset(settings)
         require_pattern_matches(settings.group_by, dataset.photos)
-        photos, links = group_photos(dataset.photos, inspector.facts, settings)
+        photos, links = group_photos(dataset.photos, inspector, settings)
         dataset = replace(dataset, photos=tuple(photos))
         problems, warnings = list(reading.problems), list(reading.warnings)
         # The readers have already proved what the built-in expectations say.
@@ -150,6 +151,7 @@ def _advice(
             yield f"{name} has only {counted(len(sides), 'box')}: too few to learn it and judge it. Label more."
     if doubled := [p.name for p in dataset.photos if len({*map(bytes, p.boxes.xyxy)}) < len(p.boxes)]:
         yield f"The same box is drawn twice on {counted(len(doubled), 'photo')}: {some(doubled)}. Remove one of each."
+    yield from suggest_pattern(dataset.photos, settings)
     unsplit = replace(dataset, photos=tuple(replace(photo, split=None) for photo in dataset.photos))
     unnamed = settings.split.model_copy(update={"validation_groups": (), "test_groups": ()})
     if fault := split_fault(extend_split(unsplit, settings.model_copy(update={"split": unnamed}))[0]):

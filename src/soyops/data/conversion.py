@@ -46,7 +46,7 @@ def convert(source: Path, destination: Path, target: Target, settings: DataSetti
         classes = [name for name in dict.fromkeys(renamed.values()) if name is not None]
         dataset = reading.labelled.with_classes(classes, renamed)
         require_pattern_matches(settings.group_by, dataset.photos)
-        dataset = replace(dataset, photos=tuple(assign_groups(dataset.photos, inspector.facts, settings)))
+        dataset = replace(dataset, photos=tuple(assign_groups(dataset.photos, inspector, settings)))
         leaks = leaking_groups(dataset.photos)
         if leaks:
             messages.append(f"The source's own split leaks in {counted(len(leaks), 'group')}, so it was not kept.")

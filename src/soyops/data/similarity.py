@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
 from soyops.data.dataset import Photo
-from soyops.data.inspection import THUMBNAIL_SIDE, PhotoFacts
+from soyops.data.inspection import THUMBNAIL_SIDE, PhotoFacts, thumbnails_of
 
 _NEIGHBOURS = 6
 _FREQUENCIES = 6
@@ -26,8 +26,7 @@ def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts
     """Pairs of places in `photos`. A search tree proposes a few neighbours a photo, and each pair is then tested."""
     if len(photos) < 2:
         return []
-    thumbnails = np.frombuffer(b"".join(facts[photo.sha256].thumbnail for photo in photos), np.uint8)
-    thumbnails = thumbnails.reshape(len(photos), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
+    thumbnails = thumbnails_of([facts[photo.sha256] for photo in photos])
     pairs, joined = [], DisjointSet(range(len(photos)))
     for chunk in np.array_split(candidates := _propose_pairs(thumbnails), len(candidates) // _CHUNK + 1):
         chunk = chunk[[not joined.connected(*pair) for pair in chunk.tolist()]]
@@ -87,7 +86,7 @@ def _compare(
     turns = fits.argmax(axis=0)
     for turn in np.unique(turns):
         turned[turns == turn] = _turn(second[turns == turn], turn)
-    return turns, fits.max(axis=0), np.abs(first - turned).mean(axis=1).max(axis=(1, 2))
+    return turns, fits.max(axis=0), np.abs(first - turned).mean(axis=1, dtype=np.float32).max(axis=(1, 2))
 
 
 def _standardised(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -75,7 +75,7 @@ def read_dataset(source: Path, settings: DataSettings = DEFAULTS) -> Dataset:
     reading.require_usable(settings)
     dataset = reading.dataset(settings)
     require_pattern_matches(settings.group_by, dataset.photos)
-    photos = assign_groups(distinct(dataset.photos), inspector.facts, settings)
+    photos = assign_groups(distinct(dataset.photos), inspector, settings)
     return Dataset(dataset.classes, tuple(replace(photo, split=None) for photo in photos))
 
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
+from numpy.typing import NDArray
 
 from soyops.data.balancing import FREE, TEST, TRAIN, VALIDATION, Counts, Sides, choose_sides
 from soyops.data.dataset import SPLITS, Dataset, Photo, Split
-from soyops.data.grouping import series_of
+from soyops.data.grouping import series_of, stretch_pattern
 from soyops.data.problems import counted, some
 from soyops.data.settings import DataSettings
 from soyops.errors import InputError
@@ -39,6 +40,7 @@ def split_fault(dataset: Dataset) -> str | None:
             f"{counted(len(groups), 'labelled group')} ({some(groups)}). A group stays on one side and each class's "
             "richest group trains, so validation and test each need another. Add photos of other videos, plots or "
             f"plants, {restart}or tell independent photos apart with `soyops data add SRC --group-by REGEX`."
+            f"{_how_to_cut(dataset.photos)}"
         )
     if unlearned := [name for name, count in zip(dataset.classes, counts["train"], strict=True) if not count]:
         return (
@@ -46,6 +48,17 @@ def split_fault(dataset: Dataset) -> str | None:
             f"soyops.yaml, or {_NEW_SPLIT}."
         )
     return None
+
+
+def _how_to_cut(photos: Sequence[Photo]) -> str:
+    """For data that is one or two long sequences."""
+    if len({photo.group for photo in photos}) > 2 or not (pattern := stretch_pattern(photos)):
+        return ""
+    return (
+        f" If this is all the data, --group-by '{pattern}' cuts it into stretches by the photos' numbers. Scores will "
+        "then be too good, because the stretches meet and show one scene. Where the camera barely moved, also set "
+        "data.near_duplicates to false."
+    )
 
 
 def leaking_groups(photos: Sequence[Photo]) -> set[str]:
@@ -146,7 +159,7 @@ def _suggested_side(photos: list[Photo], suggested: Mapping[str, Split]) -> int:
 
 
 def _serves_as_well(counts: Counts, theirs: Sides, ours: Sides, min_test_boxes: int) -> bool:
-    def met(sides: Sides, side: int, need: int) -> Counts:
+    def met(sides: Sides, side: int, need: int) -> NDArray[np.bool_]:
         return counts[sides == side, :-1].sum(axis=0) >= need
 
     needs = [(TRAIN, 1), (VALIDATION, 1), (TEST, 1), (TEST, min_test_boxes)]

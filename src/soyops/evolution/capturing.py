@@ -44,7 +44,7 @@ class Shot:
 
 def describe(content: bytes, image: DecodedImage, file: str, **rest: Any) -> Capture:
     facts = facts_of(hashlib.sha256(content).hexdigest(), image)._asdict()
-    del facts["orientation"]
+    del facts["orientation"], facts["taken"]
     # It may become a file's name again, in an export.
     name = "".join(letter if letter.isprintable() else "_" for letter in file.replace("\\", "/"))[-_MAX_NAME:]
     name += "" if suffix_of(name) in PHOTO_SUFFIXES else facts["suffix"]

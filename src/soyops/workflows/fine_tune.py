@@ -11,9 +11,10 @@ from typing import cast
 from scipy.cluster.hierarchy import DisjointSet
 
 from soyops.data.dataset import Dataset, Photo, Split
-from soyops.data.grouping import NEAR_DUPLICATES, Link, group_photos
+from soyops.data.grouping import NEAR_DUPLICATES, group_photos
 from soyops.data.inspection import Inspector
 from soyops.data.problems import counted, some
+from soyops.data.sequences import Link
 from soyops.data.settings import DataSettings
 from soyops.data.splitting import require_sound_split
 from soyops.data.store import StoredData, photo_file, render_index
@@ -101,7 +102,7 @@ def join_with_base(
     ]
     inspector = Inspector()
     inspector.inspect([str(photo.path) for photo in (*own, *based)])
-    grouped, links = group_photos([*own, *based], inspector.facts, settings)
+    grouped, links = group_photos([*own, *based], inspector, settings)
 
     base_sides: dict[str, set[Split | None]] = defaultdict(set)
     for photo in grouped[len(own) :]:
