@@ -84,6 +84,13 @@ def test_a_report_replaces_only_a_report(trays, tmp_path):
         soyops(tmp_path, "data", "check", source, "--report", "check.html")
 
 
+def test_compiled_pipelines_replace_no_other_yaml(tmp_path):
+    soyops(tmp_path, "pipelines", "compile", "--out", ".")
+    (tmp_path / "prediction.yaml").write_text("our: own")  # the last, so that the other three must pass
+    assert "prediction.yaml already" in soyops(tmp_path, "pipelines", "compile", "--out", ".", expect=2).stderr
+    assert (tmp_path / "prediction.yaml").read_text() == "our: own"
+
+
 def test_a_folder_below_a_file_is_refused_before_the_work(tmp_path):
     (tmp_path / "labels.csv").write_text("file,xmin")
     with pytest.raises(InputError, match=r"labels\.csv is not a folder"):

@@ -158,6 +158,7 @@ LAYOUTS = {
         tile=(16, 16),
         compression="zstd",
     ),
+    "planes": tiff(np.stack([RED, GREEN, BLUE]), photometric="rgb", planarconfig="separate"),
     "overviews": tiff(PHOTO, (PHOTO[::2, ::2], {"subfiletype": 1}), PHOTO[::4, ::4], tile=(16, 16), compression="lzw"),
     "thumbnail first": tiff((PHOTO[::4, ::4], {"subfiletype": 1}), PHOTO),
     "three pages": tiff(RED, GREEN, BLUE),

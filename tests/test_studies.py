@@ -15,6 +15,7 @@ from soyops.evaluation.roles import Roles
 from soyops.evaluation.significance import GroupResampler, compare
 from soyops.evaluation.stored_boxes import StoredBoxes
 from soyops.registry.connection import Connection
+from soyops.reports.study import require_replaceable_tables
 from soyops.settings import Settings
 from soyops.studies.builtin import BUILT_IN
 from soyops.studies.concluding import conclude
@@ -132,6 +133,10 @@ def test_every_built_in_study_runs_at_toy_size(name, connection, tray_dataset, f
     assert [row.variant for row in summary.rows if not row.latency_ms] in ([], ["augment, then split"])
     assert (summary.winner is None) == (name == "eswim-table-5")
     assert {path.name for path in tmp_path.iterdir()} == {"table.csv", "table.md", "table.html"}
+    require_replaceable_tables(tmp_path)
+    (tmp_path / "table.csv").write_text("plot,yield")
+    with pytest.raises(InputError, match="not replaced"):
+        require_replaceable_tables(tmp_path)
 
 
 def test_a_study_outlives_a_failed_variant_goes_on_where_it_stopped_and_gates_its_winner(workspace, trays):

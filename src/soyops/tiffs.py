@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from lxml import etree
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile, TiffPage
+from tifffile.tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFile, TiffPage
 
 from soyops.errors import InputError
 
@@ -134,7 +134,7 @@ def _bands_of_pages(pages: list[TiffPage], tiff: TiffFile) -> list[_Band]:
         channel.get("Name", "") for channel in _elements(tiff.ome_metadata, "Channel")
     ]
     if len(listed) != len(pages):
-        listed = [page.description if len(page.description) <= 40 else "" for page in pages]
+        listed = [page.description if re.fullmatch(r"[^{\n]{,40}", page.description) else "" for page in pages]
     return [
         _Band(page, 0, str(page.tags.valueof("PageName") or _bands_of_page(page)[0].name or other), "")
         for page, other in zip(pages, listed, strict=True)
@@ -179,7 +179,6 @@ def _suits_pillow(page: TiffPage, chosen: list[_Band], bands: list[_Band]) -> bo
     return (
         (page.bitspersample < 8 or page.dtype == np.uint8)
         and (page.bitspersample < 8 or page.compression in _PILLOW_COMPRESSIONS)
-        and (page.planarconfig == PLANARCONFIG.CONTIG or len(bands) == 1)
         and (len(chosen) == 1 or page.photometric != PHOTOMETRIC.MINISBLACK)
         and all(ours is theirs for ours, theirs in zip(chosen, bands, strict=False))
         and [band.role for band in bands[len(chosen) :]] in ([], ["alpha"])
@@ -194,5 +193,7 @@ def _samples(page: TiffPage, name: str) -> NDArray[Any]:
             f"{name} is compressed in a way that cannot be read here. "
             "Run `python -m pip install imagecodecs`, or save it without compression."
         )
+    if page.compression == COMPRESSION.JPEG and page.photometric == PHOTOMETRIC.MINISBLACK and page.shaped[-1] == 3:
+        page.photometric, page.extrasamples = PHOTOMETRIC.RGB, ()  # or libjpeg takes unmarked bands for YCbCr
     planes = page.asarray(squeeze=False, maxworkers=1)  # separate samples × depth × height × width × joined samples
     return planes[:, 0, ..., 0] if len(planes) > 1 else np.moveaxis(planes[0, 0], -1, 0)

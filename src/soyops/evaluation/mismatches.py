@@ -61,7 +61,7 @@ def _other_photos(photos: Sequence[str], truths: Sequence[Boxes], best: list[Box
         for row in range(len(best[place])):
             fits[owners[pairwise_iou(best[place][row : row + 1], labels)[0] >= _CLOSE_IOU]] += 1
         if fits.max() >= max(least, 0.6 * len(best[place])):
-            moved.append((photos[place], photos[fits.argmax()]))
+            moved.append((photos[place], photos[int(fits.argmax())]))
     if len(moved) < max(min(least, 2), len(traced) / 2):
         return None
     return (
