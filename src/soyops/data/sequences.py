@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,9 @@ _FEATURES = 400  # in each photo
 _MORE_FEATURES = 1000  # for a second look, where a link was missed
 _SAMPLE = 64  # pairs: this many of the likeliest and this many by lot are compared before a search gives up
 _MIN_MOVED_SHARE = 0.1  # of neighbours, for a series of names to be a video or a photo's tiles
+_MANY = 500  # photos: beyond this, thumbnails settle the clear cases
+_CHANCE_SCORE = 1.1  # of `overlap_scores`: few unrelated photos reach it
+_SURE_SCORE = 1.5
 _NEAR = 8  # places in an order
 _LONGEST_ROW = 64  # of tiles
 _TRIES = 4  # of the likeliest pairs across a break
@@ -155,9 +159,23 @@ class _Search:
             self._join_named_series(drawn + likeliest if len(waiting) <= 2 * _SAMPLE else drawn)
             waiting = self._apart([pair for pair in waiting if pair not in self._comparer.found])
             if sum(self._comparer.found[pair] > 0 for pair in drawn) >= _MIN_MOVED_SHARE * len(drawn):
-                self._join_overlapping(waiting)  # in order, which reads each photo once
+                self._presume_from_scores(waiting, scores)
+                self._join_overlapping(self._apart(waiting))  # in order, which reads each photo once
                 break
         self._join_named_series(list(self._comparer.found))
+
+    def _presume_from_scores(self, waiting: list[Pair], scores: dict[Pair, float]) -> None:
+        """In a long sequence, thumbnails decide wherever they correlate better than those of any pair that failed."""
+        found = self._comparer.found
+        known = sorted((scores[pair], overlap) for pair, overlap in found.items() if pair in scores)
+        if len(self._order) <= _MANY or sum(overlap >= Overlap.MOVED for _, overlap in known) < _SAMPLE / 4:
+            return
+        sure = max([_SURE_SCORE, *(1.1 * score for score, overlap in known if not overlap)])
+        for pair in waiting:
+            if scores[pair] > sure:
+                self._groups.presume(pair)
+                if self._groups.joined.connected(*pair):  # in the way of the compared pair with the next lower score
+                    found[pair] = known[max(0, bisect(known, (scores[pair],)) - 1)][1] or Overlap.MOVED
 
     def _join_named_series(self, compared: list[Pair]) -> None:
         """Where photos named like `v1_37` and `v1_38` often overlap, `v1` is one video, whatever links are missed."""
@@ -191,7 +209,7 @@ class _Search:
                 continue
             if Overlap.CUT in near and self._join_spans(self._likeliest_spans(at)):
                 kinds[order[at]] = Overlap.CUT
-            elif near != {Overlap.SAME_VIEW} and self._join_overlapping([(order[at - 1], order[at])], _MORE_FEATURES):
+            elif near != {Overlap.SAME_VIEW} and self._join_spans([(at - 1, at)], _MORE_FEATURES):
                 kinds[order[at]] = max(near)
 
     def _likeliest_spans(self, at: int) -> list[Pair]:
@@ -203,11 +221,14 @@ class _Search:
         scores = self._comparer.scores(self._apart([pair for pair in span_of if pair not in self._comparer.found]))
         return [span_of[pair] for pair in sorted(scores, key=lambda pair: -scores[pair])[:_TRIES]]
 
-    def _join_spans(self, spans: list[Pair]) -> bool:
+    def _join_spans(self, spans: list[Pair], features: int = _FEATURES) -> bool:
         """Where the photos at two places in the order overlap, the few between them are presumed to belong too."""
         order = self._order
         runs = {(order[a], order[b]): order[a : b + 1] for a, b in spans if a >= 0 and b < len(order)}
-        overlapping = self._join_overlapping(self._apart(list(runs)))
+        pairs = self._apart(list(runs))
+        if len(order) > _MANY:
+            pairs = [pair for pair, score in self._comparer.scores(pairs).items() if score > _CHANCE_SCORE]
+        overlapping = self._join_overlapping(pairs, features)
         for run in (runs[pair] for pair in overlapping):
             names = {self._numberings[place] for place in run}
             if len(names) == len(run) <= _NEAR + 1 and len({name.series for name in names}) == 1:
