@@ -113,6 +113,15 @@ def test_a_short_video_is_found_among_more_photos_than_are_compared(tmp_path, mo
     assert len(set(read)) < 60
 
 
+def test_a_long_video_is_mostly_joined_from_its_thumbnails(tmp_path, monkeypatch):
+    monkeypatch.setattr(sequences, "_SAMPLE", 8)
+    monkeypatch.setattr(sequences, "_MANY", 50)
+    compared, compare = [], sequences.compare
+    monkeypatch.setattr(sequences, "compare", lambda *views: compared.append(1) or compare(*views))
+    assert found(tmp_path, numbered([*video(0, 40, step=50), *video(1, 40, step=50)])) == [40, 40]
+    assert len(compared) < 30
+
+
 def test_capture_times_order_frames_whose_names_do_not(tmp_path):
     frames = [*video(0, 6, step=110), *video(1, 6, step=110)]
     names = [f"{'abcdefghijkl'[at]}.jpg" for at in (0, 4, 8, 2, 6, 10, 1, 5, 9, 3, 7, 11)]
@@ -149,7 +158,7 @@ def test_overlapping_tiles_are_grouped_by_their_photo(tmp_path, name):
     assert found(tmp_path, shots) == [12, 12, 12]
 
 
-@pytest.mark.parametrize(("step", "sizes"), [(SIDE, [5] * 6), (160, [30])])
+@pytest.mark.parametrize(("step", "sizes"), [(SIDE, [5] * 6), (160, [30]), (180, [30])])
 def test_a_lone_mosaic_is_cut_into_strips_unless_its_tiles_overlap(tmp_path, step, sizes):
     assert found(tmp_path, {f"tile_{x}_{y}.jpg": tile for (x, y), tile in tiles(0, step, 6, 5).items()}) == sizes
 

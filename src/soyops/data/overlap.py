@@ -23,7 +23,7 @@ _MAX_OBJECTS = 6  # compared, of each photo's
 _MAX_DIFFERENCE = 0.5  # 0 for equal patches, and about 1 for unrelated ones
 _MAX_MOVED_DIFFERENCE = 0.9  # of a plant that is seen from another side
 _SAME_PIXELS = 0.03  # what scaling and JPEG leave between two tiles of one photo
-_MIN_SHARE = 0.04  # of a photo, to tell anything from
+_MIN_SHARE = 0.025  # of a photo, to tell anything from
 _SAME_VIEW = 0.85  # the shared part of a second shot
 
 type Corners = NDArray[np.int64]

@@ -21,7 +21,7 @@ from soyops.data.overlap import Overlap, View, compare, overlap_scores, read_vie
 _OVERLAPPING = "overlapping photos"
 _SEQUENCE = "one sequence"
 _FEATURES = 400  # in each photo
-_MORE_FEATURES = 1000  # for a second look, where a link was missed
+_MORE_FEATURES = 1500  # for a second look, where a link was missed
 _SAMPLE = 64  # pairs: this many of the likeliest and this many by lot are compared before a search gives up
 _MIN_MOVED_SHARE = 0.1  # of neighbours, for a series of names to be a video or a photo's tiles
 _MANY = 500  # photos: beyond this, thumbnails settle the clear cases
@@ -205,12 +205,14 @@ class _Search:
         kinds = {place: overlap for pair, overlap in found.items() if overlap for place in pair}
         for at in filter(self._is_break, range(1, len(order))):
             near = {kinds[place] for place in order[max(0, at - 3) : at + 3] if place in kinds}
-            if not near or self._join_spans([(at - 2, at), (at - 1, at + 1)]):
+            across, past_one = [(at - 1, at)], [(at - 2, at), (at - 1, at + 1)]
+            if not near or self._join_spans(past_one):
                 continue
-            if Overlap.CUT in near and self._join_spans(self._likeliest_spans(at)):
-                kinds[order[at]] = Overlap.CUT
-            elif near != {Overlap.SAME_VIEW} and self._join_spans([(at - 1, at)], _MORE_FEATURES):
-                kinds[order[at]] = max(near)
+            if Overlap.CUT in near:  # tiles may share only a corner
+                if self._join_spans(self._likeliest_spans(at)) or self._join_spans(across + past_one, _MORE_FEATURES):
+                    kinds[order[at]] = Overlap.CUT
+            elif Overlap.MOVED in near and self._join_spans(across, _MORE_FEATURES):
+                kinds[order[at]] = Overlap.MOVED
 
     def _likeliest_spans(self, at: int) -> list[Pair]:
         """Across a break between tiles: to any that is near, or back to the start of a long row."""
