@@ -51,9 +51,9 @@ def review(queue: Queue, dataset: Dataset, count: int, order: str, seed: int) ->
     contents, by_hash = queue.contents(), {photo.sha256: photo for photo in dataset.photos}
     captures, chosen = queue.captures(contents.revisions), rank_queue(queue, contents).waiting[:count]
     if order == "random":
-        tests = [one for one in chosen if captures[one].side == "test"]
+        tests = [one for one in chosen if captures[one].split == "test"]
         others = sorted(
-            (one for one in captures if captures[one].side == "train"), key=lambda one: captures[one].sha256
+            (one for one in captures if captures[one].split == "train"), key=lambda one: captures[one].sha256
         )
         chosen = tests + random.Random(seed).sample(others, count - len(tests))
     for one in chosen:

@@ -12,9 +12,9 @@ from pydantic import Field
 
 from soyops.config import Frozen
 from soyops.errors import InputError, SoyOpsError, explain
-from soyops.evolution.desk import Desk, QueueSummary, Sheet, Turn
 from soyops.evolution.queue import QUEUE_KEY, REVIEW_ID, Conflict, Gone, Queue
 from soyops.evolution.records import Decision, Review
+from soyops.evolution.review_service import QueueSummary, ReviewService, Sheet, Turn
 from soyops.images import upright_jpeg
 from soyops.serving import schemas
 from soyops.serving.access import require_own_site
@@ -33,13 +33,13 @@ class Seat(Frozen):
 
 
 @contextmanager
-def _desk(request: Request, key: str = "", pattern: str = "") -> Iterator[Desk]:
+def _service(request: Request, key: str = "", pattern: str = "") -> Iterator[ReviewService]:
     try:
-        if not (desk := request.app.state.desk):
+        if not (service := request.app.state.reviews):
             raise HTTPException(404, "This service keeps no reviews. Start it in a workspace, or set SOYOPS_STORAGE.")
         if not re.fullmatch(pattern, key):
             raise Gone
-        yield desk
+        yield service
     except InputError as error:
         status = 404 if isinstance(error, Gone) else 409 if isinstance(error, Conflict) else 400
         raise HTTPException(status, str(error)) from None
@@ -47,11 +47,11 @@ def _desk(request: Request, key: str = "", pattern: str = "") -> Iterator[Desk]:
         raise HTTPException(503, f"The reviews cannot be reached. {explain(error)[0]}") from None
 
 
-def _stored(desk: Desk, review_id: str) -> Queue:
+def _stored(service: ReviewService, review_id: str) -> Queue:
     deadline = time.monotonic() + _CAPTURE_SECONDS
     while True:
         with suppress(Gone):
-            if (queue := desk.queue(review_id)).capture(review_id):
+            if (queue := service.queue(review_id)).capture(review_id):
                 return queue
         if time.monotonic() > deadline:
             raise Gone
@@ -61,38 +61,38 @@ def _stored(desk: Desk, review_id: str) -> Queue:
 @router.get("/queues")
 def list_queues(request: Request) -> list[QueueSummary]:
     """Each field's queue, and how far it is from its next fine-tuning."""
-    with _desk(request) as desk:
-        return desk.summaries()
+    with _service(request) as service:
+        return service.summaries()
 
 
 @router.post("/queues/{queue}/next")
 def next_photo(queue: ReviewId, seat: Seat, request: Request) -> Turn:
     """The first photo that nobody else has open."""
-    with _desk(request, queue, QUEUE_KEY) as desk:
-        return desk.next_turn(queue, seat.seat, seat.passed)
+    with _service(request, queue, QUEUE_KEY) as service:
+        return service.next_turn(queue, seat.seat, seat.passed)
 
 
 @router.get("/reviews/{review_id}")
 def show_review(review_id: ReviewId, request: Request) -> Sheet:
     """A photo's predictions, and its latest review."""
-    with _desk(request, review_id, REVIEW_ID) as desk:
-        _stored(desk, review_id)
-        return desk.sheet(review_id)
+    with _service(request, review_id, REVIEW_ID) as service:
+        _stored(service, review_id)
+        return service.sheet(review_id)
 
 
 @router.get("/reviews/{review_id}/photo", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
 def show_photo(review_id: ReviewId, request: Request) -> Response:
     """Upright, and without its metadata."""
-    with _desk(request, review_id, REVIEW_ID) as desk, _decoding:
-        content = upright_jpeg(_stored(desk, review_id).photo(review_id), _LONGEST_SIDE)
+    with _service(request, review_id, REVIEW_ID) as service, _decoding:
+        content = upright_jpeg(_stored(service, review_id).photo(review_id), _LONGEST_SIDE)
     return Response(content, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
 
 @router.put("/reviews/{review_id}")
 def put_review(review_id: ReviewId, decision: Decision, request: Request) -> Review:
     """Accepts, corrects or discards. It is on disk when this answers."""
-    with _desk(request, review_id, REVIEW_ID) as desk:
-        return _stored(desk, review_id).decide(review_id, decision)
+    with _service(request, review_id, REVIEW_ID) as service:
+        return _stored(service, review_id).decide(review_id, decision)
 
 
 @router.api_route(

@@ -39,7 +39,7 @@ class SoyOps:
         recent = RecentPhotos(_OPTIONS.state)
         self._stopping.callback(recent.stop)
         fields = None if _OPTIONS.exported else Fields(_OPTIONS, self._stopping)
-        app.state.answerer, app.state.desk = Answerer(self._models, recent, fields), fields and fields.desk
+        app.state.answerer, app.state.reviews = Answerer(self._models, recent, fields), fields and fields.reviews
         if _OPTIONS.exported:
             detector = Detector.load(_OPTIONS.exported, parallel=True)
             self._models.put(str(detector.identity.model), detector)

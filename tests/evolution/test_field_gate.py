@@ -10,7 +10,7 @@ from soyops.data.dataset import Dataset, Photo
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.metrics import evaluate
 from soyops.evaluation.roles import Roles
-from soyops.evolution.sides import side_of_named, side_of_upload
+from soyops.evolution.field_split import split_of_named, split_of_upload
 from soyops.gate.comparison import Comparison, source_of
 from soyops.gate.rules import FIELD_RULES, Evidence, judge
 from soyops.gate.verdict import FieldGateSettings, GateSettings
@@ -111,8 +111,8 @@ def test_the_agreement_rule_is_never_dropped(reviewed, found_after, outcome):
 
 
 def test_a_videos_stretches_and_a_days_uploads_are_one_source():
-    stretches = {side_of_named("q", f"row7_frame{n}.jpg", "", [], 90)[0] for n in range(0, 3000, 90)}
-    uploads = {side_of_upload("q", n, date(2026, 6, 1 + n // 12))[0] for n in range(1, 24)}
+    stretches = {split_of_named("q", f"row7_frame{n}.jpg", "", [], 90)[0] for n in range(0, 3000, 90)}
+    uploads = {split_of_upload("q", n, date(2026, 6, 1 + n // 12))[0] for n in range(1, 24)}
     assert len(stretches) > 10
     assert [len(set(map(source_of, groups))) for groups in (stretches, uploads)] == [1, 2]
 

@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from data.test_sequences import video
 from harness import soyops
 from lxml import etree
 
@@ -15,15 +16,15 @@ from soyops.data.dataset import Dataset, Photo
 from soyops.data.settings import DataSettings
 from soyops.errors import InputError, SoyOpsError
 from soyops.evolution.capturing import Capturer, Shot, describe
-from soyops.evolution.desk import Desk
 from soyops.evolution.exchange import export_queue, import_reviews
+from soyops.evolution.field_split import split_of_named
 from soyops.evolution.queue import Conflict, Gone, Queue
 from soyops.evolution.quota import trim
 from soyops.evolution.ranking import lessons_in, rank_queue
 from soyops.evolution.records import Batch, Decision, Labelled
+from soyops.evolution.review_service import ReviewService
 from soyops.evolution.reviewed import as_source, reviewed_photos
 from soyops.evolution.settings import EvolutionSettings
-from soyops.evolution.sides import side_of_named
 from soyops.images import decode_image, encode_jpeg
 from soyops.inference.detector import Detector
 from soyops.inference.identity import Identity
@@ -50,9 +51,9 @@ def queue(tmp_path):
     return made
 
 
-def add(queue, seed, worth=0.5, side="train", quality=90):
+def add(queue, seed, worth=0.5, split="train", quality=90):
     content, review_id = scene(seed, quality), queue.new_id()
-    known = {"version": 1, "classes": ("soy",), "detections": [BOX], "group": str(seed), "side": side}
+    known = {"version": 1, "classes": ("soy",), "detections": [BOX], "group": str(seed), "split": split}
     queue.add(
         review_id, describe(content, decode_image(content), f"{seed}.jpg", lessons={"a": worth}, **known), content
     )
@@ -65,8 +66,8 @@ def waiting(queue):
 
 def test_lessons_come_first_and_test_photos_at_every_fourth_place_whatever_their_doubt(queue):
     lessons = [add(queue, seed, worth=1 - seed / 10) for seed in range(7)]
-    tests = [add(queue, seed, worth=seed / 100, side="test") for seed in range(20, 26)]
-    add(queue, 30, worth=1, side="gap")
+    tests = [add(queue, seed, worth=seed / 100, split="test") for seed in range(20, 26)]
+    add(queue, 30, worth=1, split="gap")
     tests.sort(key=lambda one: queue.capture(one).sha256)
     expected = [*lessons[:2], tests[0], *lessons[2:5], tests[1], *lessons[5:], *tests[2:]]
     assert waiting(queue) == expected
@@ -103,20 +104,26 @@ def test_doubt_rarity_and_drift_each_raise_a_photos_worth(bundle, photo):
 @pytest.mark.parametrize(
     "name", ["a/GX010189_frame{}_jpg.rf.abcdef12.jpg", "v/row.mp4_frame{:06}.jpg", "v/frame_{}.png"]
 )
-def test_a_video_is_cut_into_stretches_with_a_gap_between_the_sides(name):
-    placed = {frame: side_of_named("q", name.format(frame), str(frame), [], 90) for frame in range(0, 5400, 10)}
-    test, train = ([frame for frame in placed if placed[frame][1] == side] for side in ("test", "train"))
+def test_a_video_is_cut_into_stretches_with_a_gap_between_the_splits(name):
+    placed = {frame: split_of_named("q", name.format(frame), str(frame), [], 90) for frame in range(0, 5400, 10)}
+    test, train = ([frame for frame in placed if placed[frame][1] == split] for split in ("test", "train"))
     assert min(abs(one - other) for one, other in product(test, train)) > 90
     assert len(test) / (len(test) + len(train)) == 1 / 4
     assert not {placed[frame][0] for frame in test} & {placed[frame][0] for frame in train}
 
 
 def test_a_plot_is_never_cut_and_single_photos_are_drawn_by_lot():
-    frames = {side_of_named("q", f"plot7_v{n % 3}_frame{n}.jpg", str(n), [r"plot\d+"], 90) for n in range(0, 3000, 50)}
+    frames = {split_of_named("q", f"plot7_v{n % 3}_frame{n}.jpg", str(n), [r"plot\d+"], 90) for n in range(0, 3000, 50)}
     assert len(frames) == 1
-    assert {side_of_named("q", f"v{n}_frame5.jpg", "", [], 90)[1] for n in range(40)} == {"train", "test"}
-    sides = [side_of_named("q", f"IMG_{n}.jpg", hashlib.sha256(bytes(n)).hexdigest(), [], 90)[1] for n in range(800)]
-    assert sides.count("test") / 800 == pytest.approx(0.25, abs=0.04)
+    assert {split_of_named("q", f"v{n}_frame5.jpg", "", [], 90)[1] for n in range(40)} == {"train", "test"}
+    splits = [split_of_named("q", f"IMG_{n}.jpg", hashlib.sha256(bytes(n)).hexdigest(), [], 90)[1] for n in range(800)]
+    assert splits.count("test") / 800 == pytest.approx(0.25, abs=0.04)
+
+
+def test_a_captures_split_is_stored_under_its_name_in_format_1(queue):
+    one = add(queue, 1, split="test")
+    assert json.loads(queue.store.read(f"{queue.folder}/{one}.capture.json"))["side"] == "test"
+    assert Queue.find(queue.store, queue.key).capture(one).split == "test"
 
 
 def test_names_stay_text():
@@ -150,7 +157,9 @@ def test_of_reviewers_on_several_replicas_one_wins_and_the_others_are_told(queue
 
 def test_two_seats_get_two_photos(queue):
     first, second = add(queue, 1, 0.9), add(queue, 2, 0.1)
-    opened = [Desk(queue.store, EvolutionSettings()).next_turn(queue.key, seat, []).sheet.review_id for seat in "aba"]
+    opened = [
+        ReviewService(queue.store, EvolutionSettings()).next_turn(queue.key, seat, []).sheet.review_id for seat in "aba"
+    ]
     assert opened == [first, second, first]
 
 
@@ -246,9 +255,24 @@ def test_reviewed_photos_never_leak_into_a_test_set(tmp_path):
         photo("new_frame800.jpg", 15, None, "gap", "f"),
     ]
     joined, _ = join_with_base(Dataset(("soy",), tuple(base)), Dataset(("soy",), tuple(reviewed)), DataSettings(), "q")
-    sides = {one.name: one.split for one in joined.field_part().photos}
-    assert sides == {"train_frame500.jpg": "train", "new_frame1.jpg": "train", "new_frame900.jpg": "test"}
+    splits = {one.name: one.split for one in joined.field_part().photos}
+    assert splits == {"train_frame500.jpg": "train", "new_frame1.jpg": "train", "new_frame900.jpg": "test"}
     assert joined.base_part().photos == tuple(base)
+
+
+def test_a_video_that_only_its_content_reveals_is_one_group_in_one_split(tmp_path):
+    def photo(name, content, split, field=None):
+        (path := tmp_path / name).write_bytes(content)
+        sha256 = hashlib.sha256(content).hexdigest()
+        return Photo(sha256, name, path, (200, 200), Boxes([BOX.xyxy], [0]), sha256[:16], split, field=field)
+
+    frames = tuple(
+        photo(f"v1_{n}.jpg", encode_jpeg(pixels, 90), "train" if n % 3 else "test", "f")
+        for n, (pixels, _) in enumerate(video(1))
+    )
+    base = Dataset(("soy",), (photo("base.jpg", scene(0), "train"),))
+    placed = join_with_base(base, Dataset(("soy",), frames), DataSettings(), "q")[0].field_part().photos
+    assert (len(placed), len({(one.group, one.split) for one in placed})) == (8, 1)
 
 
 def test_the_bases_own_pattern_keeps_a_plot_whole_and_classes_are_renamed_once(tmp_path):
@@ -264,8 +288,8 @@ def test_the_bases_own_pattern_keeps_a_plot_whole_and_classes_are_renamed_once(t
     )
     settings = DataSettings(classes={"rename": {"crop": "weed", "weed": "crop"}})
     joined, _ = join_with_base(base, Dataset(("crop",), photos), settings, "q")
-    sides = {(one.name.partition("_")[0], one.split) for one in joined.field_part().photos}
-    assert (len(sides), {side for _, side in sides}) == (12, {"train", "test"})
+    splits = {(one.name.partition("_")[0], one.split) for one in joined.field_part().photos}
+    assert (len(splits), {split for _, split in splits}) == (12, {"train", "test"})
     assert dict(zip(joined.classes, joined.box_counts(), strict=True)) == {"crop": 25}
     assert as_source(Dataset(("crop",), photos), settings.classes).classes == ("weed",)
 

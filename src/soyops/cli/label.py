@@ -20,16 +20,16 @@ def label(
 ) -> None:
     """Label photos in the browser. They join the data set when you stop this with Ctrl-C, or at `soyops run`."""
     from soyops.data.problems import counted
-    from soyops.evolution.labelling import FolderDesk, save_labels
+    from soyops.evolution.labelling import FolderReviewService, save_labels
     from soyops.inference.detector import Detector
-    from soyops.serving.label_server import serve_desk
+    from soyops.serving.label_server import serve_reviews
     from soyops.workspace import Workspace
 
     workspace = Workspace.find()
-    desk = FolderDesk(workspace, folder, Detector.load(model) if model else None, classes or [])
-    left = counted(desk.summaries()[0].waiting, "photo")
-    serve_desk(
-        desk, host, port, lambda address: progress(f"{left} to label. Open {address}/review, and stop with Ctrl-C.")
+    service = FolderReviewService(workspace, folder, Detector.load(model) if model else None, classes or [])
+    left = counted(service.summaries()[0].waiting, "photo")
+    serve_reviews(
+        service, host, port, lambda address: progress(f"{left} to label. Open {address}/review, and stop with Ctrl-C.")
     )
     for message in save_labels(workspace):
         progress(message)

@@ -16,10 +16,10 @@ app = typer.Typer(help="The fields' review queues.", no_args_is_help=True, rich_
 @app.command("list")
 def list_queues(as_json: JsonOption = False) -> None:
     """Show each field's queue, and how far it is from its next fine-tuning."""
-    from soyops.evolution.desk import Desk
+    from soyops.evolution.review_service import ReviewService
     from soyops.workspace import find_settings, find_store
 
-    queues = Desk(find_store(), find_settings().evolution).summaries()
+    queues = ReviewService(find_store(), find_settings().evolution).summaries()
     rows = [
         [one.model, str(one.field), *map(str, (one.waiting, one.skipped, one.reviewed)), f"{one.new} of {one.needed}"]
         for one in queues

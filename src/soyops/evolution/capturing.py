@@ -11,11 +11,11 @@ from typing import Any
 
 from soyops.data.inspection import facts_of
 from soyops.data.listing import suffix_of
+from soyops.evolution.field_split import split_of_named, split_of_upload
 from soyops.evolution.queue import Queue
 from soyops.evolution.quota import MAX_WAITING, trim
 from soyops.evolution.ranking import lessons_in
 from soyops.evolution.records import Capture, Labelled, Subject, now
-from soyops.evolution.sides import side_of_named, side_of_upload
 from soyops.images import PHOTO_SUFFIXES, DecodedImage
 from soyops.inference.detector import Detector
 from soyops.inference.prediction import Prediction
@@ -120,12 +120,12 @@ class Capturer:
             lessons=lessons_in(shot.image.pixels, shot.prediction, shot.detector.bundle.manifest),
         )
         group_by, gap = self._settings.data.group_by, self._settings.evolution.gap_frames
-        group, side = (
-            side_of_upload(queue.key, upload, capture.time.date())
+        group, split = (
+            split_of_upload(queue.key, upload, capture.time.date())
             if upload
-            else side_of_named(queue.key, capture.file, capture.sha256, [group_by], gap)
+            else split_of_named(queue.key, capture.file, capture.sha256, [group_by], gap)
         )
-        return capture.model_copy(update={"group": group, "side": side})
+        return capture.model_copy(update={"group": group, "split": split})
 
     def _next_upload(self, queue: Queue) -> int:
         """Replicas that race get one number for photos of one moment, which belong together anyway."""

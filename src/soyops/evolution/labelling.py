@@ -12,9 +12,9 @@ from soyops.data.store import INDEX_FILE, load_dataset
 from soyops.data.versions import DATA_FOLDER
 from soyops.errors import InputError
 from soyops.evolution.capturing import describe
-from soyops.evolution.desk import Desk, QueueSummary
 from soyops.evolution.queue import Contents, Queue
 from soyops.evolution.records import Batch, Labelled, class_name
+from soyops.evolution.review_service import QueueSummary, ReviewService
 from soyops.evolution.reviewed import as_source, reviewed_photos
 from soyops.files import file_sha256
 from soyops.images import decode_image, find_photos
@@ -32,7 +32,7 @@ def label_queue(workspace: Workspace) -> Queue:
     return Queue.of(local_store(workspace.root), "labels", None)
 
 
-class FolderDesk(Desk):
+class FolderReviewService(ReviewService):
     """The photos of a folder that are neither in the data set nor reviewed. Each is copied only once it is opened."""
 
     def __init__(self, workspace: Workspace, folder: Path, detector: Detector | None, classes: list[str]) -> None:

@@ -11,9 +11,9 @@ from soyops.boxes import Boxes
 from soyops.data.dataset import Photo
 from soyops.data.inspection import PhotoFacts
 from soyops.data.similarity import find_near_duplicates
+from soyops.evolution.field_split import TEST_SHARE
 from soyops.evolution.queue import Contents, Queue
 from soyops.evolution.records import Capture, as_boxes
-from soyops.evolution.sides import TEST_SHARE
 from soyops.images import Pixels
 from soyops.inference.bundle import Manifest
 from soyops.inference.drift import measure_photo, observe
@@ -45,15 +45,15 @@ def lessons_in(pixels: Pixels, prediction: Prediction, manifest: Manifest) -> di
 def rank_queue(queue: Queue, contents: Contents) -> Ranking:
     captures, reviews = queue.captures(contents.revisions), queue.reviews(contents)
     waiting = sorted(captures.keys() - reviews.keys(), key=lambda one: (captures[one].time, one))
-    usable = [one for one in waiting if captures[one].side != "gap"]
-    done = [one for one in captures if one in reviews and captures[one].side != "gap"]
+    usable = [one for one in waiting if captures[one].split != "gap"]
+    done = [one for one in captures if one in reviews and captures[one].split != "gap"]
     usable = _without_near_duplicates(done, usable, captures)
     labelled = [captures[one] for one in done if reviews[one].gives_labels]
     # A hash stands in for a shuffle.
-    tests = sorted((one for one in usable if captures[one].side == "test"), key=lambda one: captures[one].sha256)
-    lessons = _by_lesson([one for one in usable if captures[one].side == "train"], captures, labelled)
+    tests = sorted((one for one in usable if captures[one].split == "test"), key=lambda one: captures[one].sha256)
+    lessons = _by_lesson([one for one in usable if captures[one].split == "train"], captures, labelled)
     order: list[str] = []
-    tested = sum(capture.side == "test" for capture in labelled)
+    tested = sum(capture.split == "test" for capture in labelled)
     while tests and lessons:
         is_due = tested + 1 <= TEST_SHARE * (len(labelled) + len(order) + 2)
         order.append((tests if is_due else lessons).pop(0))

@@ -13,7 +13,7 @@ from soyops.registry.names import tidied
 
 FORMAT_VERSION = 1
 MAX_BOXES = 20_000
-Side = Literal["train", "test", "gap"]
+CaptureSplit = Literal["train", "test", "gap"]
 
 
 def _tidy_text(text: str) -> str:
@@ -53,7 +53,9 @@ class Subject(Frozen):
 
 
 class Capture(Frozen):
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = ConfigDict(
+        ser_json_bytes="base64", val_json_bytes="base64", validate_by_name=True, serialize_by_alias=True
+    )
 
     file: str
     time: datetime
@@ -67,7 +69,7 @@ class Capture(Frozen):
     detections: list[Labelled]
     lessons: dict[str, float] = {}  # why it would teach, each from 0 to 1
     group: str = ""
-    side: Side = "train"
+    split: CaptureSplit = Field(default="train", alias="side")  # its name in the stored format
 
 
 class Decision(Frozen):

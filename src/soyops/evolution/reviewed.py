@@ -26,14 +26,14 @@ def reviewed_photos(queue: Queue, reviews: Mapping[str, Review], folder: Path) -
     latest = {captures[one].sha256: one for one in sorted(captures, key=lambda one: reviews[one].time)}
     kept = [one for one in latest.values() if reviews[one].gives_labels]
     classes = sorted({box.label for one in kept for box in reviews[one].detections})
-    # Its side is that of its first sending, since it may have been trained on since.
+    # Its split is that of its first sending, since it may have been trained on since.
     first = {captures[one].sha256: captures[one] for one in sorted(captures, key=lambda one: captures[one].time)[::-1]}
 
     def saved(review_id: str) -> Photo:
         capture = first[captures[review_id].sha256]
         write_atomically(path := folder / photo_file(capture.sha256, capture.suffix), queue.photo(review_id))
         boxes, size_wh = as_boxes(reviews[review_id].detections, classes), (capture.width, capture.height)
-        split = None if capture.side == "gap" else capture.side
+        split = None if capture.split == "gap" else capture.split
         return Photo(
             capture.sha256, capture.file, path, size_wh, boxes, capture.group, split, field=queue.subject.field
         )

@@ -11,7 +11,7 @@ from typing import cast
 from scipy.cluster.hierarchy import DisjointSet
 
 from soyops.data.dataset import Dataset, Photo, Split
-from soyops.data.grouping import NEAR_DUPLICATES, group_photos
+from soyops.data.grouping import NEAR_DUPLICATES, frame_of, group_photos
 from soyops.data.inspection import Inspector
 from soyops.data.problems import counted, some
 from soyops.data.sequences import Link
@@ -21,10 +21,10 @@ from soyops.data.store import StoredData, photo_file, render_index
 from soyops.data.versions import derive_version, laid_out
 from soyops.errors import GateError
 from soyops.events import notice
+from soyops.evolution.field_split import draw_group, whole_group
 from soyops.evolution.queue import Queue
 from soyops.evolution.records import Batch, Review
 from soyops.evolution.reviewed import reviewed_photos
-from soyops.evolution.sides import whole_group
 from soyops.gate.comparison import source_of
 from soyops.inference.bundle import Lineage
 from soyops.registry import approval
@@ -65,7 +65,7 @@ def gather(registry: Registry, queue: Queue, settings: Settings, root: Path | No
         test_groups = len({photo.group for photo in test.photos})
         sizes = f"{counted(len(train.photos), 'photo')} to train on, and {counted(test_groups, 'group')} to test on"
         if not train.box_counts().any() or not test.box_counts().any() or test_groups < 2:
-            needs = "It needs boxes on both sides, and two test groups: review more, of more photos or videos."
+            needs = "It needs boxes in both, and two groups to test on. Review more photos, from more places or videos."
             raise NotDue(" ".join([f"{field} has {sizes}.", *messages, needs]))
         if len({source_of(photo.group) for photo in test.photos}) < 2:
             messages.append(
@@ -87,7 +87,7 @@ def gather(registry: Registry, queue: Queue, settings: Settings, root: Path | No
 def join_with_base(
     base: Dataset, reviewed: Dataset, settings: DataSettings, queue_key: str
 ) -> tuple[Dataset, list[str]]:
-    """With what the user should know. Every base photo keeps its side."""
+    """With what the user should know. Every base photo keeps its split."""
     renamed = {
         label: label if label in base.classes else settings.classes.class_of(label) for label in reviewed.classes
     }
@@ -103,13 +103,14 @@ def join_with_base(
     inspector = Inspector()
     inspector.inspect([str(photo.path) for photo in (*own, *based)])
     grouped, links = group_photos([*own, *based], inspector, settings)
+    own = _with_sequences_whole(own, [photo.group for photo in grouped], queue_key)
 
-    base_sides: dict[str, set[Split | None]] = defaultdict(set)
+    base_splits: dict[str, set[Split | None]] = defaultdict(set)
     for photo in grouped[len(own) :]:
-        base_sides[photo.group].add(photo.split)
+        base_splits[photo.group].add(photo.split)
     placed = [
-        photo if not sides else replace(photo, split="train" if sides == {"train"} else None)
-        for photo, sides in zip(own, (base_sides[photo.group] for photo in grouped), strict=False)
+        photo if not splits else replace(photo, split="train" if splits == {"train"} else None)
+        for photo, splits in zip(own, (base_splits[photo.group] for photo in grouped), strict=False)
     ]
     placed = _without_tests_like_training(placed, links)
     kept = {photo.sha256: replace(photo, group=f"{photo.field}: {photo.group}") for photo in placed if photo.split}
@@ -124,6 +125,23 @@ def join_with_base(
     if unlearned := sorted(set(classes) - set(learned)):
         messages.append(f"No training photo shows {some(unlearned)} yet, so this version leaves it out.")
     return joined.with_classes(learned), messages
+
+
+def _with_sequences_whole(photos: list[Photo], found_groups: list[str], queue_key: str) -> list[Photo]:
+    """Frames whose names did not tell their video were drawn one by one. Once it is found, it is drawn as a whole."""
+    members: dict[str, list[Photo]] = defaultdict(list)
+    for photo, found in zip(photos, found_groups, strict=False):
+        members[found].append(photo)
+    splits = {
+        found: cast(Split, draw_group(queue_key, found)[1])
+        for found, together in members.items()
+        if len({one.group for one in together}) > 1
+        and not any(frame_of(one.name) or source_of(one.group) != one.group for one in together)  # cut into stretches
+    }
+    return [
+        replace(photo, group=found, split=splits[found]) if found in splits else photo
+        for photo, found in zip(photos, found_groups, strict=False)
+    ]
 
 
 def _without_tests_like_training(photos: list[Photo], links: list[Link]) -> list[Photo]:

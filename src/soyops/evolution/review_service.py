@@ -47,7 +47,7 @@ class Turn(Frozen):
     sheet: Sheet | None
 
 
-class Desk:
+class ReviewService:
     def __init__(self, store: Store, settings: EvolutionSettings) -> None:
         self._store, self._needed = store, settings.min_reviews
         self._queues: dict[str, Queue] = {}
@@ -71,7 +71,7 @@ class Desk:
         return Sheet(
             review_id=review_id,
             classes=queue.classes(capture),
-            reasons={"test": ["a random check"], "gap": [_IN_GAP], "train": reasons}[capture.side],
+            reasons={"test": ["a random check"], "gap": [_IN_GAP], "train": reasons}[capture.split],
             review=queue.latest_review(review_id),
             **capture.model_dump(include={"file", "width", "height", "version", "detections"}),
         )
