@@ -132,16 +132,18 @@ def copies(options: argparse.Namespace, folder: Path) -> Any:
     }
     soy, results = read_dataset(options.growingsoy), {}
     frames = soy.photos[::5]
+    alone = DataSettings(group_by=".+")  # so that no copy is found through its neighbours in a sequence
     for place, (name, change) in enumerate(changes.items()):
         photos = [(frame.path.read_bytes(), frame.size_wh, frame.boxes) for frame in frames]
         for frame in frames:
             image, boxes = change(Image.open(frame.path), frame.boxes)
             image.save(buffer := io.BytesIO(), "JPEG", quality=60)
             photos.append((buffer.getvalue(), image.size, boxes))
-        groups = [photo.group for photo in read_dataset(write_source(folder / f"c{place}", soy.classes, photos)).photos]
+        source = write_source(folder / f"c{place}", soy.classes, photos)
+        groups = [photo.group for photo in read_dataset(source, alone).photos]
         results[name] = round(float(np.mean(np.equal(groups[: len(frames)], groups[len(frames) :]))), 3)
     everything = ((frame.path.read_bytes(), frame.size_wh, frame.boxes) for frame in soy.photos)
-    found = read_dataset(write_source(folder / "all", soy.classes, everything)).photos
+    found = read_dataset(write_source(folder / "all", soy.classes, everything), alone).photos
     videos_of: dict[str, set[str]] = {}
     for photo, frame in zip(found, soy.photos, strict=True):
         videos_of.setdefault(photo.group, set()).add(frame.group)

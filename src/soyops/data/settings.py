@@ -52,7 +52,7 @@ class OwnExpectation(Frozen):
 
 class DataSettings(Frozen):
     group_by: str | None = None
-    near_duplicates: bool = True  # whether photos that look the same are one group
+    near_duplicates: bool = True  # whether photos that look the same or overlap are one group
     split: SplitSettings = SplitSettings()
     classes: ClassSettings = ClassSettings()
     expectations: tuple[OwnExpectation, ...] = ()
