@@ -155,9 +155,9 @@ def copies(options: argparse.Namespace, folder: Path) -> Any:
 
 def turned(photo: Photo, degrees: float, folder: Path) -> Photo:
     """As a camera that turned would see it."""
-    turn = cv2.getRotationMatrix2D(np.divide(photo.size_wh, 2), degrees, 1.15)
+    turn = cv2.getRotationMatrix2D([side / 2 for side in photo.size_wh], degrees, 1.15)
     path = folder / photo.path.name
-    cv2.imwrite(path, cv2.warpAffine(cv2.imread(photo.path), turn, photo.size_wh))
+    Image.fromarray(cv2.warpAffine(np.asarray(Image.open(photo.path)), turn, photo.size_wh)).save(path, quality=95)
     corners = photo.boxes.xyxy[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2) @ turn[:, :2].T + turn[:, 2]
     boxes = photo.boxes.moved_to(np.hstack([corners.min(axis=1), corners.max(axis=1)])).clipped(photo.size_wh)
     return replace(photo, path=path, boxes=boxes[boxes.areas > 0])
