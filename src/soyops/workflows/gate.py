@@ -22,7 +22,6 @@ from soyops.registry.pages import copy_report
 from soyops.registry.store import Registry
 from soyops.registry.version import Version
 from soyops.settings import Settings
-from soyops.workflows.register import Judged, publish_verdict
 from soyops.workspace import Workspace
 
 _REVIEWS_ONLY_STEPS, _WARM_UP_STEPS = 60, 5
@@ -105,6 +104,8 @@ def regate(workspace: Workspace, registry: Registry, version: Version) -> Path:
 
     A field's version is judged on its own data.
     """
+    from soyops.workflows.register import Judged, publish_verdict  # it loads Matplotlib
+
     bundle, settings, root = registry.bundle(version), workspace.settings, workspace.root
     if version.field:
         with laid_out(version.data_pin, root, None) as dataset:
