@@ -180,6 +180,26 @@ def test_different_trays_on_one_cloth_with_one_ruler_stay_apart(tmp_path, layout
     assert found(tmp_path, numbered(tray(seed, layout, shake) for seed in range(10))) == [1] * 10
 
 
+@pytest.mark.parametrize("count", [1, 3, 40])
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_seeds_that_all_look_alike_do_not_join_their_trays(tmp_path, is_plain, count):
+    random, shots = np.random.default_rng(count), []
+    for _ in range(16):
+        pixels = np.full((SIDE, SIDE, 3), 70, np.uint8) if is_plain else soil(1, SIDE, SIDE)
+        centres = random.integers(15, SIDE - 15, (count, 2))
+        for x, y in centres.tolist():
+            cv2.fillPoly(pixels, [np.array([(-10, -8), (9, -10), (10, 9), (0, 2), (-8, 10)]) + (x, y)], (230, 200, 40))
+        shots.append(shot((pixels, centres), SIDE // 2, SIDE // 2))
+    assert found(tmp_path, numbered(shots)) == [1] * 16
+
+
+def test_tiles_of_objects_on_a_plain_background_are_found(tmp_path):
+    random, pixels = np.random.default_rng(0), np.full((SIDE, 3 * SIDE, 3), 235, np.uint8)
+    centres = random.integers(0, (3 * SIDE, SIDE), (70, 2))
+    sow(pixels, centres, random)
+    assert found(tmp_path, numbered(shot((pixels, centres), x, SIDE // 2) for x in range(100, 501, 100))) == [5]
+
+
 def test_trays_that_were_each_shot_twice_are_pairs(tmp_path):
     shots = [tray(seed, 8, shake) for seed in range(9) for shake in (0, 14)]
     assert found(tmp_path, {f"day{at // 6}_{at}.jpg": each for at, each in enumerate(shots)}) == [2] * 9

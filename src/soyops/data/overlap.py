@@ -17,6 +17,9 @@ _SIDE = 320  # photos are compared at this size, and the pixels below are its pi
 _MARGIN = 13  # ORB finds nothing near an edge, which is where tiles overlap, so the photo is padded
 _MIN_MATCHES = 6
 _SURE_MATCHES = 12  # enough where the shared part has no objects to confirm it
+_MANY_MATCHES = 30  # more than two objects that merely look alike give
+_MANY_OBJECTS = 5  # more than lie alike by chance
+_MIN_TEXTURE = 1.5  # grey levels: a plainer background fits at any shift
 _TOLERANCE = 5  # pixels, in aligning
 _PARALLAX = 8  # pixels: plants stand above the ground, and shift against it
 _MAX_OBJECTS = 6  # compared, of each photo's
@@ -46,6 +49,17 @@ class View(NamedTuple):
     xyxy: NDArray[np.float64]
     points: Points
     descriptors: NDArray[np.uint8]
+
+
+class _Aligned(NamedTuple):
+    """Two photos in the frame of the second."""
+
+    first: Pixels
+    second: Pixels
+    shared: Mask
+    mine: Corners  # the objects of each, in the shared part
+    theirs: Corners
+    matches: int  # of features
 
 
 def overlap_scores(thumbnails: NDArray[np.uint8], pairs: NDArray[np.intp]) -> NDArray[np.float32]:
@@ -78,16 +92,12 @@ def compare(first: View, second: View) -> Overlap:
         shared = np.asarray(cv2.warpAffine(np.ones(first.pixels.shape[:2], np.uint8), transform, size_wh), np.uint8)
         if (share := cv2.countNonZero(shared) / shared.size) < _MIN_SHARE:
             continue
-        moved = share < _SAME_VIEW
         mine, theirs = _shared_objects(_carry(first.xyxy, transform), shared), _shared_objects(second.xyxy, shared)
-        if not len(mine) + len(theirs) and not (moved and matches >= _SURE_MATCHES):
-            continue
         carried = np.asarray(
             cv2.warpAffine(first.pixels, transform, size_wh, borderMode=cv2.BORDER_REPLICATE), np.uint8
         )
-        difference, limit = _compare_objects(carried, second.pixels, shared, mine, theirs, moved)
-        if difference <= limit:
-            return Overlap.SAME_VIEW if not moved else Overlap.CUT if difference < _SAME_PIXELS else Overlap.MOVED
+        if overlap := _judge(_Aligned(carried, second.pixels, shared, mine, theirs, matches), share < _SAME_VIEW):
+            return overlap
     return Overlap.NONE
 
 
@@ -135,10 +145,9 @@ def _shared_objects(xyxy: NDArray[np.float64], shared: Mask) -> Corners:
     return np.asarray(cut[shared[(cut[:, 1] + cut[:, 3]) // 2, (cut[:, 0] + cut[:, 2]) // 2] > 0])
 
 
-def _compare_objects(
-    first: Pixels, second: Pixels, shared: Mask, mine: Corners, theirs: Corners, moved: bool
-) -> tuple[float, float]:
-    """How much the objects of aligned photos differ, and how much they may: not far more than their background."""
+def _judge(aligned: _Aligned, moved: bool) -> Overlap:
+    """Most objects must differ little, and not far more than their background does."""
+    first, second, shared, mine, theirs, matches = aligned
     exposure = np.divide(cv2.mean(second, shared)[:3], np.maximum(cv2.mean(first, shared)[:3], 1))
     first = np.asarray(cv2.GaussianBlur(cv2.transform(first, np.diag(exposure)), (3, 3), 0))
     second = np.asarray(cv2.GaussianBlur(second, (3, 3), 0))
@@ -146,18 +155,39 @@ def _compare_objects(
     for x1, y1, x2, y2 in np.vstack([mine, theirs]).tolist():
         background[y1:y2, x1:x2] = 0
     around = _difference(first, second, background) if cv2.countNonZero(background) > 100 else 1
+    background_fits = around < _MAX_MOVED_DIFFERENCE and _is_textured(second, background)
+    needed = _SURE_MATCHES if min(len(mine), len(theirs)) >= _MANY_OBJECTS else _MANY_MATCHES
+    if not background_fits and matches < needed:
+        return Overlap.NONE  # any one seed can be laid on any other
     if not len(mine) + len(theirs):
-        return around, _MAX_DIFFERENCE
-    # A camera that moved sees each plant from another side, so less is asked where the labels also coincide.
-    lenient = moved and _coincide(mine, theirs)
-    limit = min(_MAX_MOVED_DIFFERENCE, 0.15 + 5 * around) if lenient else min(_MAX_DIFFERENCE, 0.15 + 3 * around)
+        difference, limit = around, _MAX_DIFFERENCE if moved and matches >= _SURE_MATCHES else -1
+    elif moved and background_fits and _coincide(mine, theirs):  # each plant is seen from another side
+        difference = _object_difference(aligned._replace(first=first, second=second), _PARALLAX)
+        limit = min(_MAX_MOVED_DIFFERENCE, 0.15 + 5 * around)
+    else:
+        difference = _object_difference(aligned._replace(first=first, second=second))
+        limit = min(_MAX_DIFFERENCE, 0.15 + 3 * around)
+    if difference > limit:
+        return Overlap.NONE
+    return Overlap.SAME_VIEW if not moved else Overlap.CUT if difference < _SAME_PIXELS else Overlap.MOVED
+
+
+def _is_textured(pixels: Pixels, mask: Mask) -> bool:
+    green = cv2.extractChannel(pixels, 1)
+    away_from_objects = cv2.erode(mask, np.ones((7, 7), np.uint8))
+    return cv2.mean(cv2.absdiff(green, cv2.blur(green, (7, 7))), away_from_objects)[0] >= _MIN_TEXTURE
+
+
+def _object_difference(aligned: _Aligned, parallax: int = 0) -> float:
+    """The median, with each object at the small shift that fits it best."""
     differences = []
-    for x1, y1, x2, y2 in np.vstack([_sample(mine), _sample(theirs)]).tolist():
-        reach = _PARALLAX if lenient else min(_TOLERANCE, (x2 - x1) // 4, (y2 - y1) // 4)
-        patch, near = first[y1:y2, x1:x2], second[max(0, y1 - reach) : y2 + reach, max(0, x1 - reach) : x2 + reach]
+    for x1, y1, x2, y2 in np.vstack([_sample(aligned.mine), _sample(aligned.theirs)]).tolist():
+        reach = parallax or min(_TOLERANCE, (x2 - x1) // 4, (y2 - y1) // 4)
+        patch = aligned.first[y1:y2, x1:x2]
+        near = aligned.second[max(0, y1 - reach) : y2 + reach, max(0, x1 - reach) : x2 + reach]
         x, y = cv2.minMaxLoc(cv2.matchTemplate(near[..., 1], patch[..., 1], cv2.TM_SQDIFF))[2]
-        differences.append(_difference(patch, near[y : y + y2 - y1, x : x + x2 - x1], shared[y1:y2, x1:x2]))
-    return float(np.median(differences)), limit
+        differences.append(_difference(patch, near[y : y + y2 - y1, x : x + x2 - x1], aligned.shared[y1:y2, x1:x2]))
+    return float(np.median(differences))
 
 
 def _sample(corners: Corners) -> Corners:
