@@ -187,8 +187,8 @@ def test_seeds_that_all_look_alike_do_not_join_their_trays(tmp_path, is_plain, c
     for _ in range(16):
         pixels = np.full((SIDE, SIDE, 3), 70, np.uint8) if is_plain else soil(1, SIDE, SIDE)
         centres = random.integers(15, SIDE - 15, (count, 2))
-        for x, y in centres.tolist():
-            cv2.fillPoly(pixels, [np.array([(-10, -8), (9, -10), (10, 9), (0, 2), (-8, 10)]) + (x, y)], (230, 200, 40))
+        for centre in centres:
+            cv2.fillPoly(pixels, [np.array([(-10, -8), (9, -10), (10, 9), (0, 2), (-8, 10)]) + centre], (230, 200, 40))
         shots.append(shot((pixels, centres), SIDE // 2, SIDE // 2))
     assert found(tmp_path, numbered(shots)) == [1] * 16
 
