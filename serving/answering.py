@@ -79,12 +79,12 @@ class Answerer:
         with metrics.stage(name, "detect"):
             prediction = detector.detect(image, query, photo.name, near_misses=bool(query.field))
         metrics.note_prediction(name, prediction)
-        if query.min_score is None and not query.is_mosaic:  # otherwise it cannot be held against the reference
+        if query.min_score is None and not prediction.is_mosaic:  # otherwise it cannot be held against the reference
             self.recent.note(detector, image, prediction)
         if shadow := self.models.shadows.get(name):
             shadow.offer(photo.read, query, detector.version, prediction)
         if query.field:
-            fields = None if query.is_mosaic else self._fields
+            fields = None if prediction.is_mosaic else self._fields
             review_id = fields and fields.capture(query.field, photo, image, prediction, detector)
             return prediction.to_dict() | preview | {"field": query.field, "review_id": review_id}
         return prediction.to_dict() | preview

@@ -34,7 +34,8 @@ class RecentPhotos:
     def note(self, detector: Detector, image: DecodedImage, prediction: Prediction) -> None:
         bundle = detector.bundle
         if bundle.manifest.reference and len(self._unsaved.get(bundle.sha256, ())) < _MAX_UNSAVED:
-            observation = observe(measure_photo(image.pixels), prediction.boxes, image.size_wh, len(detector.classes))
+            measures = measure_photo(image.pixels, image.valid)
+            observation = observe(measures, prediction.boxes, image.size_wh, len(detector.classes))
             with self._lock:
                 self._unsaved[bundle.sha256].append((time.time(), observation))
 

@@ -100,8 +100,8 @@ def test_a_damaged_or_newer_bundle_is_refused(bundle, tmp_path):
     (folder / "model.onnx").write_bytes(b"x" + (folder / "model.onnx").read_bytes()[1:])
     with pytest.raises(InputError, match=r"model\.onnx is missing or does not match"):
         Detector.load(folder)
-    (folder / "manifest.json").write_text('{"format_version": 3}')
-    with pytest.raises(InputError, match="format version 3"):
+    (folder / "manifest.json").write_text('{"format_version": 4}')
+    with pytest.raises(InputError, match="format version 4"):
         Detector.load(folder)
 
 

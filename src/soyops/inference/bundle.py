@@ -16,7 +16,7 @@ from soyops.inference.drift import Reference
 from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 ONNX_FILE = "model.onnx"
 WEIGHTS_FILE = "weights.safetensors"
@@ -24,6 +24,8 @@ PROBE_FILE = "probe.safetensors"
 LEARNED_FILE = "learned.json"
 INT8_FILE = "model.int8.onnx"
 INT8_PROBE_FILE = "probe.int8.safetensors"
+APPEARANCE_FILE = "appearance.safetensors"
+INT8_APPEARANCE_FILE = "appearance.int8.safetensors"
 
 Precision = Literal["fp32", "bf16", "int8"]
 
@@ -57,7 +59,14 @@ class Manifest(Frozen):
     @property
     def content_files(self) -> tuple[str, ...]:
         quantised = (INT8_FILE, INT8_PROBE_FILE) if "int8" in self.precisions else ()
-        return ONNX_FILE, WEIGHTS_FILE, PROBE_FILE, LEARNED_FILE, *quantised
+        appearances = {name: None for precision in self.precisions if (name := self.appearance_file(precision))}
+        return ONNX_FILE, WEIGHTS_FILE, PROBE_FILE, LEARNED_FILE, *quantised, *appearances
+
+    def appearance_file(self, precision: Precision) -> str | None:
+        """Formats 1 and 2 have none. Quantising shifts the features, so INT8 has its own."""
+        if self.format_version < 3:
+            return None
+        return INT8_APPEARANCE_FILE if precision == "int8" else APPEARANCE_FILE
 
 
 @dataclass(frozen=True)

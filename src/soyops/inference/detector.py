@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,23 @@ from typing import Any
 import numpy as np
 
 from soyops.errors import InputError, SoyOpsError
-from soyops.images import MAX_PIXELS, DecodedImage, ImageSource, decode_image, file_name, fit_long_side
+from soyops.images import MAX_PIXELS, DecodedImage, ImageSource, decode_image, file_name
+from soyops.inference.adaptation import Adaptation, FittedImage, fitted
+from soyops.inference.appearance import Appearance
 from soyops.inference.batch import Batch, files_at, predict_files
 from soyops.inference.bundle import Bundle, Precision
+from soyops.inference.checks import Checks
 from soyops.inference.identity import Identity
 from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
-from soyops.inference.processing import Processing, Runtime, detect
+from soyops.inference.processing import Processing
 from soyops.inference.question import Question
-from soyops.inference.runtimes import Engine, default_engine, open_runtime, supported_precisions
+from soyops.inference.runtimes import BundleRuntime, Engine, default_engine, open_runtime, supported_precisions
+from soyops.inference.totals import Outside
 from soyops.registry.sources import open_model
 
 _MAX_ENLARGEMENT = 4
+_MOSAIC_ZOOM = 1.9
 _log = logging.getLogger(__name__)
 
 
@@ -48,6 +52,8 @@ class Detector:
         self.engine = engine or default_engine()
         self._thresholds = np.array([bundle.manifest.thresholds[name] for name in self.classes])
         self.precision, self._runtime = self._first_right_runtime(precision, parallel)
+        fitted_to = bundle.manifest.appearance_file(self.precision)
+        self._checks = Checks(bundle.manifest, Appearance.load(bundle.folder / fitted_to) if fitted_to else None)
 
     @classmethod
     def load(
@@ -94,25 +100,38 @@ class Detector:
                     f"{file_name(source) or 'The photo'} would be enlarged to over {max_pixels:,} pixels. "
                     "Give a larger tile size, or cut it up."
                 )
-        return replace(image, pixels=fit_long_side(image, self._processing(image, question).image_size))
+        processing = self._tiled(image, question) or self.bundle.manifest.processing
+        again = partial(decode_image, source, max_pixels=max_pixels)
+        return FittedImage(**vars(fitted(image, processing.image_size)), decode_again=again, max_pixels=max_pixels)
 
     def detect(
         self, image: DecodedImage, question: Question, file: str | None = None, *, near_misses: bool = False
     ) -> Prediction:
-        least, processing = question.min_score, self._processing(image, question)
-        thresholds = self._thresholds if least is None else np.full(len(self.classes), least)
-        # A weak box suppresses no stronger one, so the answer stays the same. Across tiles it might join one.
-        lower = near_misses and not processing.tiling
-        found = detect(image, self._runtime, processing, thresholds.min() / (2 if lower else 1))
+        manifest, tiled, roles = self.bundle.manifest, self._tiled(image, question), self.identity.roles
+        thresholds = self._thresholds if question.min_score is None else np.full(len(self.classes), question.min_score)
+        least = min(thresholds.min(), self._thresholds.min())
+        adaptation = Adaptation(image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses)
+        (found, _, zoom), warnings = adaptation.run(tiled)
         kept = found.scores >= thresholds[found.class_ids]
-        roles, waived = self.identity.roles, self.identity.waived
-        waived = {name: reason for name, reason in waived.items() if name in self.classes}
-        answer = Prediction(file, image.size_wh, self.classes, found[kept], roles, question.ground_width, waived=waived)
-        return replace(answer, near_misses=found[~kept]) if near_misses else answer
+        is_large = max(image.size_wh) >= _MOSAIC_ZOOM * (manifest.photo_size or math.inf)
+        return Prediction(
+            file,
+            image.size_wh,
+            self.classes,
+            found[kept],
+            roles,
+            question.ground_width,
+            near_misses=found[~kept] if near_misses else None,
+            warnings=warnings,
+            waived={name: reason for name, reason in self.identity.waived.items() if name in self.classes},
+            outside=Outside.of(image, found[kept], self.classes, roles),
+            zoom=zoom,
+            is_mosaic=question.is_mosaic or (is_large and zoom >= _MOSAIC_ZOOM),
+        )
 
-    def _processing(self, image: DecodedImage, question: Question) -> Processing:
+    def _tiled(self, image: DecodedImage, question: Question) -> Processing | None:
         own = self.bundle.manifest.processing
-        return own.for_mosaic(image.size_wh, self._photo_size(question)) if question.is_mosaic else own
+        return own.for_mosaic(image.size_wh, self._photo_size(question)) if question.is_mosaic else None
 
     def _photo_size(self, question: Question) -> int:
         least = self.bundle.manifest.processing.image_size // _MAX_ENLARGEMENT
@@ -122,7 +141,7 @@ class Detector:
             return size
         raise InputError("This bundle does not record its training photos' size. Give their longer side as tile size.")
 
-    def _first_right_runtime(self, wanted: Precision | None, parallel: bool) -> tuple[Precision, Runtime]:
+    def _first_right_runtime(self, wanted: Precision | None, parallel: bool) -> tuple[Precision, BundleRuntime]:
         usable = [name for name in self.bundle.manifest.precisions if name in supported_precisions(self.engine)]
         if wanted and wanted not in usable:
             raise InputError(f"This bundle cannot run as {wanted} on {self.engine} here. Choose {' or '.join(usable)}.")

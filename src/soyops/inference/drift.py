@@ -13,7 +13,7 @@ import numpy as np
 
 from soyops.boxes import Boxes
 from soyops.config import Frozen
-from soyops.images import Pixels, middle
+from soyops.images import Mask, Pixels, middle
 
 MIN_PHOTOS, WINDOW = 20, 100
 _USUAL_SHARE = 0.95
@@ -36,19 +36,21 @@ class Observation(NamedTuple):
     counts: list[int]
 
 
-def measure_photo(pixels: Pixels) -> dict[str, float]:
-    """For a photo at the network's scale."""
-    pixels = middle(pixels, _MEASURED_SIDE)
+def measure_photo(pixels: Pixels, valid: Mask | None = None) -> dict[str, float]:
+    """For a photo at the network's scale. What is not `valid` is left out, and so is the edge next to it."""
+    mask = None if valid is None else cv2.erode(valid.view(np.uint8), np.ones((5, 5)))
+    pixels = middle(pixels, _MEASURED_SIDE) if mask is None else pixels
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    mean, contrast = (float(value.item()) for value in cv2.meanStdDev(grey))
-    detail = float(cv2.meanStdDev(cv2.Laplacian(grey, cv2.CV_16S))[1].item())
-    red, green, blue = (channel + 1 for channel in cv2.mean(pixels)[:3])
+    mean, contrast = (float(value.item()) for value in cv2.meanStdDev(grey, mask=mask))
+    detail = float(cv2.meanStdDev(cv2.Laplacian(grey, cv2.CV_16S), mask=mask)[1].item())
+    red, green, blue = (channel + 1 for channel in cv2.mean(pixels, mask)[:3])
     sample = pixels[::6, ::6]
+    is_green = sample[..., 1] > 1.05 * np.maximum(sample[..., 0], sample[..., 2]) + 2
     return {
         "brightness": mean / 255,
         "sharpness": math.log2((detail + 0.1) / (contrast + 1)),
         "green": green / (red + green + blue),
-        "green_cover": math.sqrt((sample[..., 1] > 1.05 * np.maximum(sample[..., 0], sample[..., 2]) + 2).mean()),
+        "green_cover": math.sqrt(is_green.sum() / max(1, is_green.size if valid is None else valid[::6, ::6].sum())),
         "warmth": (red - blue) / (red + green + blue),
     }
 

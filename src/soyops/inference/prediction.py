@@ -5,15 +5,8 @@ from typing import Any
 
 from soyops.boxes import Boxes
 from soyops.evaluation.roles import Roles
+from soyops.inference.checks import PhotoWarning
 from soyops.inference.totals import Outside, photo_totals, totals_resting_on
-
-
-@dataclass(frozen=True)
-class PhotoWarning:
-    """Why a photo's answer may be wrong. Programs go by `kind`, and `message` tells a person what to do."""
-
-    kind: str
-    message: str
 
 
 @dataclass(frozen=True)
@@ -31,6 +24,8 @@ class Prediction:
     warnings: tuple[PhotoWarning, ...] = ()
     waived: dict[str, str] = field(default_factory=dict)  # the classes that the gate did not hold to a floor, and why
     outside: Outside = field(default_factory=Outside)
+    zoom: float = 1  # how many times larger than usual the photo was shown to the network
+    is_mosaic: bool = False  # it was tiled, and shows as much as several training photos at their resolution
 
     @property
     def counts(self) -> dict[str, int]:

@@ -26,7 +26,7 @@ class Processing(Frozen):
     suppression: SuppressionSettings = SuppressionSettings()
     tiling: Tiling | None = None
 
-    def for_mosaic(self, size_wh: tuple[int, int], photo_size: int) -> "Processing":
+    def for_mosaic(self, size_wh: tuple[int, int], photo_size: float) -> "Processing":
         """For a picture of any size, in which `photo_size` pixels show as much as a training photo's longer side."""
         tiling = self.tiling or Tiling(size=max(256, self.image_size), overlap=max(64, self.image_size // 4))
         image_size = max(1, round(max(size_wh) * self.image_size / photo_size))

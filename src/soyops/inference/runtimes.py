@@ -3,19 +3,34 @@
 import functools
 import importlib.metadata
 import threading
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
 
 from soyops.images import Pixels
 from soyops.inference.bundle import Precision
 from soyops.inference.processing import Candidates
 
 Engine = Literal["openvino", "onnxruntime"]
+# Boxes, scores and, from format 3 on, features (rows × columns × channels).
+Outputs = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32] | None]
 _FIXED_SHAPES = 4
 _ANY_SHAPE = (-1, -1, 3)
 
 
-class OpenVinoRuntime:
+class BundleRuntime(ABC):
+    def __call__(self, pixels: Pixels) -> Candidates:
+        return self.run(pixels)[:2]
+
+    @abstractmethod
+    def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
+        """`any_shape` says that this shape is not likely to come again."""
+
+
+class OpenVinoRuntime(BundleRuntime):
     """Safe to call from several threads. With `parallel`, each call keeps to one core, for the most photos a second."""
 
     def __init__(self, onnx: Path, precision: Precision, parallel: bool) -> None:
@@ -32,7 +47,7 @@ class OpenVinoRuntime:
 
     def _graph_for(self, shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
         """One of a fixed shape runs a sixth faster, and a camera gives only one or two. But each is slow to compile."""
-        if shape not in self._compiled and len(self._compiled) >= _FIXED_SHAPES:
+        if shape not in self._compiled and len(self._compiled.keys() - {_ANY_SHAPE}) >= _FIXED_SHAPES:
             shape = _ANY_SHAPE
         if shape not in self._compiled:
             model = self._model.clone()
@@ -40,16 +55,16 @@ class OpenVinoRuntime:
             self._compiled[shape] = self._core.compile_model(model, "CPU", self._config), []
         return self._compiled[shape]
 
-    def __call__(self, pixels: Pixels) -> Candidates:
+    def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
         with self._lock:
-            compiled, idle = self._graph_for(pixels.shape)
+            compiled, idle = self._graph_for(_ANY_SHAPE if any_shape else pixels.shape)
             request = idle.pop() if idle else compiled.create_infer_request()
         outputs = request.infer(pixels[None], share_inputs=True)
         idle.append(request)
-        return outputs[0][0], outputs[1][0]
+        return outputs[0][0], outputs[1][0], outputs[2][0] if len(outputs) > 2 else None
 
 
-class OnnxRuntime:
+class OnnxRuntime(BundleRuntime):
     def __init__(self, onnx: Path) -> None:
         import onnxruntime
 
@@ -58,9 +73,9 @@ class OnnxRuntime:
             providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
         self._session = onnxruntime.InferenceSession(onnx.read_bytes(), providers=providers)
 
-    def __call__(self, pixels: Pixels) -> Candidates:
-        xyxy, scores = self._session.run(None, {"pixels": pixels[None]})
-        return xyxy[0], scores[0]
+    def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
+        xyxy, scores, *features = self._session.run(None, {"pixels": pixels[None]})
+        return xyxy[0], scores[0], features[0][0] if features else None
 
 
 def default_engine() -> Engine:
@@ -74,7 +89,7 @@ def supported_precisions(engine: Engine) -> tuple[Precision, ...]:
     return tuple(precision for precision in get_args(Precision) if precision.upper() in abilities)
 
 
-def open_runtime(onnx: Path, engine: Engine, precision: Precision, parallel: bool) -> OpenVinoRuntime | OnnxRuntime:
+def open_runtime(onnx: Path, engine: Engine, precision: Precision, parallel: bool) -> BundleRuntime:
     return OpenVinoRuntime(onnx, precision, parallel) if engine == "openvino" else OnnxRuntime(onnx)
 
 

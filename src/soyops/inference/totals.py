@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from soyops.boxes import Boxes
 from soyops.evaluation.roles import Roles
+from soyops.images import DecodedImage
 
 _MAX_EXACT_BOXES = 1000
 
@@ -19,17 +20,17 @@ class Outside(NamedTuple):
     under_weeds: float = 0
 
     @classmethod
-    def of(cls, valid: NDArray[np.bool_] | None, weeds: Boxes, size_wh: tuple[int, int]) -> "Outside":
-        if valid is None:
+    def of(cls, image: DecodedImage, boxes: Boxes, classes: tuple[str, ...], roles: Roles) -> "Outside":
+        if (valid := image.valid) is None:
             return cls()
-        covered = np.zeros_like(valid)
+        covered, weeds, size_wh = np.zeros_like(valid), _weeds_among(boxes, classes, roles), image.size_wh
         corners = weeds.scaled(valid.shape[1] / size_wh[0], valid.shape[0] / size_wh[1]).xyxy.round().astype(int)
         for left, top, right, bottom in corners.tolist():
             covered[top:bottom, left:right] = True
         return cls(float(1 - valid.mean()), float((covered & ~valid).mean()))
 
 
-def weeds_among(boxes: Boxes, classes: tuple[str, ...], roles: Roles) -> Boxes:
+def _weeds_among(boxes: Boxes, classes: tuple[str, ...], roles: Roles) -> Boxes:
     return boxes[np.isin(boxes.class_ids, [classes.index(name) for name in roles.weeds(classes) or ()])]
 
 
@@ -48,7 +49,7 @@ def photo_totals(
         seeds = sum(roles.seeds[name] * count for name, count in counts.items())
         totals |= {"pods": len(boxes), "seeds": seeds, "seeds_per_pod": round(seeds / len(boxes), 4) if boxes else None}
     if roles.weeds(classes) is not None:
-        weeds = weeds_among(boxes, classes, roles)
+        weeds = _weeds_among(boxes, classes, roles)
         covered = _covered_area(weeds.xyxy) / (width * height) - outside.under_weeds
         cover = round(min(1.0, max(0.0, covered) / inside), 6) if inside else 0.0
         totals |= {"stand_count": len(boxes) - len(weeds), "weeds": len(weeds), "weed_cover": cover}

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from soyops.models.overlap import complete_iou
 
 STRIDES = (8, 16, 32)
+_MAX_EXPORTED_CHANNELS = 128  # of each level
 
 
 class Targets(NamedTuple):
@@ -40,6 +41,15 @@ class Body(nn.Module):
     """Turns images into one map for each stride."""
 
     channels: list[int]
+
+    def backbone_maps(self, images: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+    def neck(self, maps: list[Tensor]) -> list[Tensor]:
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.neck(self.backbone_maps(images))
 
 
 class Head(nn.Module, ABC):
@@ -76,14 +86,14 @@ class Network(nn.Module):
 
     def features(self, pixels: Tensor) -> list[Tensor]:
         """For uint8 RGB of batch × height × width × 3, whose sides are multiples of the largest stride."""
-        return self.body(pixels.permute(0, 3, 1, 2).float() * (1 / 255))
+        return self.body(_images(pixels))
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return [level.float() for level in self.head(self.features(pixels))]
 
 
 class DecodingNetwork(nn.Module):
-    """Pixels to boxes and scores: the graph that is exported."""
+    """Pixels to boxes and scores."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -91,6 +101,23 @@ class DecodingNetwork(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         return self.network.head.decode(self.network(pixels))
+
+
+class ExportedNetwork(DecodingNetwork):
+    """It also gives the backbone's features in each cell of the largest stride, which tell scale and novelty."""
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+        body, head = self.network.body, self.network.head
+        maps = body.backbone_maps(_images(pixels))
+        pooled = [
+            nn.functional.avg_pool2d(level, STRIDES[-1] // stride)[:, :_MAX_EXPORTED_CHANNELS]
+            for level, stride in zip(maps, STRIDES, strict=True)
+        ]
+        return *head.decode(head(body.neck(maps))), torch.cat(pooled, 1).permute(0, 2, 3, 1)
+
+
+def _images(pixels: Tensor) -> Tensor:
+    return pixels.permute(0, 3, 1, 2).float() * (1 / 255)
 
 
 def flatten_levels(maps: list[Tensor]) -> Tensor:

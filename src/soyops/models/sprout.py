@@ -29,11 +29,12 @@ class SproutBody(Body):
         self.laterals = nn.ModuleList(ConvNormRelu(channels, width) for channels in backbone.channels)
         self.blends = nn.ModuleList(ConvNormRelu(width, width, 3) for _ in STRIDES)
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def backbone_maps(self, images: Tensor) -> list[Tensor]:
+        return self.backbone(images)
+
+    def neck(self, maps: list[Tensor]) -> list[Tensor]:
         outputs: list[Tensor] = []
-        for features, lateral, blend in reversed(
-            list(zip(self.backbone(images), self.laterals, self.blends, strict=True))
-        ):
+        for features, lateral, blend in reversed(list(zip(maps, self.laterals, self.blends, strict=True))):
             merged = lateral(features)
             if outputs:
                 merged = merged + functional.interpolate(outputs[0], scale_factor=2.0)

@@ -2,7 +2,6 @@
 
 import shutil
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,9 @@ from soyops.data.dataset import Dataset, Photo
 from soyops.errors import SoyOpsError
 from soyops.evaluation.precision import choose_thresholds
 from soyops.files import write_atomically
-from soyops.images import decode_image, fit_long_side
+from soyops.images import decode_image
 from soyops.inference import bundle as layout
+from soyops.inference.adaptation import fitted
 from soyops.inference.bundle import Bundle, Lineage, Manifest, Precision
 from soyops.inference.drift import Reference, measure_photo, observe
 from soyops.inference.probe import Probe
@@ -26,12 +26,13 @@ from soyops.inference.processing import (
     detect,
     network_input,
 )
-from soyops.inference.runtimes import default_engine, open_runtime, supported_precisions
+from soyops.inference.runtimes import BundleRuntime, default_engine, open_runtime, supported_precisions
 from soyops.inference.threads import map_in_threads
 from soyops.models.catalogue import count_gflops, count_parameters
-from soyops.models.network import DecodingNetwork, Network
+from soyops.models.network import ExportedNetwork, Network
 from soyops.provenance import code_version
 from soyops.training.ancestry import without_validation_groups
+from soyops.training.calibration import fit_appearance
 from soyops.training.checkpoint import load_network
 from soyops.training.plan import usual_photo_size
 from soyops.training.record import TrainingRecord
@@ -47,12 +48,17 @@ def export_onnx(network: Network, path: Path) -> None:
         warnings.simplefilter("ignore")
         # The tracing exporter takes a second where the dynamo one takes many. The probe checks its result.
         torch.onnx.export(
-            DecodingNetwork(network).eval(),
+            ExportedNetwork(network).eval(),
             (torch.zeros(1, 160, 224, 3, dtype=torch.uint8),),
             path,
             input_names=["pixels"],
-            output_names=["xyxy", "scores"],
-            dynamic_axes={"pixels": {1: "height", 2: "width"}, "xyxy": {1: "cells"}, "scores": {1: "cells"}},
+            output_names=["xyxy", "scores", "features"],
+            dynamic_axes={
+                "pixels": {1: "height", 2: "width"},
+                "xyxy": {1: "cells"},
+                "scores": {1: "cells"},
+                "features": {1: "rows", 2: "columns"},
+            },
             opset_version=17,
             dynamo=False,
         )
@@ -74,7 +80,9 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
     probe.save(folder / layout.PROBE_FILE)
     runtimes = _runtimes_that_agree(folder / layout.ONNX_FILE, probe, settings)
 
-    thresholds, reference = _calibrate(dataset, list(runtimes.values())[-1], record.processing)
+    fastest = list(runtimes.values())[-1]
+    thresholds, reference = _calibrate(dataset, fastest, record.processing)
+    fit_appearance(dataset, fastest, record.processing, list(thresholds.values())).save(folder / layout.APPEARANCE_FILE)
     manifest = Manifest(
         arch=training.arch,
         backbone=training.chosen_backbone,
@@ -99,9 +107,9 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
     return Bundle.seal(folder, manifest)
 
 
-def _runtimes_that_agree(onnx: Path, probe: Probe, settings: ExportSettings) -> dict[Precision, Runtime]:
+def _runtimes_that_agree(onnx: Path, probe: Probe, settings: ExportSettings) -> dict[Precision, BundleRuntime]:
     engine = default_engine()
-    agreeing: dict[Precision, Runtime] = {}
+    agreeing: dict[Precision, BundleRuntime] = {}
     wanted = ("fp32", "bf16") if settings.fast else ("fp32",)
     for precision in (precision for precision in supported_precisions(engine) if precision in wanted):
         runtime = open_runtime(onnx, engine, precision, parallel=True)
@@ -119,9 +127,8 @@ def _calibrate(dataset: Dataset, runtime: Runtime, processing: Processing) -> tu
     class_count, validation = len(dataset.classes), dataset.subset("validation").photos
 
     def seen(photo: Photo) -> tuple[dict[str, float], Boxes]:
-        image = decode_image(photo.path, processing.image_size)
-        image = replace(image, pixels=fit_long_side(image, processing.image_size))
-        return measure_photo(image.pixels), detect(image, runtime, processing, EVALUATION_MIN_SCORE)
+        image = fitted(decode_image(photo.path, processing.image_size), processing.image_size)
+        return measure_photo(image.pixels, image.valid), detect(image, runtime, processing, EVALUATION_MIN_SCORE)
 
     # Hashes stand in for a shuffle.
     sample = sorted((*dataset.subset("train").photos, *validation), key=lambda photo: photo.sha256)[:_REFERENCE_PHOTOS]

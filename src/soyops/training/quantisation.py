@@ -17,6 +17,7 @@ from soyops.inference.processing import network_input
 from soyops.inference.runtimes import default_engine, open_runtime, supported_precisions
 from soyops.inference.threads import map_in_threads
 from soyops.training.ancestry import without_validation_groups
+from soyops.training.calibration import fit_appearance
 from soyops.training.settings import ExportSettings
 
 MAX_MAP50_LOSS = 0.01
@@ -63,9 +64,13 @@ def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
     )
     onnx.save(quantised, folder / layout.INT8_FILE)
     pixels = Probe.load(folder / layout.PROBE_FILE).pixels
-    runtime = open_runtime(folder / layout.INT8_FILE, "openvino", "int8", parallel=False)
+    runtime = open_runtime(folder / layout.INT8_FILE, "openvino", "int8", parallel=True)
     Probe(pixels, *runtime(pixels)).save(folder / layout.INT8_PROBE_FILE)
-    return Bundle.seal(folder, bundle.manifest.model_copy(update={"precisions": ("fp32", "int8")}))
+    manifest = bundle.manifest
+    if name := manifest.appearance_file("int8"):
+        thresholds = list(manifest.thresholds.values())
+        fit_appearance(dataset, runtime, manifest.processing, thresholds).save(folder / name)
+    return Bundle.seal(folder, manifest.model_copy(update={"precisions": ("fp32", "int8")}))
 
 
 def _calibration_inputs(bundle: Bundle, dataset: Dataset) -> list[Pixels]:

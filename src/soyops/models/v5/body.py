@@ -41,10 +41,14 @@ class V5Body(Body):
             for channels, stride in zip(self.channels, STRIDES, strict=True)
         )
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def backbone_maps(self, images: Tensor) -> list[Tensor]:
         stage_maps = [self.stem(images)]
         for stage in self.stages:
             stage_maps.append(stage(stage_maps[-1]))
+        return stage_maps[-len(STRIDES) :]
+
+    def neck(self, maps: list[Tensor]) -> list[Tensor]:
+        stage_maps = list(maps)
         features = self.pyramid(stage_maps.pop())
 
         narrowed = []
