@@ -13,6 +13,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histo
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from soyops.inference.checks import WARNING_KINDS
 from soyops.inference.detector import Detector
 from soyops.inference.prediction import Prediction
 from soyops.serving.recent import RecentPhotos
@@ -22,6 +23,7 @@ _STATUSES = (200, 400, 429, 500)
 
 REQUESTS = Counter("soyops_requests", "Detection requests answered.", ["model", "status"])
 PHOTOS = Counter("soyops_photos", "Photos, by whether they could be read.", ["model", "outcome"])
+WARNINGS = Counter("soyops_warnings", "Warnings that a photo's counts may be wrong.", ["model", "kind"])
 LATENCY = Histogram(
     "soyops_request_seconds", "From a request's first byte to its detections.", ["model"], buckets=_SECONDS
 )
@@ -53,12 +55,16 @@ def note_served(model: str, detector: Detector | None) -> None:
         REQUESTS.labels(model, status)
     for outcome in ("read", "refused"):
         PHOTOS.labels(model, outcome)
+    for kind in WARNING_KINDS:
+        WARNINGS.labels(model, kind)
     for label in detector.classes if detector else ():
         DETECTIONS.labels(model, label)
 
 
 def note_prediction(model: str, prediction: Prediction) -> None:
     PHOTOS.labels(model, "read").inc()
+    for warning in prediction.warnings:
+        WARNINGS.labels(model, warning.kind).inc()
     for label, count in prediction.counts.items():
         if count:
             DETECTIONS.labels(model, label).inc(count)

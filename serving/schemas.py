@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from soyops.config import Frozen
+from soyops.inference.checks import WarningKind
 from soyops.inference.question import Question
 from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
 
@@ -44,7 +45,7 @@ class Totals(Frozen):
 
 
 class PhotoWarning(Frozen):
-    kind: str
+    kind: WarningKind
     message: str = Field(description="The cause, and what to do about it.")
 
 

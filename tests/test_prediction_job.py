@@ -19,8 +19,9 @@ from soyops.boxes import Boxes
 from soyops.errors import InputError
 from soyops.evaluation.roles import Roles
 from soyops.inference import shards
+from soyops.inference.checks import PhotoWarning
 from soyops.inference.job import PredictionJob
-from soyops.inference.prediction import PhotoWarning, Prediction
+from soyops.inference.prediction import Prediction
 from soyops.inference.question import Question
 from soyops.inference.video import read_frames
 from soyops.reports.predictions import CountsCsv

@@ -43,6 +43,9 @@ tests:
       - {series: 'soyops_photos_total{instance="bad", outcome="refused"}', values: "0+30x60"}
       - {series: 'soyops_photos_total{instance="good", outcome="read"}', values: "0+90x60"}
       - {series: 'soyops_photos_total{instance="good", outcome="refused"}', values: "0+10x60"}
+      - {series: 'soyops_warnings_total{instance="bad", kind="blurred"}', values: "0+5x60"}
+      - {series: 'soyops_warnings_total{instance="bad", kind="dark"}', values: "0+5x60"}
+      - {series: 'soyops_warnings_total{instance="good", kind="blurred"}', values: "0+5x60"}
     promql_expr_test:
       - expr: *firing
         eval_time: 15m
@@ -51,6 +54,7 @@ tests:
           - {labels: '{alertname="SoyOpsOverloaded", instance="bad"}', value: 1}
           - {labels: '{alertname="SoyOpsSlow", instance="bad"}', value: 1}
           - {labels: '{alertname="SoyOpsBadPhotos", instance="bad"}', value: 1}
+          - {labels: '{alertname="SoyOpsDoubtfulCounts", instance="bad"}', value: 1}
 
   - name: drift
     interval: 15s

@@ -45,6 +45,16 @@ groups:
           summary: "Over a fifth of the photos for {{ $labels.model }} cannot be read."
           action: A camera or client sends broken files. The answers that it gets name the cause.
 
+      - alert: SoyOpsDoubtfulCounts
+        expr: |
+          sum by (instance, model) (rate(soyops_warnings_total[10m]))
+            / sum by (instance, model) (rate(soyops_photos_total{outcome="read"}[10m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a tenth of the photos for {{ $labels.model }} get a warning that their counts may be wrong."
+          action: The dashboard shows which kind of warning it is. Each photo's answer says what to do.
+
       - alert: SoyOpsRegistryUnreadable
         expr: time() - soyops_registry_read_timestamp_seconds > 45
         labels: {severity: warning}

@@ -4,13 +4,13 @@ const decimal = (value) => value.toLocaleString("en", { maximumSignificantDigits
 const TOTALS = {
   pods: ["Pods", String],
   seeds: ["Seeds", String],
-  seeds_per_pod: ["Seeds a pod", decimal],
+  seeds_per_pod: ["Seeds per pod", decimal],
   stand_count: ["Stand count", String],
   weeds: ["Weeds", String],
   weed_cover: ["Under weed boxes", (share) => `${decimal(100 * share)}%`],
   square_metres: ["Ground in m²", decimal],
-  stand_count_per_square_metre: ["Stand a m²", decimal],
-  weeds_per_square_metre: ["Weeds a m²", decimal],
+  stand_count_per_square_metre: ["Stand per m²", decimal],
+  weeds_per_square_metre: ["Weeds per m²", decimal],
 };
 let queue = Promise.resolve();
 let latest = [];
@@ -28,12 +28,16 @@ async function listModels() {
 
 function addRow(table, heading, ...values) {
   const row = table.tBodies[0].insertRow();
-  row.appendChild(document.createElement("th")).append(heading);
+  row.appendChild(document.createElement("th")).append(...heading);
   for (const value of values) row.insertCell().textContent = value;
 }
 
 function show(card, answer, { classes, colours }) {
-  const { totals } = answer;
+  const { totals, waived = {}, waived_totals: waivedTotals = [] } = answer;
+  const mark = (isWaived) => (isWaived ? [element("span", { className: "waived" }, "waived")] : []);
+  const notes = Object.entries(waived).map(([name, reason]) => `The gate waived ${name}, so its count may be far off. The reason: ${reason}`);
+  card.querySelector(".warnings").append(...answer.warnings.map(({ message }) => element("p", {}, message)));
+  card.querySelector(".waivers").append(...notes.map((note) => element("p", {}, note)));
   const overlay = card.querySelector("svg");
   card.querySelector("img").src = answer.preview;
   overlay.setAttribute("viewBox", `0 0 ${answer.width} ${answer.height}`);
@@ -49,13 +53,13 @@ function show(card, answer, { classes, colours }) {
     const swatch = element("span", { className: "swatch" });
     swatch.style.background = colour;
     const legend = document.createElement("label");
-    legend.append(shown, swatch, name);
+    legend.append(shown, swatch, name, ...mark(Object.hasOwn(waived, name)));
     const density = totals.per_square_metre ? [`${decimal(totals.per_square_metre[name])} / m²`] : [];
-    addRow(card.querySelector(".counts"), legend, count, ...density);
+    addRow(card.querySelector(".counts"), [legend], count, ...density);
   }
-  if (!("pods" in totals)) addRow(card.querySelector(".totals"), "All objects", answer.detections.length);
+  if (!("pods" in totals)) addRow(card.querySelector(".totals"), ["All objects", ...mark(notes.length)], answer.detections.length);
   for (const [key, [heading, format]] of Object.entries(TOTALS)) {
-    if (totals[key] != null) addRow(card.querySelector(".totals"), heading, format(totals[key]));
+    if (totals[key] != null) addRow(card.querySelector(".totals"), [heading, ...mark(waivedTotals.includes(key))], format(totals[key]));
   }
   card.querySelector(".status").textContent = `${answer.width} × ${answer.height}, counted by ${answer.model}:${answer.version}`;
   if (answer.review_id) card.querySelector(".status").append(" · ", element("a", { href: `review#photo=${answer.review_id}` }, "Review it"));

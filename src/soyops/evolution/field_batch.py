@@ -42,6 +42,8 @@ def capturing(
             then(picture, prediction)
         path, review_id = Path(str(prediction.file)), None
         name, frame = path.absolute().relative_to(above).as_posix(), prediction.frame
+        if prediction.is_mosaic:  # too large to review as one photo
+            return replace(prediction, review={"field": field, "review_id": None})
         if frame is None:
             review_id = capturer.offer(field, Shot(path.read_bytes(), name, latest.image, prediction, detector), True)
         elif frame % _FRAMES_A_CAPTURE == 0:

@@ -26,8 +26,10 @@ from soyops.inference.runtimes import BundleRuntime
 _MIN_ZOOM, _MAX_ENLARGEMENT = 1 / 8, 6
 _STEPS, _SETTLED = 4, 0.15  # the search from one start ends once the scale is within this power of 2
 _USUAL_LEVELS = (20, 215)  # for a bundle that records none
-_SAME_SCALE = (-0.6, 0.35)  # shrinking a photo by less would only hide its blur
+_SAME_SCALE = (-0.7, 0.35)
+_NEAR_USUAL_SCALE = 0.4
 _NEARLY_FAMILIAR = 1.5
+_SEVERAL, _MORE_THAN_SPECKS = 3, 10
 _MAP_SIDE = 96
 
 
@@ -77,8 +79,8 @@ class Adaptation:
         best = self._whole(tiled or self._own)
         if not self._checks.is_plainly_usual(best.reading):
             best = self._in_better_light(best, tiled or self._own)
-            if not tiled and self._checks.doubts(best.reading):
-                best = self._at_better_scale(best)
+        if not tiled and (self._checks.doubts(best.reading) or self._may_be_a_mosaic(best.reading)):
+            best = self._at_better_scale(best)
         # A near photo is rightly softer than the training photos, until it is shrunk.
         seen = fitted(self._image, round(best.zoom * self._own.image_size)) if best.zoom < 1 else self._image
         return best, self._checks.warnings(seen, best.reading, best.zoom, self._gain, bool(tiled))
@@ -122,20 +124,24 @@ class Adaptation:
         self._gain, self._offset = 1.0, 0.0
         return first
 
+    def _may_be_a_mosaic(self, reading: Reading) -> bool:
+        """In a photo with pixels to spare, a slighter sign of distance is worth a search."""
+        return bool(self._checks.appearance) and self._native_zoom > 1.5 and reading.scale < -_NEAR_USUAL_SCALE
+
     def _at_better_scale(self, first: Pass) -> Pass:
-        detail, best = self._detail(first.boxes), None
-        tried = {0.0: first.reading}  # by zoom, as a power of 2
+        detail, tried = self._detail(first.boxes), {0.0: first.reading}  # by zoom, as a power of 2
         for start in self._starts(first.reading):
-            if (found := self._settle(start, detail, tried)) is None:
-                continue
-            if best is None or _is_better(tried[found], tried[best], 1):
-                best = found
-            if tried[best].is_usual:
+            self._follow(start, detail, tried)
+            if (best := self._best_of(tried)) is not None and tried[best].is_usual:
                 break
+        if best is not None and best > 0 and first.reading.novelty > 1:
+            # A window that is wider than the tray takes in some table, and then reads as nearer than it is.
+            self._follow(best + 0.4, detail, tried, steps=1)
+            best = self._best_of(tried)
         if best is None or not _is_better(windows := tried[best], first.reading, 0.8):
             return first
         # Short of usual, it is still the better count of a far photo. But some scale suits any foreign photo a little.
-        if not (windows.is_usual or (first.reading.objects and 0 < windows.novelty < _NEARLY_FAMILIAR)):
+        if not (windows.is_usual or (has_objects and 0 < windows.novelty < _NEARLY_FAMILIAR)):
             return first
         # A mosaic mostly has the training photos' own resolution, which the search only comes near.
         reach = 0.6 * self._checks.appearance.scale_limit if self._checks.appearance else 0.25
@@ -147,13 +153,13 @@ class Adaptation:
             processing = self._own.model_copy(update={"image_size": round(zoom * self._own.image_size)})
         adapted = self._whole(processing, any_shape=True)
         if windows.novelty < adapted.reading.novelty:  # the windows left out the table around the objects
-            reading = adapted.reading._replace(novelty=windows.novelty, scale=windows.scale, wrong_scale=False)
-            adapted = adapted._replace(reading=reading)
+            reading = windows._replace(objects=adapted.reading.objects, low_scores=adapted.reading.low_scores)
+            adapted = adapted._replace(reading=reading._replace(trusted=reading.trusted and not reading.low_scores))
         return adapted if adapted.reading.objects and _is_better(adapted.reading, first.reading, 1) else first
 
     def _starts(self, first: Reading) -> Iterator[float]:
         """What the first pass points to, the training photos' own resolution, far away, and near."""
-        if first.wrong_scale:
+        if abs(first.scale) > _NEAR_USUAL_SCALE:
             yield -first.scale
         if abs(native := math.log2(self._native_zoom)) > 0.5:
             yield native
@@ -161,20 +167,32 @@ class Adaptation:
         if first.scale > 0 and first.objects:
             yield -1.5
 
-    def _settle(self, exponent: float, detail: NDArray[np.float32], tried: dict[float, Reading]) -> float | None:
-        """Follows the readings to a zoom at which objects have their usual size. None if there is none this way."""
-        for _ in range(_STEPS):
+    def _follow(
+        self, exponent: float, detail: NDArray[np.float32], tried: dict[float, Reading], steps: int = _STEPS
+    ) -> None:
+        """Follows the readings towards a zoom at which objects have their usual size, and adds them to `tried`."""
+        for _ in range(steps):
             exponent = min(max(exponent, math.log2(_MIN_ZOOM)), math.log2(self._max_zoom))
             if any(abs(exponent - earlier) < _SETTLED for earlier in tried):
-                break
+                return
             reading = tried[exponent] = self._windows(2**exponent, detail)
             if not reading.objects and (exponent < 0 or not self._checks.appearance):
-                break
+                return
             exponent -= reading.scale
-        nearest = min(tried, key=lambda earlier: abs(exponent - earlier))
-        found, enough = tried[nearest], 1 if self._checks.appearance else 3
-        is_worth_it = not _SAME_SCALE[0] < nearest < _SAME_SCALE[1]
-        return nearest if is_worth_it and found.objects >= enough and not found.wrong_scale else None
+
+    def _best_of(self, tried: dict[float, Reading]) -> float | None:
+        """The most usual of the zooms that show objects at their usual size."""
+        # Without features, a few specks on an empty tray would pass for objects.
+        least = 1 if self._checks.appearance else _SEVERAL if tried[0].objects else _MORE_THAN_SPECKS
+        fitting = [
+            exponent
+            for exponent, reading in tried.items()
+            if abs(reading.scale) < _NEAR_USUAL_SCALE
+            # Shrinking hides blur and much else, so it needs more to go on.
+            and (exponent > _SAME_SCALE[1] or (exponent < _SAME_SCALE[0] and reading.objects >= _SEVERAL))
+            and reading.objects >= least
+        ]
+        return min(fitting, key=lambda one: (not tried[one].is_usual, tried[one].strangeness), default=None)
 
     @property
     def _max_zoom(self) -> float:

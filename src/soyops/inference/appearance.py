@@ -25,10 +25,10 @@ class Appearance:
 
     centre: Floats
     whitening: Floats  # it is scaled so that the limit of the familiar lies at 1
-    scale_weights: Floats
-    scale_bias: float
+    slopes: Floats  # a row for scale and a row for softness
+    intercepts: Floats
     scale_limit: float = 0  # the error of `scale` that ordinary photos stay within
-    trusted_score: float = 1  # no copy that was spoiled by blur or distance had so high a mean score
+    spoiled_score: float = 1  # few copies that were spoiled by blur or distance had a higher mean score
     black: float = 0  # the usual photo's darkest and lightest grey
     white: float = 255
     max_enlargement: float = 1  # beyond these two, photos lose too much detail for this model
@@ -40,7 +40,11 @@ class Appearance:
 
     def scale(self, features: Floats) -> float:
         """How large things are against the training photos, as a power of 2."""
-        return float(self.scale_weights @ features) + self.scale_bias
+        return float(self.slopes[0] @ features + self.intercepts[0])
+
+    def softness(self, features: Floats) -> float:
+        """How much wider the finest detail is than in the training photos, as a power of 2."""
+        return float(self.slopes[1] @ features + self.intercepts[1])
 
     def save(self, path: Path) -> None:
         arrays = {field.name: np.array(getattr(self, field.name), np.float32, order="C") for field in fields(self)}

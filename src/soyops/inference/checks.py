@@ -17,8 +17,9 @@ WarningKind = Literal["blank", "dark", "overexposed", "blurred", "low_resolution
 WARNING_KINDS: tuple[WarningKind, ...] = get_args(WarningKind)
 
 _MAX_ENLARGEMENT, _MAX_GAIN = 3.5, 16  # for a bundle that records no limits of its own
-_TRUSTED_ENLARGEMENT = 4.5
-_BLANK_LEVELS, _PLAIN_LEVELS = 5, 12
+_TRUSTED_ENLARGEMENT = 3.7
+_MAX_SOFTNESS = 1.7
+_BLANK_LEVELS, _PLAIN_LEVELS = 5, 14
 _NOVELTY_WORTH_A_LOOK = 0.6
 _NEAR_SCALE_LIMIT = 0.6  # training enlarges photos by more than this power of 2
 _NARROW_SIZES = 1.0  # where the training photos' box sizes span more powers of 2, size does not tell distance
@@ -42,7 +43,8 @@ class Reading(NamedTuple):
     novelty: float  # above 1 is unfamiliar
     wrong_scale: bool
     low_scores: bool
-    trusted: bool  # the scores are higher than a spoiled photo's could be
+    trusted: bool  # the scores are higher than those of spoiled photos
+    softness: float = 0  # how much coarser its detail is, likewise as a power of 2
 
     @property
     def is_usual(self) -> bool:
@@ -85,20 +87,26 @@ class Checks:
         if boxes and "box_size" in self._ranges:
             low, median, high = self._ranges["box_size"]
             size = math.log2(np.median(boxes.areas) / self._image_size**2) / 2
-            scale, odd_size = size - median, not low - 0.15 - noise < size < high + 0.25 + noise
+            slack = 0.15 + noise * min(1, high - low + 0.2)
+            scale, odd_size = size - median, not low - slack < size < high + slack + 0.1
         if not (self.appearance and features is not None):
             return Reading(objects, score, scale, 0, odd_size, low_scores, trusted=False)
         scale, limit = self.appearance.scale(features), self.appearance.scale_limit
-        wrong_scale = not -limit < scale < max(limit, _NEAR_SCALE_LIMIT)
+        wrong_scale = not -limit < scale / (1 + noise**2) < max(limit, _NEAR_SCALE_LIMIT)
         # Scores vouch for a photo only in a model whose usual photos score higher than its spoiled ones.
-        (low, median, _), spoiled = self._ranges["score"], self.appearance.trusted_score
-        trusted = spoiled < median and score >= max(spoiled + 0.1 * noise, low - 0.02) and scale > -limit
+        spoiled = self.appearance.spoiled_score
+        trusted = spoiled < self._ranges["score"][0] and score >= spoiled + 0.1 * noise and not wrong_scale
         novelty = self.appearance.novelty(features) * math.sqrt(min(1, zoom))  # fewer cells vary more
-        return Reading(objects, score, scale, novelty, wrong_scale, low_scores, trusted and not odd_size)
+        trusted &= not (odd_size or low_scores)
+        return Reading(objects, score, scale, novelty, wrong_scale, low_scores, trusted, self.appearance.softness(features))
 
     def is_plainly_usual(self, reading: Reading) -> bool:
         """Whether the photo's pixels need no measuring."""
-        return reading.trusted or (reading.is_usual and 0 < reading.novelty < _NOVELTY_WORTH_A_LOOK)
+        if reading.softness > _MAX_SOFTNESS:
+            return False
+        if reading.trusted and reading.score >= self._ranges["score"][0]:
+            return True
+        return (reading.is_usual and 0 < reading.novelty < _NOVELTY_WORTH_A_LOOK)
 
     def doubts(self, reading: Reading) -> bool:
         """Without features, a pass that found nothing gives no sign that the photo is usual."""
@@ -125,12 +133,11 @@ class Checks:
             return (PhotoWarning("blank", "The photo is blank. Check the lens and the light, and take it again."),)
         if too_coarse:
             return (_low_resolution(enlargement, zoom),)
-        doubted = self.doubts(reading)
-        if too_dark or (doubted and (gain > 3 or self.is_dark(image))):
+        if too_dark or (self.doubts(reading) and (gain > 3 or self.is_dark(image))):
             return (
                 PhotoWarning("dark", "The photo is too dark to count, even when brightened. Take it in more light."),
             )
-        if self._reference and (found := self._spoiled(image, doubted, enlargement, gain)):
+        if self._reference and (found := self._spoiled(image, reading, enlargement, gain)):
             return (found,)
         if not reading.is_usual and (reading.objects or (reading.novelty > 1 and not _is_plain(image.pixels))):
             return (_wrong_scale(reading, tiled_by_request) if _only_scale_is_off(reading) else _unfamiliar(""),)
@@ -145,27 +152,30 @@ class Checks:
             return (PhotoWarning("scale", message),)
         return ()
 
-    def _spoiled(self, image: DecodedImage, doubted: bool, enlargement: float, gain: float) -> PhotoWarning | None:
+    def _spoiled(self, image: DecodedImage, reading: Reading, enlargement: float, gain: float) -> PhotoWarning | None:
         """A fault that the pixels show. A slight one counts only where the network also finds the photo unusual."""
         assert self._reference
-        measures = measure_photo(image.pixels, image.valid)
-        brightest, (softest, _, sharpest) = self._ranges["brightness"][2], self._ranges["sharpness"]
-        if measures["brightness"] > brightest + (0.02 if doubted else 0.1) and _burnt_share(image) > 0.2:
+        measures, doubted = measure_photo(image.pixels, image.valid), self.doubts(reading) or reading.novelty > 1
+        (_, usual, brightest), softest = self._ranges["brightness"], self._ranges["sharpness"][0]
+        if measures["brightness"] > (usual + 0.15 if doubted else brightest + 0.1) and _burnt_share(image) > 0.2:
             return PhotoWarning("overexposed", "The photo is overexposed. Take it again with a shorter exposure.")
         if gain > 1:  # its colours and its grain have changed since
             return None
-        colour = self._reference.signals([Observation(measures, [])])["colour"]
+        # High scores on a new background are no cause for a warning.
+        colour = 0 if reading.trusted else self._reference.signals([Observation(measures, [])])["colour"]
         if colour > 2 or (_is_grey(image.pixels) and self._ranges["green_cover"][1] > 0.05):
             return _unfamiliar(" in its colours")
-        # Enlarging makes any photo softer.
-        if measures["sharpness"] < softest - (0.4 if doubted else 0.9) - max(0.0, math.log2(enlargement)):
+        # Enlarging makes any photo softer. Grain hides blur from the pixels' measure, but not from the features.
+        excused = max(0.0, math.log2(enlargement))
+        is_soft = measures["sharpness"] < softest - (0.4 if doubted else 0.9) - excused
+        if is_soft or (reading.objects and reading.softness > _MAX_SOFTNESS + excused / 2):
             if enlargement > 2:
                 return _low_resolution(enlargement, 1)
             message = "The photo is blurred, so objects are missed. Focus, hold the camera still, and take it again."
             return PhotoWarning("blurred", message)
         if doubted and colour > 1.2:
             return _unfamiliar(" in its colours")
-        return _unfamiliar(" in its grain") if doubted and measures["sharpness"] > sharpest + 1.5 else None
+        return None
 
 
 def _only_scale_is_off(reading: Reading) -> bool:
@@ -175,7 +185,7 @@ def _only_scale_is_off(reading: Reading) -> bool:
 def _is_plain(pixels: Pixels) -> bool:
     """An empty tray is unlike the training photos too, but its count of none is right."""
     grey = cv2.resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (128, 128), interpolation=cv2.INTER_AREA)
-    return bool(np.quantile(cv2.absdiff(grey, cv2.blur(grey, (9, 9))), 0.99) < _PLAIN_LEVELS)
+    return bool(np.quantile(cv2.absdiff(grey, cv2.blur(grey, (9, 9))), 0.999) < _PLAIN_LEVELS)
 
 
 def _is_grey(pixels: Pixels) -> bool:
@@ -184,7 +194,7 @@ def _is_grey(pixels: Pixels) -> bool:
 
 def _burnt_share(image: DecodedImage) -> float:
     return float(
-        (image.pixels[::8, ::8].max(axis=2) >= 253).mean() / (1 if image.valid is None else image.valid.mean())
+        (cv2.cvtColor(image.pixels[::8, ::8], cv2.COLOR_RGB2GRAY) > 248).mean() / (1 if image.valid is None else image.valid.mean())
     )
 
 

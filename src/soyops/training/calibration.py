@@ -1,4 +1,4 @@
-"""Fitting a bundle's `Appearance` to its training and validation photos, and to nearer, farther and softer copies."""
+"""Fitting a bundle's `Appearance` to its training photos, and to nearer, farther and softer copies."""
 
 import math
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ class _View(NamedTuple):
     scale: float = 0
     softness: float = 0  # the photo's pixels that are merged into one, across
     gain: float = 1
+    grain: int = 0  # the most grey levels of noise
     darkened: float = 1  # it is saved as a JPEG with its light divided by this, and then brightened again
 
 
@@ -50,9 +51,7 @@ def fit_appearance(
 ) -> Appearance:
     """Its limits come from groups that were left out of the fit in turn, so that they hold for new groups."""
     # Hashes stand in for a shuffle.
-    photos = sorted(
-        (*dataset.subset("train").photos, *dataset.subset("validation").photos), key=lambda photo: photo.sha256
-    )[:_PHOTOS]
+    photos = sorted(dataset.subset("train").photos, key=lambda photo: photo.sha256)[:_PHOTOS]
 
     def sampled(views: list[_View]) -> list[_Sample]:
         return list(map_in_threads(lambda view: _sample(view, runtime, processing, np.array(thresholds)), views))
@@ -76,7 +75,7 @@ def fit_appearance(
         model,
         whitening=model.whitening / max(1.9 * np.median(novelties), 1.2 * np.quantile(novelties, 0.95), 1e-6),
         scale_limit=float(np.clip(1.6 * np.quantile(scales, 0.95), 0.45, 0.9)),
-        trusted_score=max(one.mean_score for one in spoiled) + 0.02,
+        spoiled_score=float(np.quantile([one.mean_score for one in spoiled if one.objects] or [0], 0.9)),
         black=float(black),
         white=float(white),
         max_enlargement=max(enlargement, 1.5 * float(usual_enlargement)),
@@ -104,8 +103,9 @@ def _copies(photos: Sequence[Photo]) -> list[_View]:
     """Softness varies apart from scale. Otherwise blur would be taken for nearness."""
     random = np.random.default_rng(0)
     scales, gains = random.permutation(np.linspace(*_SCALES, _COPIES)), random.uniform(0.7, 1.1, _COPIES)
+    grains = random.choice([0, 0, 3, 6], _COPIES)
     softnesses = np.linspace(-2, _MAX_SOFTNESS, _COPIES).clip(0)
-    changes = zip(scales.tolist(), softnesses.tolist(), gains.tolist(), strict=True)
+    changes = zip(scales.tolist(), softnesses.tolist(), gains.tolist(), grains.tolist(), strict=True)
     return [_View(photos[place % len(photos)], True, *change) for place, change in enumerate(changes)]
 
 
@@ -125,7 +125,9 @@ def _pixels_of(view: _View, processing: Processing) -> Pixels:
     repeats = math.ceil(2**-view.scale)
     pixels = np.tile(pixels, (repeats, repeats, 1))
     top, left = (len(pixels) - height) // 2, (pixels.shape[1] - width) // 2
-    return np.asarray(cv2.convertScaleAbs(pixels[top : top + height, left : left + width], alpha=view.gain), np.uint8)
+    pixels = pixels[top : top + height, left : left + width]
+    noise = np.random.default_rng(0).integers(0, 2 * view.grain + 1, pixels.shape, np.uint8)
+    return np.asarray(cv2.addWeighted(pixels, view.gain, noise, 1, -view.grain), np.uint8)
 
 
 def _sample(view: _View, runtime: BundleRuntime, processing: Processing, thresholds: Numbers) -> _Sample:
@@ -147,16 +149,15 @@ def _sample(view: _View, runtime: BundleRuntime, processing: Processing, thresho
 
 
 def _fit(samples: Sequence[_Sample]) -> Appearance:
-    """Scale is a ridge regression on every copy. What is familiar leaves out those that are too soft to count in."""
+    """Scale and softness are ridge regressions on every copy. What is familiar leaves out the softest."""
     sharp = [one for one in samples if one.view.softness <= _HARMLESS_SOFTNESS]
     centre, _, covariance = _moments(sharp, _DISTANCE_RIDGE)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance))
     mean, weighted, covariance = _moments(samples, _SCALE_RIDGE)
-    scales = np.concatenate([np.full(len(one.blocks), one.view.scale) for one in samples])
-    slopes = np.linalg.solve(covariance, weighted @ scales)
-    bias = float(np.mean([one.view.scale for one in samples]) - slopes @ mean)
-    centre, whitening, slopes = (array.astype(np.float32) for array in (centre, whitening, slopes))
-    return Appearance(centre, whitening, slopes, bias)
+    targets = np.array([(one.view.scale, one.view.softness) for one in samples], np.float64)
+    slopes = np.linalg.solve(covariance, weighted @ targets.repeat([len(one.blocks) for one in samples], axis=0)).T
+    arrays = centre, whitening, slopes, targets.mean(axis=0) - slopes @ mean
+    return Appearance(*(array.astype(np.float32) for array in arrays))
 
 
 def _moments(samples: Sequence[_Sample], ridge: float) -> tuple[Numbers, Numbers, Numbers]:
