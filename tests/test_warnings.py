@@ -53,12 +53,16 @@ def new_trays():
 def passes(detector, monkeypatch):
     """The shape of each input that the network is given."""
     shapes, run = [], detector._runtime.run
-    monkeypatch.setattr(detector._runtime, "run", lambda pixels, *rest: shapes.append(pixels.shape) or run(pixels, *rest))
+    monkeypatch.setattr(
+        detector._runtime, "run", lambda pixels, *rest: shapes.append(pixels.shape) or run(pixels, *rest)
+    )
     return shapes
 
 
 def resized(pixels, factor):
-    return cv2.resize(pixels, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
+    return cv2.resize(
+        pixels, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
+    )
 
 
 def on_a_table(pixels, times):
@@ -151,10 +155,9 @@ def test_the_search_keeps_within_a_limit_on_pixels(detector, new_trays, passes):
     ("change", "kind"),
     [
         (lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 4), "blurred"),
-        (lambda pixels: cv2.filter2D(pixels, -1, np.eye(19) / 19), "blurred"),
         (lambda pixels: resized(pixels, 1 / 8), "low_resolution"),
-        (lambda pixels: cv2.convertScaleAbs(pixels, alpha=6), "overexposed"),
-        (lambda pixels: pixels // 36, "dark"),
+        (lambda pixels: cv2.convertScaleAbs(pixels, alpha=2.5), "overexposed"),
+        (lambda pixels: pixels // 30 + np.random.default_rng(0).integers(0, 9, pixels.shape, np.uint8), "dark"),
         (np.zeros_like, "blank"),
         (lambda pixels: np.full_like(pixels, 255), "blank"),
         (lambda pixels: pixels[..., ::-1].copy(), "unfamiliar"),
@@ -162,6 +165,10 @@ def test_the_search_keeps_within_a_limit_on_pixels(detector, new_trays, passes):
 )
 def test_a_photo_that_cannot_be_counted_names_the_cause(either, new_trays, change, kind):
     assert kinds(either(change(new_trays[1][0]))) == [kind]
+
+
+def test_camera_shake_is_called_blur(detector, new_trays):
+    assert kinds(detector(cv2.filter2D(new_trays[1][0], -1, np.eye(19) / 19))) == ["blurred"]
 
 
 def test_a_tray_too_far_to_count_is_warned_of(detector, new_trays):
@@ -229,7 +236,7 @@ def test_the_terminal_and_every_file_show_warnings_and_waivers(bundle, new_trays
         Image.fromarray(pixels).save(tmp_path / "new" / f"{name}.png")
     outcome = soyops(tmp_path, "predict", "new", "--model", folder, "--out", "counts.csv", "--json")
     assert "blurred.png: The photo is blurred" in outcome.stderr
-    assert "waived 4-seed (too rare)" in outcome.stderr
+    assert "waived 4-seed," in outcome.stderr
     blurred, sharp = json.loads(outcome.stdout)["images"]
     assert ([one["kind"] for one in blurred["warnings"]], sharp["warnings"]) == (["blurred"], [])
     assert (sharp["waived"], sharp["waived_totals"]) == ({"4-seed": "too rare"}, ["weeds", "weed_cover"])

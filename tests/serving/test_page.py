@@ -1,5 +1,12 @@
+import io
+
 import pytest
+from harness import add_settings, soyops
+from PIL import Image, ImageFilter
 from playwright.sync_api import expect
+
+from soyops import Detector
+from soyops.serving.launch import running_service
 
 DROP = """([name, bytes]) => {
     const dataTransfer = new DataTransfer();
@@ -48,3 +55,28 @@ def test_on_a_phone_a_photo_gets_its_boxes_and_counts(client, phone, jpeg):
     expect(phone.locator("article .problem")).to_contain_text("cannot be decoded")
     assert not faults
     assert all(url.startswith((str(client.base_url), "data:")) for url in asked)
+
+
+def test_a_warning_and_a_waiver_reach_the_api_the_metrics_the_page_and_an_export(workspace, phone, photo, samples):
+    reason, blurred = "<b>too rare</b>", io.BytesIO()
+    add_settings(workspace, f'gate: {{waive: {{4-seed: "{reason}"}}}}')
+    for command in (["gate"], ["approve"], ["export", "--out", "exported"]):
+        soyops(workspace, "models", *command, "pods:1")
+    Image.open(photo).filter(ImageFilter.GaussianBlur(4)).save(blurred, "JPEG")
+    with running_service(workspace) as client:
+        answer = client.post("/v1/models/pods/detect", content=blurred.getvalue()).json()
+        exported = Detector.load(workspace / "exported", parallel=True)
+        assert answer == {"model": "pods", "version": 1} | exported(blurred.getvalue()).to_dict()
+        assert (answer["waived"], answer["waived_totals"]) == ({"4-seed": reason}, ["pods", "seeds", "seeds_per_pod"])
+        assert [one["kind"] for one in answer["warnings"]] == ["blurred"]
+        counted = samples(client, "soyops_warnings_total")
+        assert (counted["blurred", "pods"], counted["dark", "pods"]) == (1, 0)
+
+        phone.goto(str(client.base_url))
+        expect(phone.locator("#question")).to_be_visible()
+        phone.evaluate(DROP, ["blurred.jpg", list(blurred.getvalue())])
+        expect(phone.locator(".warnings p")).to_have_text([answer["warnings"][0]["message"]])
+        expect(phone.locator(".waivers")).to_contain_text(reason)
+        marked = ["4-seedwaived", "Podswaived", "Seedswaived", "Seeds per podwaived"]
+        expect(phone.locator("th", has=phone.locator(".waived"))).to_have_text(marked)
+        assert phone.evaluate("document.documentElement.scrollWidth") == 390

@@ -4,7 +4,6 @@ An ordinary photo costs one pass. Only where that pass is unusual is the light c
 few windows. Zoom is the photo's longer side at the network, over the bundle's `image_size`.
 """
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -109,10 +108,11 @@ class Adaptation:
         appearance, (black, white) = self._checks.appearance, grey_levels(self._image.pixels, self._image.valid)
         usual_black, usual_white = (appearance.black, appearance.white) if appearance else _USUAL_LEVELS
         is_dim, is_flat = white < 0.6 * usual_white, white - black < 0.45 * (usual_white - usual_black)
-        if white - black < 3 or not (is_dim or is_flat) or (first.reading.is_usual and not is_dim):
+        if white - black < 3 or not (is_dim or is_flat) or (appearance and first.reading.is_usual and not is_dim):
             return first
         if is_dim:
-            self._gain = usual_white / white
+            # No colour may burn out.
+            self._gain = min(usual_white / white, 255 / max(1, float(np.quantile(self._photo_sample(), 0.999))))
         else:
             self._gain = (usual_white - usual_black) / (white - black)
             self._offset = usual_black - black * self._gain
@@ -123,6 +123,10 @@ class Adaptation:
             return lit
         self._gain, self._offset = 1.0, 0.0
         return first
+
+    def _photo_sample(self) -> NDArray[np.uint8]:
+        pixels, valid = self._image.pixels, self._image.valid
+        return pixels[::8, ::8] if valid is None else pixels[valid][::64]
 
     def _may_be_a_mosaic(self, reading: Reading) -> bool:
         """In a photo with pixels to spare, a slighter sign of distance is worth a search."""
@@ -141,6 +145,7 @@ class Adaptation:
         if best is None or not _is_better(windows := tried[best], first.reading, 0.8):
             return first
         # Short of usual, it is still the better count of a far photo. But some scale suits any foreign photo a little.
+        has_objects = first.reading.objects or windows.objects >= _MORE_THAN_SPECKS
         if not (windows.is_usual or (has_objects and 0 < windows.novelty < _NEARLY_FAMILIAR)):
             return first
         # A mosaic mostly has the training photos' own resolution, which the search only comes near.
@@ -196,7 +201,7 @@ class Adaptation:
 
     @property
     def _max_zoom(self) -> float:
-        max_pixels = self._image.max_pixels if isinstance(self._image, FittedImage) else MAX_PIXEleast
+        max_pixels = self._image.max_pixels if isinstance(self._image, FittedImage) else MAX_PIXELS
         enlargement = min(_MAX_ENLARGEMENT, math.sqrt(max_pixels / math.prod(self._image.size_wh)))
         return max(1, enlargement * self._long_side / self._own.image_size)
 
@@ -227,9 +232,12 @@ class Adaptation:
     def _decoded(self, long_side: int) -> DecodedImage:
         """With as much of that detail as the file has and the limit on pixels allows."""
         image, held = self._image, max(self._largest.pixels.shape)
-        if isinstance(image, FittedImage) and image.decode_again and held < min(long_side, self._long_side):
-            with contextlib.suppress(InputError):
+        while isinstance(image, FittedImage) and image.decode_again and held < min(long_side, self._long_side):
+            try:
                 self._largest = image.decode_again(long_side)
+                break
+            except InputError:  # a JPEG may still keep within the limit at half that scale
+                long_side //= 2
         return self._largest
 
 

@@ -98,7 +98,9 @@ class Checks:
         trusted = spoiled < self._ranges["score"][0] and score >= spoiled + 0.1 * noise and not wrong_scale
         novelty = self.appearance.novelty(features) * math.sqrt(min(1, zoom))  # fewer cells vary more
         trusted &= not (odd_size or low_scores)
-        return Reading(objects, score, scale, novelty, wrong_scale, low_scores, trusted, self.appearance.softness(features))
+        return Reading(
+            objects, score, scale, novelty, wrong_scale, low_scores, trusted, self.appearance.softness(features)
+        )
 
     def is_plainly_usual(self, reading: Reading) -> bool:
         """Whether the photo's pixels need no measuring."""
@@ -106,7 +108,7 @@ class Checks:
             return False
         if reading.trusted and reading.score >= self._ranges["score"][0]:
             return True
-        return (reading.is_usual and 0 < reading.novelty < _NOVELTY_WORTH_A_LOOK)
+        return reading.is_usual and 0 < reading.novelty < _NOVELTY_WORTH_A_LOOK
 
     def doubts(self, reading: Reading) -> bool:
         """Without features, a pass that found nothing gives no sign that the photo is usual."""
@@ -139,8 +141,9 @@ class Checks:
             )
         if self._reference and (found := self._spoiled(image, reading, enlargement, gain)):
             return (found,)
-        if not reading.is_usual and (reading.objects or (reading.novelty > 1 and not _is_plain(image.pixels))):
-            return (_wrong_scale(reading, tiled_by_request) if _only_scale_is_off(reading) else _unfamiliar(""),)
+        if not reading.is_usual and (reading.objects or (reading.novelty > 1 and not _is_empty(image, reading))):
+            is_scale = reading.wrong_scale and (tiled_by_request or not (reading.novelty > 1 or reading.low_scores))
+            return (_wrong_scale(reading, tiled_by_request) if is_scale else _unfamiliar(""),)
         if reading.wrong_scale and reading.scale < 0:
             return (_wrong_scale(reading, tiled_by_request),)
         is_large = max(image.size_wh) >= 2 * (self._photo_size or math.inf)
@@ -159,11 +162,10 @@ class Checks:
         (_, usual, brightest), softest = self._ranges["brightness"], self._ranges["sharpness"][0]
         if measures["brightness"] > (usual + 0.15 if doubted else brightest + 0.1) and _burnt_share(image) > 0.2:
             return PhotoWarning("overexposed", "The photo is overexposed. Take it again with a shorter exposure.")
-        if gain > 1:  # its colours and its grain have changed since
-            return None
-        # High scores on a new background are no cause for a warning.
-        colour = 0 if reading.trusted else self._reference.signals([Observation(measures, [])])["colour"]
-        if colour > 2 or (_is_grey(image.pixels) and self._ranges["green_cover"][1] > 0.05):
+        # A new background is no cause for a warning under high scores or under nothing. Poor light shifts the measure.
+        is_excused = reading.trusted or gain > 1 or _is_empty(image, reading)
+        colour = 0 if is_excused else self._reference.signals([Observation(measures, [])])["colour"]
+        if colour > 2 or (self._ranges["green_cover"][1] > 0.05 and not is_excused and _is_grey(image.pixels)):
             return _unfamiliar(" in its colours")
         # Enlarging makes any photo softer. Grain hides blur from the pixels' measure, but not from the features.
         excused = max(0.0, math.log2(enlargement))
@@ -178,14 +180,16 @@ class Checks:
         return None
 
 
-def _only_scale_is_off(reading: Reading) -> bool:
-    return reading.wrong_scale and reading.novelty <= 1 and not reading.low_scores
-
-
-def _is_plain(pixels: Pixels) -> bool:
-    """An empty tray is unlike the training photos too, but its count of none is right."""
-    grey = cv2.resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (128, 128), interpolation=cv2.INTER_AREA)
+def _is_empty(image: DecodedImage, reading: Reading) -> bool:
+    """An empty tray is unlike the training photos too, but its count of none is right. A far tray is a soft patch."""
+    if reading.objects or reading.softness > 1.5 * _MAX_SOFTNESS:
+        return False
+    grey = cv2.cvtColor(_thumbnail(image), cv2.COLOR_RGB2GRAY)
     return bool(np.quantile(cv2.absdiff(grey, cv2.blur(grey, (9, 9))), 0.999) < _PLAIN_LEVELS)
+
+
+def _thumbnail(image: DecodedImage) -> Pixels:
+    return np.asarray(cv2.resize(image.pixels, (128, 128), interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def _is_grey(pixels: Pixels) -> bool:
@@ -193,9 +197,7 @@ def _is_grey(pixels: Pixels) -> bool:
 
 
 def _burnt_share(image: DecodedImage) -> float:
-    return float(
-        (cv2.cvtColor(image.pixels[::8, ::8], cv2.COLOR_RGB2GRAY) > 248).mean() / (1 if image.valid is None else image.valid.mean())
-    )
+    return float((_thumbnail(image).max(axis=2) > 250).mean() / (1 if image.valid is None else image.valid.mean()))
 
 
 def _low_resolution(enlargement: float, zoom: float) -> PhotoWarning:
