@@ -25,18 +25,17 @@ import soy
 from measuring import SOYOPS, measure, quickest
 
 from soyops import Detector
-from soyops.boxes import Boxes
-from soyops.cli.output import table
-from soyops.data.adding import add_source
+from soyops.core.boxes import Boxes
+from soyops.core.images import find_photos
+from soyops.core.text import table
 from soyops.data.conversion import write_dataset
 from soyops.data.dataset import Dataset
 from soyops.data.store import load_dataset
 from soyops.evaluation.metrics import evaluate
-from soyops.images import find_photos
 from soyops.inference.batch import predict_files
-from soyops.registry.store import Registry
 from soyops.training.record import TRAINING_FOLDER, TrainingRecord
-from soyops.workspace import Workspace
+from soyops.workflows.add_data import add_source
+from soyops.workspace.context import Context
 
 PARTS = ("accuracy", "scratch", "inference", "training")
 _TRAINING_SIZE, _TRAINING_BATCH = 320, 16
@@ -71,7 +70,7 @@ class Contest:
     def dataset(self) -> Dataset:
         root = self.folder / "split"
         if not root.exists():
-            add_source(soy.make_workspace(root), self.source, Workspace.open(root).settings.data)
+            add_source(soy.make_workspace(root), self.source, Context.open(root).settings.data)
         return load_dataset(root / "data")
 
     @cached_property
@@ -133,7 +132,7 @@ class Contest:
         """With the model of the accuracy rows."""
         seed, device = self.options.seeds[0], self.options.device
         self.our_seed(seed)
-        workspace, registry = self.folder / f"sprout-{seed}", Registry.open(self.folder / f"sprout-{seed}")
+        workspace, registry = self.folder / f"sprout-{seed}", Context.open(self.folder / f"sprout-{seed}").registry
         detector = Detector(registry.bundle(registry.version("soy", 1)), parallel=True)
         frames = self.copied("frames", [photo.path for photo in self.dataset.photos])
         large = self.copied(
@@ -162,7 +161,7 @@ class Contest:
         """The same network, size, batch and kinds of augmentation."""
         recipe = ["--recipe", "fei-yolo", "--arch", "yolov5su", "--image-size", _TRAINING_SIZE, "--steps", 41]
         self.ours("yolov5su", *recipe, "--set", f"training.batch_size={_TRAINING_BATCH}", "--set", "export.fast=false")
-        registry = Registry.open(self.folder / "yolov5su")
+        registry = Context.open(self.folder / "yolov5su").registry
         first, second, _ = TrainingRecord.load(registry.download(registry.version("soy", 1), TRAINING_FOLDER)).history
         ours = _TRAINING_BATCH * (second.step - first.step) / (second.seconds - first.seconds)
         run = {"size": _TRAINING_SIZE, "batch": _TRAINING_BATCH, "steps": 12, "device": self.options.device}

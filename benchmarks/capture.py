@@ -12,8 +12,8 @@ from pathlib import Path
 from load import Call, latencies_for
 from measuring import approved_copy
 
-from soyops.cli.output import table
-from soyops.images import find_photos
+from soyops.core.images import find_photos
+from soyops.core.text import table
 from soyops.serving.launch import running_service
 
 _TURNS, _SECONDS = 3, 2

@@ -25,8 +25,7 @@ from measuring import SOYOPS, measure
 from PIL import Image, ImageEnhance
 
 from soyops import Detector
-from soyops.boxes import Boxes, pairwise_iou
-from soyops.data.audit import Suspect, audit_labels
+from soyops.core.boxes import Boxes, pairwise_iou
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.coco import render_coco
 from soyops.data.formats.yolo import render_yolo
@@ -34,7 +33,8 @@ from soyops.data.grouping import assign_groups
 from soyops.data.inspection import Inspector
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
-from soyops.workspace import Workspace
+from soyops.evaluation.audit import Suspect, audit_labels
+from soyops.workspace.context import Context
 
 PEER = """
 import supervision as sv, sys
@@ -103,7 +103,7 @@ def scale(options: argparse.Namespace, folder: Path) -> Any:
         if (found["images"], found["boxes"]) != (count, 10 * count):
             sys.exit(f"{found['images']} photos and {found['boxes']} boxes were read.")
         if options.add:
-            root = Workspace.create(folder / f"workspace{count}").root
+            root = Context.create(folder / f"workspace{count}").folder
             more = write_random(folder / f"more{count}", 50, options.format)
             for step, added in {"add": source, "add the same": source, "add 50 to": more}.items():
                 results[f"{step} {count}"], _ = timed([*SOYOPS, "data", "add", added, "--json"], root)

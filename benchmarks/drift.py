@@ -18,14 +18,14 @@ import soy
 from measuring import SOYOPS, measure
 from PIL import Image, ImageEnhance, ImageFilter
 
-from soyops.cli.output import table
-from soyops.data.adding import add_source
+from soyops.core.servers import require_free_port
+from soyops.core.text import table
 from soyops.data.conversion import write_dataset
 from soyops.data.dataset import Dataset, Photo
 from soyops.inference.drift import WINDOW
-from soyops.ports import require_free_port
 from soyops.serving.launch import running_server, running_service
-from soyops.workspace import Workspace
+from soyops.workflows.add_data import add_source
+from soyops.workspace.context import Context
 
 _RULES = Path(__file__).resolve().parents[1] / "infra/prometheus/alerts.yml"
 _SIGNALS = ("brightness", "sharpness", "colour", "box_size", "class_mix", "score")
@@ -40,7 +40,7 @@ def train_on_december(dataset: Dataset, unseen: str, folder: Path, minutes: floa
     if not root.exists():
         photos = tuple(replace(photo, split=None) for photo in dataset.photos if photo.group.startswith("202212"))
         write_dataset(Dataset(dataset.classes, photos), folder / "source", "coco")
-        Workspace.create(root, {"name": "soy", "data": soy.DATA | {"split": {"test_groups": [f"*{unseen}"]}}})
+        Context.create(root, {"name": "soy", "data": soy.DATA | {"split": {"test_groups": [f"*{unseen}"]}}})
         measure([*SOYOPS, "run", folder / "source", "--minutes", minutes], root, exit_codes=(0, 3))
         measure([*SOYOPS, "models", "approve", "soy:1", "--override", "a benchmark"], root)
     shutil.rmtree(root / ".soyops" / "serving", ignore_errors=True)
@@ -79,7 +79,7 @@ def main() -> None:
     rows: list[list[str]] = []
     folder, port = options.keep.resolve(), require_free_port("127.0.0.1", 0)
     everything = folder / "all" if (folder / "all").exists() else soy.make_workspace(folder / "all")
-    dataset = add_source(everything, options.growingsoy.resolve(), Workspace.open(everything).settings.data).dataset
+    dataset = add_source(everything, options.growingsoy.resolve(), Context.open(everything).settings.data).dataset
     with running_service(train_on_december(dataset, options.unseen, folder, options.minutes)) as client:
         job = {"job_name": "soyops", "static_configs": [{"targets": [f"127.0.0.1:{client.base_url.port}"]}]}
         every_second = {"scrape_interval": "1s", "evaluation_interval": "1s"}

@@ -20,12 +20,11 @@ from soyops.data.dataset import Dataset, Photo
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
 from soyops.evaluation.assessment import run_bundle
-from soyops.evolution.queue import Queue
-from soyops.evolution.ranking import rank_queue
-from soyops.evolution.records import Decision, Labelled
 from soyops.inference.detector import Detector
-from soyops.registry.store import Registry
-from soyops.workspace import Workspace, find_store
+from soyops.reviews.queue import Queue
+from soyops.reviews.ranking import rank_queue
+from soyops.reviews.records import Decision, Labelled
+from soyops.workspace.context import Context
 
 _DECEMBER_TEST = "GX010110"
 
@@ -39,7 +38,7 @@ def train_base(dataset: Dataset, folder: Path) -> Path:
     """With the default settings. Its time is that of training afresh, short of the reviewed photos."""
     if not (root := folder / "base").exists():
         write_dataset(part(dataset, "202212"), folder / "december", "coco")
-        Workspace.create(root, {"name": "soy", "data": soy.DATA | {"split": {"test_groups": [f"*{_DECEMBER_TEST}"]}}})
+        Context.create(root, {"name": "soy", "data": soy.DATA | {"split": {"test_groups": [f"*{_DECEMBER_TEST}"]}}})
         run = measure([*SOYOPS, "run", folder / "december"], root, exit_codes=(0, 3))
         print(json.dumps({"training afresh": run.cost}), flush=True)
     measure([*SOYOPS, "models", "approve", "soy:1", "--override", "a benchmark"], root)
@@ -68,7 +67,7 @@ def published(photo: Photo, classes: tuple[str, ...], wrong: bool) -> list[Label
 
 
 def scores(root: Path, number: int, sets: dict[str, Dataset]) -> dict[str, Any]:
-    registry = Registry.open(root)
+    registry = Context.open(root).registry
     detector = Detector(registry.bundle(registry.version("soy", number)), parallel=True)
     metrics = {name: run_bundle(detector, photos)[0].metrics for name, photos in sets.items()}
     return {
@@ -100,7 +99,7 @@ def main() -> None:
         root = folder / f"{options.unseen}-{order}-{count}-{seed}"
         shutil.rmtree(root, ignore_errors=True)
         shutil.copytree(captured, root)
-        review(Queue.of(find_store(root), "soy", "january"), dataset, count, order, seed)
+        review(Queue.of(Context.open(root).store, "soy", "january"), dataset, count, order, seed)
         settings = ["--set", f"evolution.min_reviews={count}", "--set", f"training.seed={seed}", *passed_on]
         run = measure([*SOYOPS, "evolve", "--field", "january", "--json", *settings], root, exit_codes=(0, 3))
         row = {"reviews": count, "order": order, "seed": seed, "seconds": round(run.seconds)}

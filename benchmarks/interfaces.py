@@ -22,13 +22,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from soyops import Detector
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.images import find_photos
 from soyops.data.coco_scoring import read_scoring_pair
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.coco import render_coco
-from soyops.evaluation.latency import latencies_ms
+from soyops.evaluation.assessment import latencies_ms
 from soyops.evaluation.metrics import evaluate
-from soyops.images import find_photos
 from soyops.inference.batch import predict_files
 
 Figures = Iterator[tuple[str, str]]

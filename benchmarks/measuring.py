@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from soyops.registry import approval
-from soyops.registry.store import Registry
+from soyops.registry.client import Registry
 from soyops.registry.version import Version
-from soyops.workspace import Workspace
+from soyops.workspace.context import Context
 
 SOYOPS = [sys.executable, "-P", "-m", "soyops"]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -63,7 +63,7 @@ def quickest(command: list[Any], folder: Path, exit_codes: tuple[int, ...] = (0,
 def approved_copy(workspace: Path, scratch: Path) -> tuple[Path, Registry, Version]:
     """With version 1 as its champion, whatever the gate said."""
     root = shutil.copytree(workspace, scratch / "workspace", symlinks=True)
-    registry = Registry.open(root)
-    version = registry.version(Workspace.open(root).settings.name, 1)
+    registry = Context.open(root).registry
+    version = registry.version(Context.open(root).settings.name, 1)
     approval.approve(registry, version, "a benchmark")
     return root, registry, version

@@ -15,18 +15,17 @@ import numpy as np
 from PIL import Image
 
 from soyops import Detector
+from soyops.core.images import Pixels, decode_image, encode_jpeg
 from soyops.data.dataset import Photo
 from soyops.data.store import load_dataset
 from soyops.evaluation.assessment import run_bundle
-from soyops.images import Pixels, decode_image, encode_jpeg
 from soyops.inference.prediction import Prediction
-from soyops.registry.store import Registry
-from soyops.workspace import Workspace
+from soyops.workspace.context import Context
 
 
 def scaled(pixels: Pixels, factor: float) -> Pixels:
     method = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
-    return cv2.resize(pixels, None, fx=factor, fy=factor, interpolation=method)
+    return np.asarray(cv2.resize(pixels, None, fx=factor, fy=factor, interpolation=method), np.uint8)
 
 
 def on_a_table(pixels: Pixels, times: float) -> Pixels:
@@ -40,7 +39,7 @@ def on_a_table(pixels: Pixels, times: float) -> Pixels:
 
 
 def exposed(pixels: Pixels, gain: float, offset: float = 0) -> Pixels:
-    return cv2.convertScaleAbs(pixels, alpha=gain, beta=offset)
+    return np.asarray(cv2.convertScaleAbs(pixels, alpha=gain, beta=offset), np.uint8)
 
 
 def noisy(pixels: Pixels, sigma: float) -> Pixels:
@@ -48,8 +47,12 @@ def noisy(pixels: Pixels, sigma: float) -> Pixels:
     return (pixels + sigma * noise).clip(0, 255).astype(np.uint8)
 
 
+def blurred(pixels: Pixels, sigma: float) -> Pixels:
+    return np.asarray(cv2.GaussianBlur(pixels, (0, 0), sigma), np.uint8)
+
+
 def shaken(pixels: Pixels, length: int) -> Pixels:
-    return cv2.filter2D(pixels, -1, np.eye(length, dtype=np.float32) / length)
+    return np.asarray(cv2.filter2D(pixels, -1, np.eye(length, dtype=np.float32) / length), np.uint8)
 
 
 def recompressed(pixels: Pixels, quality: int) -> Pixels:
@@ -66,14 +69,14 @@ CHANGES: dict[str, Callable[[Pixels], Pixels]] = {
     "a tenth of the light": lambda pixels: recompressed(exposed(pixels, 0.1), 92),
     "haze": lambda pixels: exposed(pixels, 0.3, 150),
     "overexposed three times": lambda pixels: exposed(pixels, 3),
-    "blur of 2 px": lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 2),
-    "blur of 4 px": lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 4),
-    "blur of 4 px, with grain": lambda pixels: noisy(cv2.GaussianBlur(pixels, (0, 0), 4), 3),
+    "blur of 2 px": lambda pixels: blurred(pixels, 2),
+    "blur of 4 px": lambda pixels: blurred(pixels, 4),
+    "blur of 4 px, with grain": lambda pixels: noisy(blurred(pixels, 4), 3),
     "camera shake of 15 px": lambda pixels: shaken(pixels, 15),
     "noise of 30 levels": lambda pixels: noisy(pixels, 30),
     "JPEG quality 5": lambda pixels: recompressed(pixels, 5),
     "thumbnail, a sixth as wide": lambda pixels: scaled(pixels, 1 / 6),
-    "grey": lambda pixels: np.repeat(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None], 3, axis=2),
+    "grey": lambda pixels: np.array(Image.fromarray(pixels).convert("L").convert("RGB")),
     "red and blue swapped": lambda pixels: pixels[..., ::-1].copy(),
     "blank": lambda pixels: noisy(np.full_like(pixels, 8), 1),
 }
@@ -89,8 +92,7 @@ def outcome(answer: Prediction, labelled: int, before: int) -> str:
 
 
 def mosaic_of(photos: Sequence[Photo], rows: int, border: int = 0) -> Pixels | bytes:
-    tiles = [decode_image(photo.path).pixels for photo in photos]
-    tiles = [cv2.resize(tile, photos[0].size_wh) for tile in tiles]
+    tiles = [np.asarray(cv2.resize(decode_image(photo.path).pixels, photos[0].size_wh), np.uint8) for photo in photos]
     mosaic = np.vstack([np.hstack(tiles[row::rows]) for row in range(rows)])
     if not border:
         return mosaic
@@ -114,8 +116,8 @@ def trials(detector: Detector, photos: Sequence[Photo], count: int) -> Iterator[
         size, whole = np.array(photo.size_wh), detector(pixels).boxes
         (left, top), (right, bottom) = size // 3, size * 2 // 3
         centres = ((boxes.xyxy[:, :2] + boxes.xyxy[:, 2:]) / 2 for boxes in (photo.boxes, whole))
-        inside = (int((np.abs(found - size / 2) < size / 6).all(axis=1).sum()) for found in centres)
-        yield "a third of the distance", detector(scaled(pixels[top:bottom, left:right], 3)), *inside
+        labelled, found_before = (int((np.abs(found - size / 2) < size / 6).all(axis=1).sum()) for found in centres)
+        yield "a third of the distance", detector(scaled(pixels[top:bottom, left:right], 3)), labelled, found_before
     for start in range(max(1, count // 3)):
         for name, (rows, columns) in (MOSAICS | {"mosaic of 3 by 3 with a no-data border": (3, 3)}).items():
             members = [photos[(5 * start + place) % len(photos)] for place in range(rows * columns)]
@@ -133,7 +135,7 @@ def main() -> None:
     if options.model:
         detector = Detector.load(options.model, parallel=True)
     else:
-        registry, name = Registry.open(options.workspace), Workspace.open(options.workspace).settings.name
+        registry, name = Context.open(options.workspace).registry, Context.open(options.workspace).settings.name
         detector = Detector(registry.bundle(registry.version(name, 1)), parallel=True)
     held_out = load_dataset(options.workspace / "data").subset(options.split)
 

@@ -21,10 +21,10 @@ from load import Call, latencies_for
 from measuring import approved_copy
 
 from soyops import Detector
-from soyops.cli.output import table
-from soyops.images import find_photos
+from soyops.core.images import find_photos
+from soyops.core.servers import require_free_port
+from soyops.core.text import table
 from soyops.inference.batch import predict_files
-from soyops.ports import require_free_port
 from soyops.serving.launch import running_server, running_service
 
 _ROUNDS, _SECONDS_A_TURN, _CLIENTS = 4, 2.5, 4

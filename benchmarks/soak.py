@@ -24,10 +24,10 @@ from load import Call, send
 from measuring import SOYOPS, approved_copy, measure
 from PIL import Image
 
-from soyops.images import find_photos
-from soyops.ports import require_free_port
+from soyops.core.images import find_photos
+from soyops.core.servers import require_free_port
 from soyops.registry import approval
-from soyops.registry.store import Registry
+from soyops.registry.client import Registry
 from soyops.serving.launch import running_server, running_service
 from soyops.serving.limits import MAX_UPLOAD_BYTES
 

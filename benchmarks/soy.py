@@ -14,16 +14,15 @@ from typing import Any
 from measuring import SOYOPS, measure
 
 from soyops.evaluation.metrics import Metrics
-from soyops.registry.store import Registry
 from soyops.training.record import TRAINING_FOLDER, TrainingRecord
-from soyops.workspace import Workspace
+from soyops.workspace.context import Context
 
 DATA = {"group_by": r"^(\d+-GX\d+)", "split": {"test_groups": ["*GX010110", "*GX010226"]}}
 SCORED_FRAMES = 239
 
 
 def make_workspace(folder: Path) -> Path:
-    return Workspace.create(folder, {"name": "soy", "roles": {"crop": ["soy_plant"]}, "data": DATA}).root
+    return Context.create(folder, {"name": "soy", "roles": {"crop": ["soy_plant"]}, "data": DATA}).folder
 
 
 def accuracy(metrics: dict[str, Any] | Metrics) -> dict[str, Any]:
@@ -37,7 +36,7 @@ def accuracy(metrics: dict[str, Any] | Metrics) -> dict[str, Any]:
 def run_once(source: Path, folder: Path, options: list[Any]) -> dict[str, Any]:
     """In a new workspace. The gate's opinion is not what is measured."""
     run = measure([*SOYOPS, "run", source, "--json", *options], make_workspace(folder), exit_codes=(0, 3))
-    registry = Registry.open(folder)
+    registry = Context.open(folder).registry
     version = registry.version("soy", 1)
     record = TrainingRecord.load(registry.download(version, TRAINING_FOLDER))
     return accuracy(run.json["metrics"]) | {

@@ -8,10 +8,10 @@ def check_split(data: Input[Dataset], gate_settings: str, roles: str, sizes: Out
     """Fails unless the split in the data's ledger is sound, and says what the gate will be unable to judge."""
     from pathlib import Path
 
+    from soyops.core.events import notice, step
+    from soyops.core.roles import Roles
     from soyops.data.splitting import require_sound_split
     from soyops.data.store import load_dataset
-    from soyops.evaluation.roles import Roles
-    from soyops.events import notice, step
     from soyops.gate.rules import foresee
     from soyops.gate.verdict import GateSettings
 

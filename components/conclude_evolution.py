@@ -9,21 +9,21 @@ def conclude_evolution(name: str, field: str, registered: str, batch: Input[Arti
     import json
     from pathlib import Path
 
-    from soyops.events import step
-    from soyops.evolution.queue import Queue
-    from soyops.evolution.records import Batch
-    from soyops.registry.store import Registry
-    from soyops.settings import Settings
+    from soyops.components.definition import task_context
+    from soyops.core.events import step
+    from soyops.reviews.queue import Queue
+    from soyops.reviews.records import Batch
     from soyops.workflows.fine_tune import conclude
-    from soyops.workspace import find_store
+    from soyops.workspace.settings import Settings
 
     with step("conclude-evolution"):
-        registry, summary = Registry.open(), json.loads(registered)
+        context, summary = task_context(), json.loads(registered)
+        registry = context.registry
         conclude(
             registry,
-            Queue.of(find_store(), name, field),
+            Queue.of(context.store, name, field),
             registry.version(name, summary["version"]),
             Batch.model_validate_json(Path(batch.path).read_bytes()),
             Settings.model_validate_json(settings).evolution.auto_approve,
         )
-        return json.dumps(summary | registry.version(name, summary["version"]).summary())
+        return json.dumps(summary | registry.model(name).summary(summary["version"]))

@@ -20,16 +20,16 @@ def conclude_study(
     """Writes the table, and hands on the variant that was best on validation."""
     from pathlib import Path
 
+    from soyops.components.definition import task_context
+    from soyops.core.events import step
+    from soyops.core.roles import Roles
     from soyops.data.store import load_dataset
-    from soyops.evaluation.roles import Roles
-    from soyops.events import step
-    from soyops.registry.connection import Connection
-    from soyops.studies.concluding import conclude, copy_winner
-    from soyops.studies.definition import Trial
-    from soyops.studies.records import StudyRecords
+    from soyops.registry.studies import StudyRecords
+    from soyops.workflows.ablate import conclude, copy_winner
+    from soyops.workspace.studies import Trial
 
     with step("conclude-study"):
-        records, dataset = StudyRecords(Connection.open(), name), load_dataset(Path(data.path))
+        records, dataset = StudyRecords(task_context().registry.connection, name), load_dataset(Path(data.path))
         parsed = [Trial.model_validate_json(bytes.fromhex(trial)) for trial in trials]
         summary = conclude(
             records, study, study_run, parsed, dataset, Roles.model_validate_json(roles), Path(tables.path)

@@ -14,10 +14,10 @@ def evaluate_model(
     """Scores the exported file on the test split, at each of its precisions."""
     from pathlib import Path
 
+    from soyops.core.events import step
+    from soyops.core.files import write_atomically
     from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import assess
-    from soyops.events import step
-    from soyops.files import write_atomically
     from soyops.inference.bundle import Bundle
 
     with step("evaluate-model"):

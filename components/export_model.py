@@ -10,10 +10,10 @@ def export_model(
     """Writes the bundle, with thresholds chosen on validation."""
     from pathlib import Path
 
+    from soyops.core.events import step
     from soyops.data.store import load_dataset
-    from soyops.data.versions import pin_hash
-    from soyops.events import step
     from soyops.training.settings import ExportSettings
+    from soyops.versioning.versions import pin_hash
 
     with step("export-model"):
         from soyops.training.export import export_bundle

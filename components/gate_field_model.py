@@ -15,18 +15,18 @@ def gate_field_model(
     """Holds it against the field's model on the field's test set, and against the base champion on the base's."""
     from pathlib import Path
 
+    from soyops.components.definition import task_context
+    from soyops.core.events import step
+    from soyops.core.files import write_atomically
     from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
-    from soyops.events import step
-    from soyops.files import write_atomically
     from soyops.inference.bundle import Bundle
-    from soyops.registry.store import Registry
-    from soyops.settings import Settings
     from soyops.workflows.gate import gate_field_model
+    from soyops.workspace.settings import Settings
 
     with step("gate-field-model"):
         judgement = gate_field_model(
-            Registry.open(),
+            task_context().registry,
             name,
             Bundle.open(Path(bundle.path)),
             Assessment.model_validate_json(Path(assessment.path).read_bytes()),

@@ -16,20 +16,20 @@ def gate_model(
     """Holds the scores against the floors and the present champion. A refusal is a result, not a failed task."""
     from pathlib import Path
 
+    from soyops.components.definition import task_context
+    from soyops.core.events import step
+    from soyops.core.files import write_atomically
+    from soyops.core.roles import Roles
     from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
-    from soyops.evaluation.roles import Roles
-    from soyops.events import step
-    from soyops.files import write_atomically
     from soyops.gate.verdict import GateSettings
     from soyops.inference.bundle import Bundle
-    from soyops.registry.store import Registry
     from soyops.workflows.gate import gate_base_model
 
     with step("gate-model"):
         opened = Bundle.open(Path(bundle.path))
         judgement = gate_base_model(
-            Registry.open(),
+            task_context().registry,
             name,
             opened,
             Assessment.model_validate_json(Path(assessment.path).read_bytes()),

@@ -12,22 +12,21 @@ def gather_reviews(name: str, field: str, data_remote: str, settings: str, batch
     """If the field has enough new reviews, makes a DVC version of them and the base data."""
     from pathlib import Path
 
-    from soyops.events import notice, step
-    from soyops.evolution.queue import Queue
-    from soyops.files import write_atomically
-    from soyops.registry.store import Registry
-    from soyops.settings import Settings
+    from soyops.components.definition import task_context
+    from soyops.core.events import notice, step
+    from soyops.core.files import write_atomically
+    from soyops.reviews.queue import Queue
     from soyops.workflows.fine_tune import NotDue, gather
     from soyops.workflows.gate import compare_with_fields
-    from soyops.workspace import find_services, find_store, nearest_root
+    from soyops.workspace.settings import Settings
 
     with step("gather-reviews"):
-        registry, chosen, root = Registry.open(), Settings.model_validate_json(settings), nearest_root()
-        remote = data_remote or find_services().data_remote
+        context, chosen = task_context(), Settings.model_validate_json(settings)
+        registry, root, remote = context.registry, context.root, data_remote or context.services.data_remote
         for comparison in compare_with_fields(registry, name, chosen.gate, root, remote):
             notice(str(comparison))
         try:
-            found = gather(registry, Queue.of(find_store(), name, field), chosen, root, remote)
+            found = gather(registry, Queue.of(context.store, name, field), chosen, root, remote)
         except NotDue as cause:
             write_atomically(Path(batch.path), "null")
             return False, str(cause), "none", "{}", "{}", "{}", "{}"

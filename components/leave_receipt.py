@@ -4,8 +4,8 @@ from soyops.components.definition import component
 @component
 def leave_receipt(key: str, text: str) -> None:
     """Leaves one of a run's outputs in the shared storage, for whoever submitted it."""
-    from soyops.events import step
-    from soyops.workspace import find_store
+    from soyops.components.definition import task_context
+    from soyops.core.events import step
 
     with step("leave-receipt"):
-        find_store().write(key, text.encode())
+        task_context().store.write(key, text.encode())

@@ -9,8 +9,8 @@ def merge_shards(plan: Input[Artifact], results: Input[list[Artifact]]) -> str:
     import json
     from pathlib import Path
 
-    from soyops.events import step
-    from soyops.inference import shards
+    from soyops.core.events import step
+    from soyops.workflows import predict_shards as shards
 
     with step("merge-shards"):
         parts = [shards.ShardResult.model_validate_json(Path(result.path).read_bytes()) for result in results]

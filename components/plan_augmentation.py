@@ -8,9 +8,9 @@ def plan_augmentation(data: Input[Dataset], settings: str, plan: Output[Artifact
     """Fixes how the training split is augmented. The views themselves are drawn afresh at each training step."""
     from pathlib import Path
 
+    from soyops.core.events import notice, step
+    from soyops.core.files import write_atomically
     from soyops.data.store import load_dataset
-    from soyops.events import notice, step
-    from soyops.files import write_atomically
     from soyops.training.plan import plan_training
     from soyops.training.settings import AugmentationSettings
 

@@ -8,8 +8,8 @@ def quantise_model(data: Input[Dataset], exported: Input[Model], bundle: Output[
     """Adds an INT8 file to the bundle if it is as good on validation."""
     from pathlib import Path
 
+    from soyops.core.events import notice, step
     from soyops.data.store import load_dataset
-    from soyops.events import notice, step
     from soyops.inference.bundle import Bundle
     from soyops.training.quantisation import quantise_bundle
 

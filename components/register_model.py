@@ -18,15 +18,15 @@ def register_model(
     import json
     from pathlib import Path
 
+    from soyops.components.definition import task_context
+    from soyops.core.events import step
+    from soyops.core.files import write_atomically
     from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
-    from soyops.events import step
-    from soyops.files import write_atomically
     from soyops.gate.verdict import Verdict
     from soyops.inference.bundle import Bundle
-    from soyops.registry.store import Registry
     from soyops.workflows.register import Judged, publish_verdict, register
-    from soyops.workflows.train import delete_saves
+    from soyops.workflows.train import delete_checkpoints
 
     with step("register-model"):
         judged = Judged(
@@ -35,8 +35,9 @@ def register_model(
             Assessment.model_validate_json(Path(assessment.path).read_bytes()),
             Verdict.model_validate_json(Path(verdict.path).read_bytes()),
         )
-        registry = Registry.open()
+        context = task_context()
+        registry = context.registry
         version, new = register(registry, name, judged, Path(checkpoint.path), data_pin)
         write_atomically(Path(report.path), publish_verdict(registry, version, judged))
-        delete_saves(Path(checkpoint.path), registry.connection.root)
-        return json.dumps({**registry.version(name, version.number).summary(), "new": new})
+        delete_checkpoints(context, Path(checkpoint.path))
+        return json.dumps({**registry.summary(version), "new": new})

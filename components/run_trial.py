@@ -8,11 +8,12 @@ def run_trial(data: Input[Dataset], trial: str, name: str, study_run: str, data_
     """Trains and measures one variant with one seed, unless MLflow already has it. Its failure fails no task."""
     from pathlib import Path
 
-    from soyops.data.versions import pin_hash
-    from soyops.events import step
-    from soyops.studies.definition import Trial
-    from soyops.studies.running import run_trial_once
+    from soyops.components.definition import task_context
+    from soyops.core.events import step
+    from soyops.versioning.versions import pin_hash
+    from soyops.workflows.trial import run_trial_once
+    from soyops.workspace.studies import Trial
 
     parsed = Trial.model_validate_json(bytes.fromhex(trial))
     with step(parsed.title):
-        run_trial_once(parsed, Path(data.path), pin_hash(data_pin), name, study_run)
+        run_trial_once(task_context(), parsed, Path(data.path), pin_hash(data_pin), name, study_run)

@@ -10,12 +10,12 @@ def train_model(
     """Trains, with its curves in MLflow as it goes. Started again, it goes on from its last checkpoint."""
     from pathlib import Path
 
-    from soyops.events import step
+    from soyops.components.definition import task_context
+    from soyops.core.events import step
     from soyops.inference.suppression import SuppressionSettings
     from soyops.training.plan import Plan
     from soyops.training.settings import TrainingSettings
     from soyops.workflows.train import TrainingJob, run_job
-    from soyops.workspace import nearest_root
 
     with step("train-model"):
         job = TrainingJob(
@@ -25,6 +25,5 @@ def train_model(
             settings=TrainingSettings.model_validate_json(settings),
             suppression=SuppressionSettings.model_validate_json(suppression),
             folder=Path(checkpoint.path),
-            root=nearest_root(),
         )
-        run_job(job)
+        run_job(task_context(), job)

@@ -9,11 +9,11 @@ def validate_data(data: Input[Dataset], settings: str, expectations: Output[Arti
     import json
     from pathlib import Path
 
+    from soyops.core.events import step
+    from soyops.core.files import write_atomically
     from soyops.data.settings import DataSettings
     from soyops.data.store import load_dataset
     from soyops.data.validation import validate_dataset
-    from soyops.events import step
-    from soyops.files import write_atomically
 
     with step("validate-data"):
         outcome = validate_dataset(load_dataset(Path(data.path)), DataSettings.model_validate_json(settings))

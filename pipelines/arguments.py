@@ -1,29 +1,24 @@
-"""A workspace's settings as a pipeline's arguments."""
+"""A workspace's settings as a pipeline's arguments, and its data where the tasks find it."""
 
-import contextlib
-from pathlib import Path
 from typing import Any
 
-from soyops.cluster import ClusterSettings
-from soyops.files import file_sha256
-from soyops.provenance import code_version
-from soyops.registry.names import field_key
-from soyops.registry.sources import find_ancestry
-from soyops.settings import Settings
+from soyops.core.files import file_sha256
+from soyops.core.names import field_key
+from soyops.core.provenance import code_version
 from soyops.storage.services import Services
-from soyops.studies.definition import Study, Trial
-from soyops.training.pretrained import find_backbone_weights
+from soyops.training.settings import TrainingSettings
+from soyops.workspace.context import Context
+from soyops.workspace.settings import ClusterSettings, Settings
+from soyops.workspace.studies import Study, Trial
 
 _SECTIONS = ("data", "augmentation", "training", "suppression", "export", "gate", "roles")
 
 
-def fingerprint(root: Path, settings: Settings) -> str:
+def fingerprint(context: Context, training: TrainingSettings) -> str:
     """Kubeflow's cache key leaves out imported code, and files that a step finds for itself."""
-    with contextlib.chdir(root):
-        weights = find_backbone_weights(settings.training)
-        ancestry = find_ancestry(settings.training)
-        inherited = [bundle.sha256 if bundle else "none" for bundle in (ancestry.parent, ancestry.teacher)]
-        return " ".join([code_version(), file_sha256(weights) if weights else "none", *inherited])
+    weights, ancestry = context.backbone_weights(training), context.ancestry(training)
+    inherited = [bundle.sha256 if bundle else "none" for bundle in (ancestry.parent, ancestry.teacher)]
+    return " ".join([code_version(), file_sha256(weights) if weights else "none", *inherited])
 
 
 def training_arguments(settings: Settings) -> dict[str, str]:
@@ -53,3 +48,12 @@ def evolution_arguments(settings: Settings, field: str) -> dict[str, str]:
         "data": settings.data.as_argument(),
         "settings": needed.as_argument(),
     }
+
+
+def share_data(context: Context, arguments: dict[str, Any]) -> None:
+    """Before a run that trains, so that no model names a data version that others cannot have."""
+    from soyops.versioning.history import push
+    from soyops.versioning.versions import read_pin
+
+    if "fingerprint" in arguments and (remote := context.services.data_remote) and read_pin(context.folder):
+        push(context.folder, remote)

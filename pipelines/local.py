@@ -11,15 +11,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, TextIO
 
-from soyops.credentials import without_secrets
-from soyops.errors import InputError, SoyOpsError, Stopped
-from soyops.events import read_event
+from soyops.core.credentials import without_secrets
+from soyops.core.errors import InputError, SoyOpsError, Stopped
+from soyops.core.events import read_event
+from soyops.core.files import STATE_FOLDER
+from soyops.core.signals import on_stop
 from soyops.pipelines.kfp_internals import local_tasks_run_by
-from soyops.pipelines.sharing import share_data
 from soyops.pipelines.task_process import TaskProcess
-from soyops.settings import Settings
-from soyops.signals import on_stop
-from soyops.workspace import STATE_FOLDER
+from soyops.workspace.context import Context
+from soyops.workspace.settings import Settings
 
 OnEvent = Callable[[dict[str, Any]], None]
 _REUSED = re.compile(r"Task (\S+) cache hit")
@@ -28,11 +28,11 @@ _REUSED = re.compile(r"Task (\S+) cache hit")
 class LocalRunner:
     """Open it early: its first task process gets ready in the background."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, context: Context) -> None:
         if sys.platform == "win32":
             raise InputError("Kubeflow's local runner does not support Windows. Run pipelines in WSL2.")
-        self._root, self._stopped = root, False
-        self._started = [TaskProcess(root)]
+        self._context, self._root, self._stopped = context, context.folder, False
+        self._started = [TaskProcess(self._root)]
         self._idle = queue.SimpleQueue[TaskProcess]()
         self._idle.put(self._started[0])
 
@@ -48,15 +48,18 @@ class LocalRunner:
 
     def run(self, pipeline: Callable[..., Any], arguments: dict[str, Any], on_event: OnEvent) -> Any:
         """The pipeline's outputs. Kubeflow's own output goes to a log in the workspace."""
-        share_data(self._root, arguments)
         import kfp.local
+
+        from soyops.pipelines.arguments import share_data
+
+        share_data(self._context, arguments)
 
         folder = self._root / STATE_FOLDER / "pipeline"
         folder.mkdir(parents=True, exist_ok=True)
         # The cache names files by their absolute paths, so a copied workspace must not use the original's.
         cache = folder / f"cache-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:12]}"
         log_path = self._root / STATE_FOLDER / "pipeline.log"
-        with log_path.open("w", 1, "utf-8") as log, contextlib.chdir(self._root), warnings.catch_warnings():
+        with log_path.open("w", 1, "utf-8") as log, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="kfp")
             listener = _Listener(log, on_event)
             runner = kfp.local.SubprocessRunner(use_venv=False)

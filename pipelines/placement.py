@@ -8,11 +8,11 @@ from typing import Any
 from kfp import dsl, kubernetes
 from kfp.dsl import PipelineTask
 
-from soyops.cluster import ClusterSettings
 from soyops.components.leave_receipt import leave_receipt
-from soyops.credentials import TASK_VARIABLES
+from soyops.core.credentials import TASK_VARIABLES
 from soyops.pipelines.kfp_internals import tasks_being_defined
 from soyops.storage.services import Services
+from soyops.workspace.settings import ClusterSettings
 
 _TRAINING = ("train-model", "run-trial")
 _LIGHT = (

@@ -15,7 +15,7 @@ class Outputs(NamedTuple):
 
 @dsl.pipeline(name="soyops-prediction")
 def prediction_pipeline(
-    model: str, photos: str, out: str, shards: int = 8, field: str = "", question: str = "{}"
+    model: str, photos: str, out: str, shards: int = 8, field: str = "", options: str = "{}"
 ) -> Outputs:
     """Counts in every photo below a folder, a task a shard.
 
@@ -23,9 +23,9 @@ def prediction_pipeline(
         model: NAME or NAME:VERSION.
         photos: s3://BUCKET/FOLDER.
         out: s3://BUCKET/FILE.csv or .json.
-        question: Any of min_score, ground_width, tile and tile_size, in JSON.
+        options: Any of min_score, ground_width, tile and tile_size, in JSON.
     """
-    planning = plan_shards(model=model, field=field, photos=photos, out=out, shards=shards, question=question)
+    planning = plan_shards(model=model, field=field, photos=photos, out=out, shards=shards, options=options)
     planned = planning.set_caching_options(False).outputs
     with dsl.ParallelFor(planned["Output"]) as shard:
         predicted = predict_shard(plan=planned["plan"], shard=shard)

@@ -18,16 +18,14 @@ from kfp.compiler import Compiler
 from kfp_server_api import ApiException
 from urllib3.exceptions import HTTPError
 
-from soyops.cluster import ClusterSettings
-from soyops.errors import InputError, SoyOpsError
+from soyops.core.errors import InputError, SoyOpsError
+from soyops.pipelines.arguments import share_data
 from soyops.pipelines.local import OnEvent
 from soyops.pipelines.placement import for_cluster
-from soyops.pipelines.sharing import share_data
-from soyops.registry.sources import is_folder
-from soyops.settings import Settings
-from soyops.storage.store import store_at
-from soyops.training.pretrained import find_backbone_weights, share_backbone_weights
-from soyops.workspace import Workspace, find_services
+from soyops.storage.services import store_at
+from soyops.training.pretrained import share_backbone_weights
+from soyops.workspace.context import Context, is_bundle_path
+from soyops.workspace.settings import ClusterSettings, Settings
 
 _LOGINS = {"token": ("existing_token", "SOYOPS_KUBEFLOW_TOKEN"), "cookie": ("cookies", "SOYOPS_KUBEFLOW_COOKIE")}
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
@@ -41,9 +39,9 @@ _NO_RETRY_POLICY = (
 class ClusterRunner:
     """Opening it refuses whatever a pod could not reach."""
 
-    def __init__(self, workspace: Workspace, host: str) -> None:
-        self._root, self._cluster, self._host = workspace.root, workspace.settings.cluster, host.rstrip("/")
-        self._services = services = find_services(workspace.root)
+    def __init__(self, context: Context, host: str) -> None:
+        self._context, self._cluster, self._host = context, context.settings.cluster, host.rstrip("/")
+        self._services = services = context.services
         if not (services.mlflow or "").startswith(("http://", "https://")):
             raise InputError("Pods cannot reach a registry on this machine. Set services.mlflow to an MLflow server.")
         if not services.storage or not services.storage.startswith("s3://"):
@@ -63,11 +61,14 @@ class ClusterRunner:
         training = settings.training
         changes: dict[str, Any] = {"device": "cuda", "processes": self._cluster.gpus} if self._cluster.gpus else {}
         if trains_afresh:
-            if folders := [model for model in (training.init_from, training.teacher) if model and is_folder(model)]:
+            if folders := [
+                model
+                for model in (training.init_from, training.teacher)
+                if model and is_bundle_path(model, self._context.folder)
+            ]:
                 raise InputError(f"Pods cannot reach the folder {folders[0]}. Name a registered version instead.")
-            with contextlib.chdir(self._root):
-                if weights := find_backbone_weights(training):
-                    changes["backbone_weights"] = share_backbone_weights(weights, self._store)
+            if weights := self._context.backbone_weights(training):
+                changes["backbone_weights"] = share_backbone_weights(weights, self._store)
         return settings.changed({"training": changes}, "The cluster's settings")
 
     def run(self, pipeline: Any, arguments: dict[str, Any], on_event: OnEvent) -> dict[str, Any]:
@@ -132,7 +133,7 @@ class ClusterRunner:
                     service_account=cluster.service_account,
                 )
 
-        share_data(self._root, arguments)
+        share_data(self._context, arguments)
         with _explained(self._host):
             try:
                 return send(self._cluster)

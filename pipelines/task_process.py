@@ -12,8 +12,8 @@ import sys
 import threading
 from pathlib import Path
 
+from soyops.core.signals import wait_until_orphaned
 from soyops.pipelines.kfp_internals import EXECUTOR, execute
-from soyops.signals import wait_until_orphaned
 
 _ENDED = "soyops-task-ended "
 # Loaded until the first task comes, while the data is still being added. Every run needs the first three.

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from soyops.errors import InputError
+from soyops.core.errors import InputError
 from soyops.serving.pages import PAGE_FILES
 
 KEY_VARIABLE = "SOYOPS_API_KEY"

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi import HTTPException, Request
 
-from soyops.errors import InputError
-from soyops.images import upright_jpeg
+from soyops.core.errors import InputError
+from soyops.core.images import upright_jpeg
+from soyops.core.names import check_field_name
+from soyops.core.threads import THREADS
 from soyops.inference.detector import Detector
-from soyops.inference.threads import THREADS
-from soyops.registry.names import check_field_name
 from soyops.reports.page import data_uri
 from soyops.serving import metrics, uploads
 from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_WAITING

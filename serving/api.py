@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from soyops.reports.drawing import class_colour
+from soyops.core.drawing import class_colour
 from soyops.serving import metrics, schemas
 from soyops.serving.access import require_own_site
 from soyops.serving.answering import Answerer

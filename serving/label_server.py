@@ -1,18 +1,19 @@
 """The review page by itself, for `soyops label`."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 from fastapi import FastAPI
 
-from soyops.evolution.review_service import ReviewService
-from soyops.ports import require_free_port, resolve_host, web_address
+from soyops.core.servers import require_free_port, resolve_host, web_address
+from soyops.core.signals import on_stop
+from soyops.reviews.service import ReviewService
 from soyops.serving.access import KeyGuard, require_key_beyond_loopback
 from soyops.serving.pages import add_pages
 from soyops.serving.refusals import HANDLERS
 from soyops.serving.reviews import router
 from soyops.serving.uploads import ReviewSizeGuard
-from soyops.signals import on_stop
 
 
 def serve_reviews(service: ReviewService, host: str, port: int, on_start: Callable[[str], None]) -> None:
@@ -24,5 +25,7 @@ def serve_reviews(service: ReviewService, host: str, port: int, on_start: Callab
     app.include_router(router)
     add_pages(app, home="review.html")
     on_start(web_address(host, port))
-    with on_stop(lambda: None):  # uvicorn raises the signal again once it has shut down
-        uvicorn.run(KeyGuard(ReviewSizeGuard(app)), host=address, port=port, log_level="warning")
+    server = uvicorn.Server(uvicorn.Config(KeyGuard(ReviewSizeGuard(app)), address, port, log_level="warning"))
+    # In a thread, because a notebook's own event loop has the main one.
+    with on_stop(lambda: setattr(server, "should_exit", True)), ThreadPoolExecutor(1) as thread:
+        thread.submit(server.run).result()

@@ -12,11 +12,11 @@ from typing import Any
 
 import httpx
 
-from soyops.errors import SoyOpsError
-from soyops.ports import require_free_port, resolve_host
+from soyops.core.errors import SoyOpsError
+from soyops.core.files import STATE_FOLDER
+from soyops.core.servers import require_free_port, resolve_host, watchdog, web_address
 from soyops.serving.access import KEY_VARIABLE, require_key_beyond_loopback
 from soyops.serving.options import ServiceOptions
-from soyops.workspace import STATE_FOLDER, find_root, find_services, nearest_root
 
 _START_SECONDS = 120
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep an idle connection, so none closes under a request
@@ -24,11 +24,9 @@ _GRACE_SECONDS = 20
 
 
 def serve_command(host: str, port: int, options: ServiceOptions) -> tuple[list[str], dict[str, str]]:
-    """The command and its environment. With MLFLOW_TRACKING_URI set, no workspace is needed."""
+    """The command and its environment."""
     require_key_beyond_loopback(resolve_host(host))
     require_free_port(resolve_host(host), port)
-    root = options.workspace or (nearest_root() if find_services().mlflow else find_root())
-    options = options.model_copy(update={"workspace": root})
     # BentoML empties its folder of metrics as it starts, so two services must not share a home.
     environment = os.environ | options.as_environment() | {"BENTOML_HOME": str(options.state / f"bentoml-{port}")}
     arguments = {
@@ -56,13 +54,19 @@ def running_service(root: Path, **options: Any) -> Iterator[httpx.Client]:
 
 @contextlib.contextmanager
 def running_server(
-    command: list[Any], environment: dict[str, str], port: int, log_path: Path, ready_path: str = "/readyz"
+    command: list[Any],
+    environment: dict[str, str],
+    port: int,
+    log_path: Path,
+    ready_path: str = "/readyz",
+    host: str = "127.0.0.1",
 ) -> Iterator[httpx.Client]:
     headers = {"Authorization": f"Bearer {key}"} if (key := environment.get(KEY_VARIABLE)) else {}
     with (
         log_path.open("wb") as log,
-        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=60, trust_env=False) as client,
+        watchdog(environment) as marked,
+        subprocess.Popen(command, env=marked, stdout=log, stderr=log) as process,
+        httpx.Client(base_url=web_address(host, port), headers=headers, timeout=60, trust_env=False) as client,
     ):
         try:
             deadline = time.monotonic() + _START_SECONDS

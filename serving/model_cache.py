@@ -6,8 +6,8 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import TypeAdapter
 
-from soyops.errors import InputError
-from soyops.files import write_atomically
+from soyops.core.errors import InputError
+from soyops.core.files import write_atomically
 from soyops.inference.bundle import Bundle
 from soyops.inference.detector import Detector
 from soyops.inference.identity import Identity

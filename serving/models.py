@@ -2,8 +2,8 @@
 
 import logging
 
+from soyops.core.names import field_key
 from soyops.inference.detector import Detector
-from soyops.registry.names import field_key
 from soyops.serving import metrics
 from soyops.serving.shadow import Shadow
 

@@ -7,9 +7,9 @@ from typing import Self
 
 from pydantic import Field
 
-from soyops.config import Frozen
-from soyops.files import STATE_VARIABLE, user_cache
-from soyops.workspace import STATE_FOLDER, find_services
+from soyops.core.files import STATE_FOLDER, STATE_VARIABLE, user_cache
+from soyops.core.schema import Frozen
+from soyops.workspace.context import Context, root_around
 
 _VARIABLE = "SOYOPS_SERVICE"
 
@@ -22,7 +22,9 @@ class ServiceOptions(Frozen):
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls.model_validate_json(os.environ.get(_VARIABLE, "{}"))
+        """Started by hand with `bentoml serve`, it serves the workspace that it is started in."""
+        given = os.environ.get(_VARIABLE)
+        return cls.model_validate_json(given) if given else cls(workspace=root_around(Path.cwd()))
 
     def as_environment(self) -> dict[str, str]:
         return {_VARIABLE: self.model_dump_json()}
@@ -30,7 +32,7 @@ class ServiceOptions(Frozen):
     @property
     def registry(self) -> str | None:
         """None for the workspace's own."""
-        return None if self.exported else find_services(self.workspace).mlflow
+        return None if self.exported else Context.open(self.workspace).services.mlflow
 
     @property
     def state(self) -> Path:

@@ -9,23 +9,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from soyops.credentials import without_secrets
-from soyops.errors import SoyOpsError
+from soyops.core.credentials import without_secrets
+from soyops.core.errors import SoyOpsError
+from soyops.core.files import STATE_FOLDER
 from soyops.inference.detector import Detector
 from soyops.inference.identity import Identity
 from soyops.registry.approval import synchronise
+from soyops.registry.client import Registry, rejection_mark
 from soyops.registry.connection import registry_store
-from soyops.registry.layout import DATABASE_FILE
-from soyops.registry.shadowing import save_disagreement
+from soyops.registry.layout import DATABASE_FILE, SHADOW_TAG
 from soyops.registry.state import RegisteredModel
-from soyops.registry.store import Registry, rejection_mark
 from soyops.registry.version import Version
 from soyops.serving import metrics
 from soyops.serving.model_cache import ModelCache
 from soyops.serving.models import Models, slot_of
 from soyops.serving.options import ServiceOptions
 from soyops.serving.shadow import Shadow
-from soyops.workspace import STATE_FOLDER
+from soyops.workspace.context import Context
 
 _POLL_SECONDS = 2.0
 _FIRST_READ_SECONDS = 20.0
@@ -44,7 +44,7 @@ class RegistryPoller:
     def __init__(self, models: Models, options: ServiceOptions) -> None:
         self._models, self._options = models, options
         self._cache, self._is_own_registry = ModelCache(options.state), not options.registry
-        self._registry: Registry | None = None
+        self._context = Context.open(options.workspace)
         self._tried, self._stopped = threading.Event(), threading.Event()
         self._followed: dict[str, Identity | None] = {}  # loaded from the registry, and cached
         self._was_read = False  # whole, at the last try
@@ -68,7 +68,7 @@ class RegistryPoller:
     def refresh(self) -> None:
         if not self._was_read:
             with self._surviving("It is unknown whether a served model has been rejected"):
-                store = registry_store(self._options.workspace)
+                store = registry_store(self._context.services, self._context.root)
                 self._withdraw(lambda identity: store.read(rejection_mark(identity)) is not None)
         self._was_read = False
         with self._surviving("The registry cannot be read"):
@@ -103,8 +103,7 @@ class RegistryPoller:
             and not (workspace / STATE_FOLDER / DATABASE_FILE).exists()
         ):
             raise SoyOpsError(f"{DATABASE_FILE} is missing.")  # MLflow would make an empty one
-        self._registry = self._registry or Registry.open(workspace)
-        return self._registry
+        return self._context.registry
 
     def _follow(self, registry: Registry, name: str, champion: Version | None) -> None:
         identity = champion.identity if champion else None
@@ -142,7 +141,9 @@ class RegistryPoller:
             if shadow.versions != wanted:
                 del shadows[name]
             if (tally := shadow.disagreement) is not shadow.saved:
-                save_disagreement(registry, registry.version(name, shadow.versions[1]), shadow.key, tally)
+                registry.set_tag(
+                    registry.version(name, shadow.versions[1]), f"{SHADOW_TAG}.{shadow.key}", tally.model_dump_json()
+                )
                 shadow.saved = tally
         if name not in shadows and wanted[0] and candidate and wanted[0] != candidate.number:
             with self._loaded(registry, candidate) as detector:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from soyops.images import DecodedImage
+from soyops.core.images import DecodedImage
 from soyops.inference.detector import Detector
 from soyops.inference.drift import WINDOW, Observation, measure_photo, observe
 from soyops.inference.prediction import Prediction

@@ -10,12 +10,12 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from pydantic import Field
 
-from soyops.config import Frozen
-from soyops.errors import InputError, SoyOpsError, explain
-from soyops.evolution.queue import QUEUE_KEY, REVIEW_ID, Conflict, Gone, Queue
-from soyops.evolution.records import Decision, Review
-from soyops.evolution.review_service import QueueSummary, ReviewService, Sheet, Turn
-from soyops.images import upright_jpeg
+from soyops.core.errors import InputError, SoyOpsError, explain
+from soyops.core.images import upright_jpeg
+from soyops.core.schema import Frozen
+from soyops.reviews.queue import QUEUE_KEY, REVIEW_ID, Conflict, Gone, Queue
+from soyops.reviews.records import Decision, Review
+from soyops.reviews.service import QueueSummary, ReviewService, Sheet, Turn
 from soyops.serving import schemas
 from soyops.serving.access import require_own_site
 
@@ -84,7 +84,7 @@ def show_review(review_id: ReviewId, request: Request) -> Sheet:
 def show_photo(review_id: ReviewId, request: Request) -> Response:
     """Upright, and without its metadata."""
     with _service(request, review_id, REVIEW_ID) as service, _decoding:
-        content = upright_jpeg(_stored(service, review_id).photo(review_id), _LONGEST_SIDE)
+        content = upright_jpeg(_stored(service, review_id).photo(review_id), _LONGEST_SIDE, stored=True)
     return Response(content, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
 

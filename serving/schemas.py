@@ -4,13 +4,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from soyops.config import Frozen
+from soyops.core.schema import Frozen
 from soyops.inference.checks import WarningKind
-from soyops.inference.question import Question
+from soyops.inference.options import PredictOptions
 from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
 
 
-class DetectQuery(Question):
+class DetectQuery(PredictOptions):
     model_config = ConfigDict(extra="ignore")
 
     field: str | None = Field(

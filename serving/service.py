@@ -41,7 +41,7 @@ class SoyOps:
         fields = None if _OPTIONS.exported else Fields(_OPTIONS, self._stopping)
         app.state.answerer, app.state.reviews = Answerer(self._models, recent, fields), fields and fields.reviews
         if _OPTIONS.exported:
-            detector = Detector.load(_OPTIONS.exported, parallel=True)
+            detector = Detector.from_folder(_OPTIONS.exported, parallel=True)
             self._models.put(str(detector.identity.model), detector)
             self._models.known = True
         else:

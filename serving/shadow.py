@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from soyops.evaluation.disagreement import Disagreement
 from soyops.inference.detector import Detector
+from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
-from soyops.inference.question import Question
 from soyops.serving.limits import MAX_DECODED_PIXELS
 
 _MAX_WAITING = 4
@@ -26,15 +26,17 @@ class Shadow:
         self.disagreement = self.saved = Disagreement(champion=champion_version)
         self._candidate, self._share = candidate, share
 
-    def offer(self, read: Callable[[], bytes], question: Question, version: int | None, answer: Prediction) -> None:
+    def offer(
+        self, read: Callable[[], bytes], options: PredictOptions, version: int | None, answer: Prediction
+    ) -> None:
         """Passed over while the shadow is behind."""
         if version == self.versions[0] and random.random() < self._share and _places.acquire(blocking=False):
-            _thread.submit(self._compare, read(), question, answer)
+            _thread.submit(self._compare, read(), options, answer)
 
-    def _compare(self, content: bytes, question: Question, answer: Prediction) -> None:
+    def _compare(self, content: bytes, options: PredictOptions, answer: Prediction) -> None:
         try:
-            image = self._candidate.decode(content, question, MAX_DECODED_PIXELS)
-            self.disagreement += Disagreement.between(self.versions[0], answer, self._candidate.detect(image, question))
+            image = self._candidate.decode(content, options, MAX_DECODED_PIXELS)
+            self.disagreement += Disagreement.between(self.versions[0], answer, self._candidate.detect(image, options))
         except Exception as error:
             _log.warning("Version %s failed in shadow: %s", self.versions[1], error)
             self.disagreement += Disagreement(champion=self.versions[0], failures=1)

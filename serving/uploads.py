@@ -12,7 +12,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from soyops.inference.question import Question
+from soyops.inference.options import PredictOptions
 from soyops.serving.limits import MAX_HELD_BYTES, MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
 
 
@@ -82,9 +82,9 @@ async def photos_in(headers: Headers, body: IO[bytes]) -> AsyncIterator[list[Upl
         raise HTTPException(400, f"The multipart body cannot be read: {error}") from None
     try:
         parts = form.multi_items()
-        # Left unread, `-F min_score=0.3` would give the answer to another question.
+        # Left unread, `-F min_score=0.3` would give the answer for other options.
         if options := [
-            key for key, part in parts if key in (*Question.model_fields, "field") and isinstance(part, str)
+            key for key, part in parts if key in (*PredictOptions.model_fields, "field") and isinstance(part, str)
         ]:
             raise HTTPException(400, f"Give {options[0]} in the address, as in detect?{options[0]}=…, not in the form.")
         if not (photos := [Upload(part.filename, part.file) for _, part in parts if isinstance(part, UploadFile)]):

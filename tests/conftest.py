@@ -121,9 +121,9 @@ def workspace(first_run, tmp_path):
 
 @pytest.fixture(scope="session")
 def bundle(first_run):
-    from soyops.registry.store import Registry
+    from soyops.workspace.context import Context
 
-    registry = Registry.open(first_run[0])
+    registry = Context.open(first_run[0]).registry
     return registry.bundle(registry.version("pods", 1))
 
 
@@ -137,16 +137,16 @@ def tray_dataset(first_run):
 @pytest.fixture
 def judged_version(workspace, bundle, tray_dataset, tmp_path):
     """Gates the trained network again with another threshold, which makes it another bundle."""
+    from soyops.core.roles import Roles
     from soyops.evaluation.assessment import assess
-    from soyops.evaluation.roles import Roles
     from soyops.gate.verdict import GateSettings
     from soyops.inference.bundle import Bundle
-    from soyops.registry.store import Registry
     from soyops.workflows.gate import gate_base_model
     from soyops.workflows.register import Judged
+    from soyops.workspace.context import Context
 
     def judge(threshold):
-        registry = Registry.open(workspace)
+        registry = Context.open(workspace).registry
         folder = shutil.copytree(bundle.folder, tmp_path / f"bundle-{threshold}")
         manifest = bundle.manifest.model_copy(update={"thresholds": dict.fromkeys(tray_dataset.classes, threshold)})
         (folder / "manifest.json").write_text(manifest.model_dump_json())
@@ -162,11 +162,11 @@ def judged_version(workspace, bundle, tray_dataset, tmp_path):
 
 @pytest.fixture
 def add_version(workspace, judged_version):
-    from soyops.registry.store import Registry
     from soyops.workflows.register import publish_verdict, register
+    from soyops.workspace.context import Context
 
     def add(threshold):
-        registry, judged = Registry.open(workspace), judged_version(threshold)
+        registry, judged = Context.open(workspace).registry, judged_version(threshold)
         first = registry.version("pods", 1)
         version, _ = register(registry, "pods", judged, registry.download(first, "training"), first.data_pin)
         publish_verdict(registry, version, judged)

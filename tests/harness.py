@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from soyops.boxes import pairwise_iou
-from soyops.files import file_sha256
+from soyops.core.boxes import pairwise_iou
+from soyops.core.files import file_sha256
 
 TRAINED_STEPS = 260
 POD_ROLES = {"seeds": {"1-seed": 1, "2-seed": 2, "3-seed": 3, "4-seed": 4}}
@@ -139,8 +139,8 @@ def unbroken_weights(root, folder):
     from soyops.data.store import load_dataset
     from soyops.training.plan import plan_training
     from soyops.training.trainer import train
-    from soyops.workspace import Workspace
+    from soyops.workspace.context import Context
 
-    settings, dataset = Workspace.open(root).settings, load_dataset(root / "data")
+    settings, dataset = Context.open(root).settings, load_dataset(root / "data")
     train(dataset, plan_training(dataset, settings.augmentation), settings.training, settings.suppression, folder)
     return (folder / "weights.safetensors").read_bytes()

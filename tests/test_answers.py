@@ -13,11 +13,11 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from soyops import Detector
-from soyops.boxes import Boxes, pairwise_iou
+from soyops.core.boxes import Boxes, pairwise_iou
+from soyops.core.errors import InputError
+from soyops.core.images import DecodedImage, decode_image
+from soyops.core.roles import Roles
 from soyops.data.dataset import Dataset
-from soyops.errors import InputError
-from soyops.evaluation.roles import Roles
-from soyops.images import DecodedImage, decode_image
 from soyops.inference.prediction import Prediction
 from soyops.inference.processing import Processing, detect
 from soyops.inference.suppression import SuppressionSettings

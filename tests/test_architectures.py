@@ -4,22 +4,22 @@ import torch
 from harness import soyops
 from torch.nn import functional
 
-from soyops.boxes import Boxes, pairwise_iou
-from soyops.errors import InputError
-from soyops.images import DecodedImage
+from soyops.core.boxes import Boxes, pairwise_iou
+from soyops.core.errors import InputError
+from soyops.core.images import DecodedImage
 from soyops.inference.processing import Processing, detect
 from soyops.inference.runtimes import open_runtime
 from soyops.models.architectures import ARCHITECTURES
 from soyops.models.catalogue import build_network, count_gflops, count_parameters
+from soyops.models.losses import complete_iou
 from soyops.models.network import DecodingNetwork, Targets
-from soyops.models.overlap import complete_iou
 from soyops.models.v5.attention import average_pool
 from soyops.training.batches import stack_views
-from soyops.training.export import export_onnx
-from soyops.training.geometry import View
 from soyops.training.objective import Objective
+from soyops.training.onnx_export import export_onnx
 from soyops.training.optimiser import Optimiser
 from soyops.training.settings import TrainingSettings
+from soyops.training.transforms import View
 from soyops.training.validation import TorchRuntime
 
 # Classes, parameters and GFLOPs.

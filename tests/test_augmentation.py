@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from soyops.boxes import Boxes, pairwise_iou
+from soyops.core.boxes import Boxes, pairwise_iou
 from soyops.data.dataset import Dataset, Photo
-from soyops.presets import RECIPES
 from soyops.training import batches
 from soyops.training.dataaug import add_photon_noise, dataaug_copy, dataaug_matrix
-from soyops.training.geometry import View, cut_to_frame, move_boxes, rotation, scale, shear, shift, warp
 from soyops.training.photo_cache import PhotoCache
 from soyops.training.plan import plan_training
 from soyops.training.settings import AugmentationSettings
+from soyops.training.transforms import View, cut_to_frame, move_boxes, rotation, scale, shear, shift, warp
 from soyops.training.views import TrainingViews
+from soyops.workspace.presets import RECIPES
 
 seeds = st.integers(0, 10**6)
 

@@ -7,26 +7,26 @@ import pytest
 import torch
 from harness import QUICK_TRAINING, add_settings, eventually, server, started
 
-from soyops.data.adding import add_source
+from soyops.core.errors import SoyOpsError
 from soyops.data.settings import DataSettings
 from soyops.data.store import load_dataset
-from soyops.errors import SoyOpsError
 from soyops.models.catalogue import build_network
 from soyops.training.batches import endless_batches
+from soyops.training.distributed import SINGLE_PROCESS, joined_process_group
 from soyops.training.objective import Objective
 from soyops.training.optimiser import Optimiser
 from soyops.training.plan import plan_training
 from soyops.training.settings import AugmentationSettings, TrainingSettings
-from soyops.training.team import ALONE, joined_team
 from soyops.training.views import TrainingViews
-from soyops.workspace import Workspace
+from soyops.workflows.add_data import add_source
+from soyops.workspace.context import Context
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
 TORCHRUN += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 CPU = torch.device("cpu")
 
 
-def first_gradients(dataset, arch, team=ALONE, most_views=8):
+def first_gradients(dataset, arch, process_group=SINGLE_PROCESS, most_views=8):
     """With BatchNorm's statistics fixed, and memory that holds only so many views."""
     torch.manual_seed(0)
     objective = Objective(build_network(arch, len(dataset.classes)), None, 1, torch.float32)
@@ -39,9 +39,12 @@ def first_gradients(dataset, arch, team=ALONE, most_views=8):
             raise torch.OutOfMemoryError
 
     objective.register_forward_pre_hook(allocate)
-    optimiser, batch = Optimiser(objective, TrainingSettings(), False), next(endless_batches(views, 8, CPU, 0, team))
-    if team.size > 1:
-        optimiser.join(team, [batch])
+    optimiser, batch = (
+        Optimiser(objective, TrainingSettings(), False),
+        next(endless_batches(views, 8, CPU, 0, process_group)),
+    )
+    if process_group.size > 1:
+        optimiser.join(process_group, [batch])
     optimiser.find_gradients(*batch)
     return torch.cat([parameter.grad.flatten() for parameter in objective.parameters()]), optimiser.parts
 
@@ -66,9 +69,8 @@ def test_out_of_memory_a_batch_is_accumulated_in_parts(tray_dataset):
 
 
 def test_when_a_rank_dies_the_run_ends_and_torchrun_goes_on_with_one_writer(trays, tmp_path):
-    from soyops.registry.store import Registry
 
-    root = Workspace.create(tmp_path / "pods").root
+    root = Context.create(tmp_path / "pods").root
     add_settings(root, QUICK_TRAINING)
     add_source(root, trays, DataSettings())
     (log := root / ".soyops" / "pipeline.log").touch()
@@ -83,7 +85,7 @@ def test_when_a_rank_dies_the_run_ends_and_torchrun_goes_on_with_one_writer(tray
     with server([*TORCHRUN, "-m", "soyops", "run", "--train-only"], tmp_path / "log", cwd=root) as process:
         assert process.wait() == 0, process.log()
     assert process.log().count("Going on from the checkpoint of step") == 1
-    registry = Registry.open(root)
+    registry = Context.open(root).registry
     (run,) = registry.client.search_runs([registry.connection.experiment_id("pods")])
     assert sorted(point.step for point in registry.client.get_metric_history(run.info.run_id, "loss/box")) == [
         20,
@@ -99,9 +101,9 @@ if __name__ == "__main__":
     from pathlib import Path
 
     data = load_dataset(Path(sys.argv[1], "data"))
-    with joined_team(CPU) as both:
+    with joined_process_group(CPU) as both:
         for name in ("sprout", "swim", "fei-yolo"):
             shared = first_gradients(data, name, both)[0]
-            if both.leads:
+            if both.is_main:
                 alone = first_gradients(data, name)[0]
                 print("error", ((shared - alone).norm() / alone.norm()).item())

@@ -6,7 +6,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
 from soyops.evaluation.metrics import evaluate
 from soyops.evaluation.precision import choose_thresholds
 

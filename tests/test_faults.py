@@ -12,24 +12,23 @@ import pytest
 from harness import QUICK_TRAINING, add_settings, eventually, free_ports, in_forks, started, unbroken_weights
 from mlflow import MlflowClient
 
-from soyops.cli.options import settings_changes
-from soyops.data.adding import add_source
+from soyops.cli.options import parse_assignments
+from soyops.core.errors import GateError, InputError, explain
+from soyops.core.servers import require_free_port
 from soyops.data.settings import DataSettings
-from soyops.data.versions import current_pin
-from soyops.errors import GateError, InputError, explain
-from soyops.ports import require_free_port
 from soyops.registry import approval
 from soyops.registry.connection import Connection
-from soyops.registry.store import Registry
-from soyops.storage.store import FolderStore
-from soyops.studies.definition import Study
-from soyops.training.saves import Saves
+from soyops.storage.base import FolderStore
+from soyops.training.checkpoints import CheckpointStore
+from soyops.versioning.versions import current_pin
+from soyops.workflows.add_data import add_source
 from soyops.workflows.register import publish_verdict, register
-from soyops.workspace import Workspace
+from soyops.workspace.context import Context
+from soyops.workspace.studies import Study
 
 
 def test_stopped_and_killed_again_and_again_a_run_ends_as_an_unbroken_one(trays, tmp_path):
-    root = Workspace.create(tmp_path / "pods").root
+    root = Context.create(tmp_path / "pods").root
     add_settings(root, QUICK_TRAINING)
     add_source(root, trays, DataSettings())
     (log := root / ".soyops" / "pipeline.log").touch()
@@ -48,7 +47,7 @@ def test_stopped_and_killed_again_and_again_a_run_ends_as_an_unbroken_one(trays,
     assert (code, "The same command goes on" in said) == (1, True), said
     assert "Going on from the checkpoint of step" in run_until('"step": 40,', kill)[1]
     assert "Going on from the checkpoint of step" in run_until('"started", "step": "export-model"', kill)[1]
-    registry = Registry.open(root)
+    registry = Context.open(root).registry
     assert registry.versions("pods") == []
 
     with started(root, "run") as one, started(root, "run") as other:
@@ -81,13 +80,13 @@ def killed_at_write(number):
 
 
 def test_a_kill_at_any_change_to_the_registry_leaves_nothing_half_made(workspace, judged_version, tmp_path):
-    registry = Registry.open(workspace)
+    registry = Context.open(workspace).registry
     first, judged = registry.version("pods", 1), judged_version(0.3)
     checkpoint, database = registry.download(first, "training"), workspace / ".soyops" / "mlflow.db"
     before = database.read_bytes()
 
     def register_and_approve():
-        registry = Registry.open(workspace)
+        registry = Context.open(workspace).registry
         version, _ = register(registry, "pods", judged, checkpoint, first.data_pin)
         approval.approve(registry, version, "a test")
         return version
@@ -109,13 +108,13 @@ def test_of_two_approvals_at_once_the_later_must_be_gated_again(workspace, add_v
     assert add_version(0.3).verdict.passed
 
     def approve(number):
-        registry = Registry.open(workspace)
+        registry = Context.open(workspace).registry
         try:
             approval.approve(registry, registry.version("pods", number + 1))
         except GateError as error:
             os._exit(3 if "soyops models gate" in str(error) else 1)
 
-    codes, registry = in_forks(approve, 2), Registry.open(workspace)
+    codes, registry = in_forks(approve, 2), Context.open(workspace).registry
     assert sorted(codes) == [0, 3]
     assert registry.state("pods").history == [registry.champion("pods").number] == [codes.index(0) + 1]
 
@@ -123,7 +122,7 @@ def test_of_two_approvals_at_once_the_later_must_be_gated_again(workspace, add_v
 def test_a_full_disk_damages_neither_the_data_nor_the_registry(workspace, judged_version, field_trays, trays, tmp_path):
     more = shutil.copytree(trays, tmp_path / "more")
     (more / "images" / "tray_0001.jpg").write_bytes(next(iter(field_trays)).read_bytes() + bytes(4_000_000))
-    pin, judged, registry = current_pin(workspace), judged_version(0.3), Registry.open(workspace)
+    pin, judged, registry = current_pin(workspace), judged_version(0.3), Context.open(workspace).registry
     checkpoint = registry.download(registry.version("pods", 1), "training")
 
     def with_no_room(registers):
@@ -131,7 +130,7 @@ def test_a_full_disk_damages_neither_the_data_nor_the_registry(workspace, judged
         os.environ["DVC_SITE_CACHE_DIR"] = str(tmp_path / "dvc")
         try:
             if registers:
-                register(Registry.open(workspace), "pods", judged, checkpoint, pin)
+                register(Context.open(workspace).registry, "pods", judged, checkpoint, pin)
             else:
                 add_source(workspace, more, DataSettings())
         except Exception as error:
@@ -145,13 +144,13 @@ def test_a_full_disk_damages_neither_the_data_nor_the_registry(workspace, judged
 
 def test_a_corrupt_checkpoint_is_passed_over_for_a_whole_one(tmp_path):
     notices, local, shared = [], FolderStore(tmp_path / "local"), FolderStore(tmp_path / "shared")
-    saves = Saves("key", local, shared, notices.append)
-    saves.write(20, b"older")
-    saves.flush()
-    Saves("key", local, None, notices.append).write(300, b"newer")
-    assert saves.read() == b"newer"
+    checkpoints = CheckpointStore("key", local, shared, notices.append)
+    checkpoints.write(20, b"older")
+    checkpoints.flush()
+    CheckpointStore("key", local, None, notices.append).write(300, b"newer")
+    assert checkpoints.read() == b"newer"
     local.write("checkpoints/key.state", local.read("checkpoints/key.state")[:-1] + b"!")
-    assert (saves.read(), "does not match its hash" in notices[0]) == (b"older", True)
+    assert (checkpoints.read(), "does not match its hash" in notices[0]) == (b"older", True)
 
 
 @pytest.mark.parametrize(("command", "path"), [("serve", "/livez"), ("ui", "/health")])
@@ -189,9 +188,9 @@ def is_running(process):
 def test_yaml_past_the_limits_is_refused_wherever_it_is_read(text, tmp_path):
     (path := tmp_path / "soyops.yaml").write_text(text)
     for read in (
-        lambda: Workspace.open(tmp_path),
+        lambda: Context.open(tmp_path),
         lambda: Study.find(str(path)),
-        lambda: settings_changes([f"data={text}"], {}, {}),
+        lambda: parse_assignments([f"data={text}"]),
     ):
         with pytest.raises(InputError, match="nests over 32 levels"):
             read()

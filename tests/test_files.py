@@ -5,16 +5,16 @@ import pytest
 from harness import soyops
 from PIL import Image
 
-from soyops.cli.output import table
+from soyops.core.errors import InputError
+from soyops.core.files import list_files
+from soyops.core.images import decode_image, find_photos
+from soyops.core.outputs import require_empty
+from soyops.core.text import table
 from soyops.data.coco_scoring import read_scoring_pair
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
-from soyops.errors import InputError
-from soyops.files import list_files
-from soyops.images import decode_image, find_photos
 from soyops.inference.batch import files_at
 from soyops.inference.video import read_frames
-from soyops.outputs import require_empty
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links, named pipes and any character in a name")
 

@@ -1,11 +1,11 @@
 import pytest
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
+from soyops.core.roles import Roles
 from soyops.data.dataset import Dataset
-from soyops.errors import InputError
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.metrics import evaluate
-from soyops.evaluation.roles import Roles
 from soyops.gate.comparison import Comparison
 from soyops.gate.rules import BASE_RULES, Evidence, judge
 from soyops.gate.verdict import GateSettings, Verdict

@@ -8,8 +8,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from soyops.errors import InputError
-from soyops.images import PAD_VALUE, decode_image, find_photos, fit_long_side, letterbox, upright_jpeg
+from soyops.core.errors import InputError
+from soyops.core.images import PAD_VALUE, decode_image, find_photos, fit_long_side, letterbox, upright_jpeg
 
 COLOUR = (200, 120, 40)
 

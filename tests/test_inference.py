@@ -11,14 +11,14 @@ from harness import assert_same_boxes, soyops
 from PIL import Image
 
 from soyops import Detector
-from soyops.boxes import Boxes
-from soyops.errors import InputError
-from soyops.images import DecodedImage, decode_image
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
+from soyops.core.images import DecodedImage, decode_image
 from soyops.inference import probe
 from soyops.inference.processing import Processing, detect
 from soyops.inference.suppression import SuppressionSettings, suppress
-from soyops.training.checkpoint import load_network
 from soyops.training.validation import TorchRuntime
+from soyops.training.weights import load_network
 
 
 @pytest.fixture(scope="module")

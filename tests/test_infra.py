@@ -10,7 +10,7 @@ import yaml
 from harness import PROJECT, add_settings, eventually, free_ports, program, server, soyops
 
 from soyops.pipelines.local import LocalRunner
-from soyops.workspace import Workspace
+from soyops.workspace.context import Context
 
 INFRA = PROJECT / "infra"
 
@@ -102,7 +102,7 @@ def test_compose_needs_every_password_and_publishes_on_loopback(tmp_path):
 
 
 def test_all_four_pipelines_compile_with_what_their_tasks_need(tmp_path):
-    root = Workspace.create(tmp_path / "pods").root
+    root = Context.create(tmp_path / "pods").root
     add_settings(root, "cluster: {image: 'team/soyops:7', gpus: 4, secret: lab}\nservices: {storage: 's3://lab/pods'}")
     files = soyops(root, "pipelines", "compile", "--out", "out", "--json").json["files"]
     assert files == [f"out/{name}.yaml" for name in ("training", "ablation", "evolution", "prediction")]
@@ -136,6 +136,6 @@ def test_all_four_pipelines_compile_with_what_their_tasks_need(tmp_path):
 
 def test_the_example_uses_our_components_in_its_own_pipeline(workspace, tray_dataset):
     pipeline = runpy.run_path(str(PROJECT / "examples/box_census.py"))["box_census"]
-    with LocalRunner(workspace) as runner:
+    with LocalRunner(Context.open(workspace)) as runner:
         outputs = runner.run(pipeline, {"data_pin": (workspace / "data.dvc").read_text()}, lambda event: None)
     assert outputs == {"Output": tray_dataset.box_counts().sum()}

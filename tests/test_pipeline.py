@@ -9,8 +9,8 @@ from harness import TRAINED_STEPS, add_settings, blocking_rules, snapshot, soyop
 import soyops as package
 from soyops import components, pipelines, serving
 from soyops.gate.verdict import figure
-from soyops.registry.store import Registry
 from soyops.sample.export import write_sample
+from soyops.workspace.context import Context
 
 UP_TO_THE_GATE = {
     "fetch-data",
@@ -29,7 +29,7 @@ def test_a_run_registers_a_candidate_that_can_be_traced(first_run, bundle):
     assert (summary["model"], summary["version"], summary["gate"]["passed"]) == ("pods", 1, True)
     assert summary["metrics"]["map50"] > 0.7
     assert summary["gate"]["bundle_hash"] == bundle.sha256
-    registry = Registry.open(root)
+    registry = Context.open(root).registry
     assert registry.state("pods").aliases == {"candidate": 1}
     lineage = bundle.manifest.lineage
     assert lineage.steps == TRAINED_STEPS
@@ -72,7 +72,7 @@ def test_a_copy_reuses_only_its_own_steps_and_new_floors_only_regate(workspace, 
     stricter = soyops(workspace, "run", *quick, expect=3).json
     assert set(stricter["reused"]) == UP_TO_THE_GATE - {"check-split"}
     assert (stricter["version"], blocking_rules(stricter)) == (2, {"AP50 of 3-seed": "failed"})
-    assert 2 not in Registry.open(workspace).state("pods").aliases.values()
+    assert 2 not in Context.open(workspace).registry.state("pods").aliases.values()
 
 
 def test_an_untrained_model_is_registered_but_refused(workspace):
@@ -80,7 +80,7 @@ def test_an_untrained_model_is_registered_but_refused(workspace):
     assert "train-model" not in summary["reused"]
     assert (summary["version"], blocking_rules(summary)["mAP50"]) == (2, "failed")
     assert "did not pass the gate" in soyops(workspace, "models", "approve", "pods:2", expect=3).stderr
-    assert Registry.open(workspace).state("pods").aliases == {"candidate": 1}
+    assert Context.open(workspace).registry.state("pods").aliases == {"candidate": 1}
 
 
 def test_a_model_above_every_floor_but_worse_than_the_champion_is_refused(workspace):
@@ -89,7 +89,7 @@ def test_a_model_above_every_floor_but_worse_than_the_champion_is_refused(worksp
     at_the_wrong_scale = ("--init-from", "pods:1", "--steps", 0, "--image-size", 448)
     outcome = soyops(workspace, "run", *at_the_wrong_scale, "--set", "export.int8=true", "--json", expect=3)
     kept = re.search("INT8 is (kept|left out): it changes validation mAP50 by", outcome.stderr)[1] == "kept"
-    registry = Registry.open(workspace)
+    registry = Context.open(workspace).registry
     assert ("int8" in registry.bundle(registry.version("pods", 2)).manifest.precisions) == kept
     assert blocking_rules(outcome.json) == {"mAP50 against the champion, version 1": "failed"}
 
@@ -107,7 +107,7 @@ def test_new_data_runs_afresh_and_a_class_with_no_test_boxes_is_foreseen(workspa
     assert outcome.stderr.index("The gate cannot pass: <b>五粒</b> has 0") < outcome.stderr.index("train-model")
     page = Path(outcome.json["report"]).read_text("utf-8")
     assert "&lt;b&gt;五粒" in page
-    assert "<b>" not in page + Registry.open(workspace).client.get_model_version("pods", "2").description
+    assert "<b>" not in page + Context.open(workspace).registry.client.get_model_version("pods", "2").description
 
 
 def test_changed_code_is_not_reused_and_a_failing_step_shows_its_cause(workspace, tmp_path):

@@ -15,16 +15,17 @@ import pytest
 from harness import eventually, snapshot, soyops
 
 from soyops import Detector
-from soyops.boxes import Boxes
-from soyops.errors import InputError
-from soyops.evaluation.roles import Roles
-from soyops.inference import shards
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
+from soyops.core.roles import Roles
 from soyops.inference.checks import PhotoWarning
-from soyops.inference.job import PredictionJob
+from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
-from soyops.inference.question import Question
 from soyops.inference.video import read_frames
 from soyops.reports.predictions import CountsCsv
+from soyops.workflows import predict_shards as shards
+from soyops.workflows.predict import PredictionJob
+from soyops.workspace.context import Context
 
 FORMATS = ["csv", "json", "coco", "label-studio"]
 
@@ -42,7 +43,7 @@ def job(bundle, detector, trays, tmp_path, monkeypatch):
     for path in sorted((trays / "images").iterdir())[:5]:
         shutil.copy(path, photos)
     (photos / "empty.jpg").touch()
-    return PredictionJob(photos, str(bundle.folder), Question(), tmp_path / "out.csv")
+    return PredictionJob(Context(), photos, str(bundle.folder), PredictOptions(), tmp_path / "out.csv")
 
 
 def run(job, also=()):
@@ -55,7 +56,7 @@ def run(job, also=()):
 @pytest.fixture
 def stop(monkeypatch):
     """Runs a job, and presses Ctrl-C once it has three answers."""
-    from soyops.inference.job import Results
+    from soyops.workflows.predict import Results
 
     def run_and_stop(job):
         add = Results.add
@@ -98,7 +99,7 @@ def test_changed_added_and_removed_photos_are_not_taken_from_before_the_stop(job
 
 def test_other_options_or_another_model_start_anew(job, stop, detector, monkeypatch):
     stop(job)
-    assert "starts anew" in run(other := replace(job, question=Question(min_score=0.9)))
+    assert "starts anew" in run(other := replace(job, options=PredictOptions(min_score=0.9)))
     assert job.out.read_bytes() == unbroken(other)
     stop(job)
     monkeypatch.setattr(detector, "identity", detector.identity.model_copy(update={"bundle_hash": "another"}))
@@ -134,7 +135,7 @@ def test_the_command_goes_on_after_a_kill(job, tmp_path):
 
 @pytest.mark.parametrize("kind", ["csv", "json"])
 def test_memory_does_not_grow_with_the_boxes(job, detector, monkeypatch, kind):
-    def crowded(source, question):
+    def crowded(source, options):
         return Prediction(str(source), (9, 9), ("pod",), Boxes(np.ones((200, 4)), np.zeros(200)), Roles())
 
     monkeypatch.setattr(detector, "answer", crowded)
@@ -188,7 +189,7 @@ def dim_second_photo(detector, monkeypatch):
     monkeypatch.setattr(
         detector,
         "answer",
-        lambda source, question: replace(answer(source, question), warnings=warnings * ("0002" in source.name)),
+        lambda source, options: replace(answer(source, options), warnings=warnings * ("0002" in source.name)),
     )
 
 
@@ -208,17 +209,17 @@ def test_the_csv_names_the_columns_that_rest_on_a_waived_class():
 
 
 @pytest.mark.usefixtures("dim_second_photo")
-def test_shards_carry_warnings_and_replace_no_labels(job, first_run, monkeypatch, tmp_path):
-    monkeypatch.chdir(first_run[0])
-    plan = shards.plan_shards("pods:1", None, str(job.source), str(job.out), 2, Question())
-    stored = [shards.predict_shard(plan, shard).model_dump_json() for shard in range(2)]
+def test_shards_carry_warnings_and_replace_no_labels(job, first_run, tmp_path):
+    context = Context.open(first_run[0])
+    plan = shards.plan_shards(context, "pods:1", None, str(job.source), str(job.out), 2, PredictOptions())
+    stored = [shards.predict_shard(context, plan, shard).model_dump_json() for shard in range(2)]
     summary = shards.merge_shards(plan, list(map(shards.ShardResult.model_validate_json, stored)))
     assert (summary["photos"], summary["failed"], summary["warnings"]) == (5, 1, {"dim": 1})
     prefix = f"{job.source}{os.sep}".encode()
     assert job.out.read_bytes().replace(prefix, b"") == unbroken(job).replace(prefix, b"")
     job.out.write_text("file,class,xmin,ymin,xmax,ymax")
     with pytest.raises(InputError, match="not replaced"):
-        shards.plan_shards("pods:1", None, str(job.source), str(job.out), 2, Question())
+        shards.plan_shards(context, "pods:1", None, str(job.source), str(job.out), 2, PredictOptions())
 
 
 def test_coco_results_reach_down_to_the_gates_lowest_score_and_counts_do_not(job, detector):

@@ -7,9 +7,9 @@ import pytest
 from harness import assert_same_boxes, soyops
 
 from soyops import Detector
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
 from soyops.data.dataset import Dataset
-from soyops.errors import InputError
 from soyops.evaluation.assessment import assess
 from soyops.inference.bundle import Bundle
 from soyops.training import quantisation

@@ -9,21 +9,21 @@ import mlflow.pyfunc
 import pytest
 from harness import add_settings, soyops
 
+from soyops import Detector
+from soyops.core.errors import GateError, InputError
 from soyops.data.dataset import Dataset
-from soyops.errors import GateError, InputError
 from soyops.evaluation.assessment import unseen_test_photos
-from soyops.inference.detector import Detector
 from soyops.registry import approval
 from soyops.registry.database import find_quickly
-from soyops.registry.store import Registry
 from soyops.workflows.export import export_version
+from soyops.workspace.context import Context
 
 PASSES, ALSO_PASSES, FAILS = 0.36, 0.37, 0.999  # thresholds; the last counts nothing
 
 
 @pytest.fixture
 def registry(workspace):
-    return Registry.open(workspace)
+    return Context.open(workspace).registry
 
 
 def champion(registry):
@@ -131,7 +131,7 @@ def test_the_champion_cannot_be_rejected_and_a_deleted_one_is_forgotten(registry
 
 def test_a_moved_workspace_keeps_its_models(workspace, registry, tmp_path, bundle):
     moved = shutil.move(workspace, tmp_path / "moved 50%")
-    registry = Registry.open(moved)
+    registry = Context.open(moved).registry
     found = registry.bundle(registry.version("pods", 1))
     assert found.folder.is_relative_to(moved)
     assert found.sha256 == bundle.sha256

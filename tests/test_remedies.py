@@ -12,13 +12,14 @@ import typer.main
 from pydantic import BaseModel
 
 from soyops.cli.main import app
-from soyops.settings import Settings
+from soyops.workspace.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"src/soyops": "soyops", **{name: f"soyops.{name}" for name in ("components", "pipelines", "serving")}}
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
 SPELLED_OUT = re.compile(r"`(?:python -m )?(soyops|dvc|git|pip|uv|kubectl|torchrun) ([^`]*)`|(curl|-m soyops) (.*)")
 SETTING = re.compile(rf"(?<![\w./-])(?:{'|'.join(Settings.model_fields)})(?:\.[a-z_]+)+")
+API, ON_A_WORKSPACE = "soyops.api", re.compile(r"self|space|Workspace|workspace\(\)(\.\w+)?")
 FILE_SUFFIXES = ("dvc", "yaml", "jsonl", "json", "md", "csv", "html", "onnx", "txt")
 # The calls are followed whatever their conditions. These commands reach a message that they never print.
 NEVER_PRINTED = {
@@ -34,6 +35,13 @@ def _modules():
         for path in (ROOT / folder).rglob("*.py"):
             parts = path.relative_to(ROOT / folder).with_suffix("").parts
             yield ".".join([package, *parts]).removesuffix(".__init__"), ast.parse(path.read_text("utf-8"))
+
+
+def _statements(tree):
+    """A command calls one of a workspace's many methods, so each of those stands alone."""
+    for statement in tree.body:
+        is_commands = isinstance(statement, ast.ClassDef) and statement.name.endswith(("Commands", "Workspace"))
+        yield from statement.body if is_commands else [statement]
 
 
 def _texts(node):
@@ -57,7 +65,7 @@ def source():
     for module, tree in _modules():
         imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
         origins = {each.asname or each.name: f"{node.module}.{each.name}" for node in imports for each in node.names}
-        for statement in tree.body:
+        for statement in _statements(tree):
             match statement:
                 case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
                     pass
@@ -65,13 +73,19 @@ def source():
                     pass
                 case _:
                     name = "the rest"
-            messages[owner := f"{module}.{name}"] += [text for text in _texts(statement) if " " in text]
+            is_method = statement not in tree.body
+            messages[owner := f"{API}.{name}" if is_method else f"{module}.{name}"] += [
+                text for text in _texts(statement) if " " in text
+            ]
             for node in _run_by(statement):
                 match node:
                     case ast.Name(id=used):
                         uses[owner].add(origins.get(used, f"{module}.{used}"))
                     case ast.Attribute(value=ast.Name(id=parent), attr=used) if parent in origins:
                         uses[owner].add(f"{origins[parent]}.{used}")
+                    case ast.Attribute(value=parent, attr=used) if ON_A_WORKSPACE.fullmatch(ast.unparse(parent)):
+                        if module.startswith(("soyops.cli", API)):
+                            uses[owner].add(f"{API}.{used}")
     return messages, uses
 
 
@@ -130,7 +144,7 @@ def test_the_check_finds_what_does_not_exist():
     text = "Run `soyops data add SRC --force` or `soyops mend`, or set data.split.size, not data.split.seed."
     assert list(faults_in(text)) == ["--force", "soyops mend", "data.split.size"]
     messages, uses = source()
-    assert any("--skip-bad" in text for owner in reached_from("soyops.cli.run.run", uses) for text in messages[owner])
+    assert any("--skip-bad" in text for owner in reached_from("soyops.cli.train.run", uses) for text in messages[owner])
 
 
 def test_every_command_and_setting_in_a_message_exists():

@@ -12,8 +12,8 @@ import yaml
 from dvc.repo import Repo
 from pycocotools.coco import COCO
 
-from soyops.errors import InputError
-from soyops.images import decode_image
+from soyops.core.errors import InputError
+from soyops.core.images import decode_image
 from soyops.sample.export import SAMPLE_SIZE, write_sample
 from soyops.sample.trays import CLASSES, SIZE_WH, lay_tray, photograph, render_tray
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from harness import soyops
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
 from soyops.data.coco_scoring import read_scoring_pair
-from soyops.errors import InputError
 from soyops.evaluation.mismatches import find_mismatches
 
 CLASSES = ("a", "b", "c", "d")

@@ -7,19 +7,18 @@ from pathlib import Path
 import pytest
 from harness import soyops
 
-from soyops.data.adding import update_dataset
-from soyops.data.history import check_out
+from soyops.core.errors import InputError
 from soyops.data.store import load_dataset
-from soyops.data.versions import current_pin
-from soyops.errors import InputError
-from soyops.evolution.queue import Queue
-from soyops.evolution.ranking import rank_queue
-from soyops.evolution.reviewed import reviewed_photos
-from soyops.registry.store import Registry
+from soyops.reviews.queue import Queue
+from soyops.reviews.ranking import rank_queue
+from soyops.reviews.reviewed import reviewed_photos
 from soyops.serving.launch import running_service
-from soyops.storage.store import FolderStore
+from soyops.storage.base import FolderStore
+from soyops.versioning.history import check_out
+from soyops.versioning.versions import current_pin
+from soyops.workflows.add_data import update_dataset
 from soyops.workflows.gate import regate
-from soyops.workspace import Workspace
+from soyops.workspace.context import Context
 
 
 def unpacked(name, folder):
@@ -30,7 +29,7 @@ def unpacked(name, folder):
 @pytest.mark.parametrize(("release", "bundle_format"), [("0.1.0", 1), ("0.2.0", 2), ("0.3.0", 2)])
 def test_an_earlier_releases_workspace_opens_whole(release, bundle_format, tmp_path):
     root = unpacked(f"workspace-{release}", tmp_path) / "shapes"
-    workspace, registry = Workspace.open(root), Registry.open(root)
+    workspace, registry = Context.open(root), Context.open(root).registry
     champion = registry.champion("shapes")
     assert (registry.bundle(champion).manifest.format_version, champion.verdict.bundle_hash) == (
         bundle_format,
@@ -53,7 +52,7 @@ def test_an_earlier_releases_workspace_opens_whole(release, bundle_format, tmp_p
     check_out(root, champion.data_pin)
     assert (current_pin(root), load_dataset(root / "data").box_counts().sum()) == (champion.data_pin, boxes)
     assert not update_dataset(root, workspace.settings.data).changed
-    regate(workspace, registry, champion)
+    regate(workspace, champion)
     assert registry.champion("shapes").metrics["map50"] == pytest.approx(champion.metrics["map50"], abs=0.01)
 
 
@@ -96,4 +95,4 @@ def test_reviews_of_format_1_open_whole(tmp_path):
 def test_a_newer_workspace_is_refused(tmp_path):
     (tmp_path / "soyops.yaml").write_text("format_version: 2\nunknown: 1")
     with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
-        Workspace.open(tmp_path)
+        Context.open(tmp_path)

@@ -7,27 +7,25 @@ import numpy as np
 import pytest
 from harness import soyops
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes, StoredBoxes
+from soyops.core.errors import InputError
+from soyops.core.roles import Roles
 from soyops.data.dataset import Dataset, Photo
-from soyops.errors import InputError
 from soyops.evaluation.metrics import evaluate
-from soyops.evaluation.roles import Roles
 from soyops.evaluation.significance import GroupResampler, compare
-from soyops.evaluation.stored_boxes import StoredBoxes
+from soyops.evaluation.studies import TrialResult
 from soyops.registry.connection import Connection
+from soyops.registry.studies import StudyRecords
 from soyops.reports.study import require_replaceable_tables
-from soyops.settings import Settings
-from soyops.studies.builtin import BUILT_IN
-from soyops.studies.concluding import conclude
-from soyops.studies.definition import Study, Trial
-from soyops.studies.leak import augment_then_split
-from soyops.studies.opening import open_study
-from soyops.studies.records import StudyRecords
-from soyops.studies.result import TrialResult
-from soyops.studies.summary import summarise
-from soyops.studies.trial import perform_trial
+from soyops.storage.services import Services
+from soyops.training.ancestry import Ancestry
 from soyops.training.plan import plan_training
 from soyops.training.settings import AugmentationSettings
+from soyops.workflows.ablate import conclude, open_study, summarise
+from soyops.workflows.trial import augment_then_split, perform_trial
+from soyops.workspace.context import Context
+from soyops.workspace.settings import Settings
+from soyops.workspace.studies import BUILT_IN, Study, Trial
 
 BOX = Boxes([[0, 0, 10, 10]], [0])
 TOY = {"augmentation.image_size": 64, "training.budget": {"steps": 1}, "export.fast": False}
@@ -113,7 +111,7 @@ def test_the_leaking_split_shares_photos_between_sides_but_not_with_test(tray_da
 
 @pytest.fixture(scope="module")
 def connection(tmp_path_factory):
-    return Connection.open(tmp_path_factory.mktemp("studies"))
+    return Connection.open(Services(), tmp_path_factory.mktemp("studies"))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -127,7 +125,10 @@ def test_every_built_in_study_runs_at_toy_size(name, connection, tray_dataset, f
     records = StudyRecords(connection, "toy")
     for trial in trials:
         if not records.finished_run(trial):
-            assert records.record(trial, study_run, partial(perform_trial, trial, tray_dataset, "data")) is None
+            assert (
+                records.record(trial, study_run, partial(perform_trial, trial, tray_dataset, "data", Ancestry()))
+                is None
+            )
     summary = conclude(records, name, study_run, trials, tray_dataset, Roles(), tmp_path)
     assert [(row.variant, row.seeds) for row in summary.rows] == [(one, 1) for one in study.variants]
     assert [row.variant for row in summary.rows if not row.latency_ms] in ([], ["augment, then split"])
@@ -164,7 +165,7 @@ def test_a_study_outlives_a_failed_variant_goes_on_where_it_stopped_and_gates_it
     again = soyops(workspace, "ablate", "mine.yaml", "--steps", 5, "--json")
     assert "=tuned, seed 0 was done before" in again.stderr
     assert (again.json["version"], again.json["rows"][0]["map50"]) == (None, tuned["map50"])
-    client = Connection.open(workspace).client
+    client = Context.open(workspace).registry.connection.client
     (run,) = client.search_runs(["1"], "run_name = '=tuned, seed 0'")
     assert client.get_run(run.data.tags["mlflow.parentRunId"]).info.run_name == "mine"
 

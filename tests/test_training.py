@@ -6,22 +6,22 @@ from pathlib import Path
 import pytest
 import torch
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError, SoyOpsError
 from soyops.data.dataset import Dataset, Photo
-from soyops.errors import InputError, SoyOpsError
 from soyops.inference.suppression import SuppressionSettings
 from soyops.inference.tiling import Tiling
 from soyops.models.catalogue import build_network
-from soyops.storage.store import FolderStore
+from soyops.storage.base import FolderStore
 from soyops.training.ancestry import Ancestry
 from soyops.training.batches import stack_views
+from soyops.training.checkpoints import CheckpointStore
 from soyops.training.cpu_layers import speed_up_layers
 from soyops.training.hardware import gpu_fault
 from soyops.training.objective import Objective
 from soyops.training.optimiser import Optimiser
 from soyops.training.plan import plan_training
 from soyops.training.pretrained import find_backbone_weights
-from soyops.training.saves import Saves
 from soyops.training.settings import AugmentationSettings, Budget, TrainingSettings
 from soyops.training.trainer import train
 from soyops.training.views import TrainingViews
@@ -47,11 +47,21 @@ def test_a_run_in_minutes_is_rebuilt_exactly_from_its_record_without_the_test_sp
 def test_the_papers_optimiser_and_a_teacher_also_go_on_to_the_same_weights(tray_dataset, bundle, tmp_path):
     settings = TrainingSettings(arch="swim", optimiser="sgd", batch_size=2, budget=Budget(steps=24))
     parts = tray_dataset, plan_training(tray_dataset, SMALL), settings, SuppressionSettings()
-    ancestry, saves = Ancestry(teacher=bundle), Saves("key", FolderStore(tmp_path), None, print)
+    ancestry, checkpoints = Ancestry(teacher=bundle), CheckpointStore("key", FolderStore(tmp_path), None, print)
     train(*parts, tmp_path / "unbroken", ancestry)
     with pytest.raises(SoyOpsError, match="stopped at step 21"):
-        train(*parts, tmp_path / "broken", ancestry, lambda _: signal.raise_signal(signal.SIGTERM), saves=saves)
-    assert [one.step for one in train(*parts, tmp_path / "broken", ancestry, saves=saves).history] == [20, 21, 24]
+        train(
+            *parts,
+            tmp_path / "broken",
+            ancestry,
+            lambda _: signal.raise_signal(signal.SIGTERM),
+            checkpoints=checkpoints,
+        )
+    assert [one.step for one in train(*parts, tmp_path / "broken", ancestry, checkpoints=checkpoints).history] == [
+        20,
+        21,
+        24,
+    ]
     assert len({(tmp_path / name / "weights.safetensors").read_bytes() for name in ("unbroken", "broken")}) == 1
 
 

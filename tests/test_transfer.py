@@ -5,16 +5,15 @@ import safetensors.torch
 import torch
 from harness import soyops
 
+from soyops.core.errors import InputError
 from soyops.data.dataset import Dataset
-from soyops.errors import InputError
 from soyops.evaluation.assessment import unseen_test_photos
 from soyops.inference.bundle import Bundle
 from soyops.models.catalogue import build_network
 from soyops.models.network import DecodingNetwork
-from soyops.registry.store import Registry
 from soyops.training.ancestry import Ancestry, without_validation_groups
-from soyops.training.checkpoint import copy_weights
-from soyops.training.transfer import load_matching_weights
+from soyops.training.weights import copy_weights, load_matching_weights
+from soyops.workspace.context import Context
 
 
 def as_parent(bundle, folder, arch, classes):
@@ -67,7 +66,7 @@ def test_a_run_starts_from_a_version_and_learns_from_a_teacher(workspace, bundle
     outcome = soyops(workspace, "run", "--init-from", "pods:1", "--teacher", bundle.folder, "--steps", 40, "--json")
     assert "Loaded 100% of the weights" in outcome.stderr
     assert outcome.json["metrics"]["map50"] > 0.7
-    registry = Registry.open(workspace)
+    registry = Context.open(workspace).registry
     version = registry.version("pods", 2)
     lineage = registry.bundle(version).manifest.lineage
     assert (lineage.parent, lineage.teacher) == (bundle.sha256, bundle.sha256)

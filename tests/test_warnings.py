@@ -12,14 +12,14 @@ from harness import soyops
 from PIL import Image
 
 from soyops import Detector
-from soyops.boxes import Boxes
-from soyops.evaluation.roles import Roles
-from soyops.images import DecodedImage, encode_jpeg
+from soyops.core.boxes import Boxes
+from soyops.core.images import DecodedImage, encode_jpeg
+from soyops.core.roles import Roles
 from soyops.inference.drift import measure_photo
 from soyops.inference.identity import Identity
+from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.processing import EVALUATION_MIN_SCORE
-from soyops.inference.question import Question
 from soyops.inference.totals import Outside, photo_totals
 from soyops.sample.trays import lay_tray, photograph, render_tray
 
@@ -145,8 +145,8 @@ def test_a_tile_size_is_obeyed_and_a_wrong_one_is_warned_of(detector, new_trays)
 
 
 def test_the_search_keeps_within_a_limit_on_pixels(detector, new_trays, passes):
-    image = detector.decode(encode_jpeg(mosaic_of(new_trays, 3), 90), Question(), max_pixels=500_000)
-    answer = detector.detect(image, Question())
+    image = detector.decode(encode_jpeg(mosaic_of(new_trays, 3), 90), PredictOptions(), max_pixels=500_000)
+    answer = detector.detect(image, PredictOptions())
     assert 3072 * 1728 * (answer.zoom / 4) ** 2 <= 501_000
     assert answer.warnings
 

@@ -5,4 +5,4 @@ resources: [namespace.yaml, service.yaml, scaling.yaml, network.yaml, access.yam
 configMapGenerator:
   - {name: soyops-settings, files: [soyops.yaml]}
 images:
-  - {name: soyops-serving, newName: soyops-serving, newTag: 0.3.0}
+  - {name: soyops-serving, newName: soyops-serving, newTag: 0.4.0}

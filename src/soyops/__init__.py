@@ -1,12 +1,16 @@
 """SoyOps: from labelled crop photos to a gated, registered and served detector."""
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from soyops.inference.detector import Detector
+    from soyops.api.detector import Detector
+    from soyops.api.workspace import Workspace
+    from soyops.core.errors import GateError, InputError, SoyOpsError
 
-__all__ = ["Detector"]
+__all__ = ["Detector", "GateError", "InputError", "SoyOpsError", "Workspace"]
+_MODULES = {"Detector": "soyops.api.detector", "Workspace": "soyops.api.workspace"}
 
 # No telemetry. Libraries read these when they are imported, and child processes inherit them.
 for _name, _value in {
@@ -26,8 +30,11 @@ for _name, _value in {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Detector":
-        from soyops.inference.detector import Detector
-
-        return Detector
+    """Each name is imported when it is first used, so that every command starts quickly."""
+    if name in __all__:
+        return getattr(importlib.import_module(_MODULES.get(name, "soyops.core.errors")), name)
     raise AttributeError(f"module 'soyops' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,14 +10,13 @@ import pytest
 from harness import QUICK_TRAINING, add_settings, eventually, in_forks, snapshot, soyops, started, unbroken_weights
 from kubeflow import TOKEN, kubeflow
 
-from soyops.errors import InputError
+from soyops.core.errors import InputError
 from soyops.pipelines.remote import ClusterRunner
 from soyops.registry import approval
-from soyops.registry.store import Registry
 from soyops.serving.launch import running_service
 from soyops.storage import s3 as s3_module
-from soyops.storage.store import store_at
-from soyops.workspace import Workspace
+from soyops.storage.services import store_at
+from soyops.workspace.context import Context
 
 CLUSTER = "cluster: {image: 'team/soyops:7', namespace: lab, login: token, training_cpus: 1}"
 
@@ -29,10 +28,10 @@ def test_a_team_trains_on_a_cluster_and_serves_from_elsewhere(
         mlflow.variables | {"SOYOPS_KUBEFLOW_TOKEN": TOKEN, "SOYOPS_STATE": str(tmp_path / "state")}
     ).items():
         monkeypatch.setenv(name, value)
-    first, second = (Workspace.create(tmp_path / name, {"name": "pods"}).root for name in ("first", "second"))
+    first, second = (Context.create(tmp_path / name, {"name": "pods"}).root for name in ("first", "second"))
     for root in (first, second):
         add_settings(root, f"services: {{mlflow: '{mlflow.url}', storage: '{bucket}'}}\n{CLUSTER}\n{QUICK_TRAINING}")
-    said, store, registry = [], store_at(bucket), Registry.open(first)
+    said, store, registry = [], store_at(bucket), Context.open(first).registry
 
     def command(root, *arguments, **options):
         outcome = soyops(root, *arguments, "--json", **options)
@@ -94,7 +93,7 @@ def test_a_team_trains_on_a_cluster_and_serves_from_elsewhere(
         )
         assert (evolved["version"], evolved["field"]) == (2, "north")
         for schedule, cluster.takes_policy in (("0 1 * * *", False), ("0 2 * * *", True)):
-            runner, events = ClusterRunner(Workspace.open(first), cluster.url), []
+            runner, events = ClusterRunner(Context.open(first), cluster.url), []
             runner.schedule(*evolution_of(first), "nightly", schedule, events.append)
             assert ("POLICY_ALWAYS" in json.dumps(cluster.submitted[-1])) == cluster.takes_policy
             assert ("takes no retry policy" in str(events)) != cluster.takes_policy
@@ -112,7 +111,7 @@ def test_a_team_trains_on_a_cluster_and_serves_from_elsewhere(
 
         monkeypatch.setenv("SOYOPS_KUBEFLOW_TOKEN", "another")
         with pytest.raises(InputError, match="refused the login"):
-            ClusterRunner(Workspace.open(first), cluster.url)
+            ClusterRunner(Context.open(first), cluster.url)
 
     written = [
         path.read_bytes() for root in (first, second, tmp_path / "state") for path in root.rglob("*") if path.is_file()
@@ -131,7 +130,7 @@ def test_a_team_trains_on_a_cluster_and_serves_from_elsewhere(
         assert not any(secret.encode() in content for content in written)
 
     def approve(number):
-        own = Registry.open([first, second][number % 2])
+        own = Context.open([first, second][number % 2]).registry
         with own.connection.lock:
             count = int(own.version("pods", 1).tags.get("count", 0))
             own.set_tag(version, "count", str(count + 1))
@@ -158,7 +157,7 @@ def evolution_of(root):
     from soyops.pipelines.arguments import evolution_arguments
     from soyops.pipelines.evolution import evolution_pipeline
 
-    return evolution_pipeline, evolution_arguments(Workspace.open(root).settings, "north")
+    return evolution_pipeline, evolution_arguments(Context.open(root).settings, "north")
 
 
 @pytest.mark.parametrize(
@@ -171,7 +170,7 @@ def evolution_of(root):
 )
 def test_local_stores_are_refused_before_anything_is_submitted(tmp_path, services, words):
     with pytest.raises(InputError, match=words):
-        ClusterRunner(Workspace.create(tmp_path, {"services": services}), "http://127.0.0.1:1")
+        ClusterRunner(Context.create(tmp_path, {"services": services}), "http://127.0.0.1:1")
 
 
 def test_in_s3_one_writer_wins_and_a_dead_holders_lock_lapses(bucket, monkeypatch):

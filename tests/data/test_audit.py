@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from soyops.boxes import Boxes
-from soyops.data.audit import audit_labels
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
 from soyops.data.dataset import Dataset, Photo
-from soyops.errors import InputError
+from soyops.evaluation.audit import audit_labels
 
 PLACES = [[x, 0, x + 20, 20] for x in range(0, 200, 40)]
 

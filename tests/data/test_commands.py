@@ -10,7 +10,7 @@ from harness import add_settings
 
 from soyops.cli.main import main
 from soyops.data.store import load_dataset
-from soyops.workspace import Workspace
+from soyops.workspace.context import Context
 
 
 @pytest.fixture
@@ -64,14 +64,14 @@ def test_check_warns_of_boxes_that_do_not_survive_the_training_size(data, tmp_pa
 
 
 def test_check_runs_the_workspaces_own_expectations(data, tmp_path):
-    Workspace.create(tmp_path)
+    Context.create(tmp_path)
     expectation = "{table: photos, type: expect_column_values_to_be_between, kwargs: {column: boxes, min_value: 2}}"
     add_settings(tmp_path, f"data:\n  expectations: [{expectation}]")
     assert data("check", write(tmp_path / "source", YOLO), expect=2)["problems"][0]["file"] == "images/b.jpg"
 
 
 def test_run_asks_about_empty_photos_and_takes_the_answer(data, tmp_path, monkeypatch, capsys):
-    Workspace.create(tmp_path)
+    Context.create(tmp_path)
     dense = [("pod", 10 * place, 1, 10 * place + 9, 9) for place in range(9)]
     source = coco_source(tmp_path / "source", {"a.jpg": dense, "b.jpg": [], "c.jpg": [], "d.jpg": []})
     # One labelled photo cannot be split, so the run ends before it trains.
@@ -85,7 +85,7 @@ def test_run_asks_about_empty_photos_and_takes_the_answer(data, tmp_path, monkey
 
 
 def test_the_life_of_a_data_set(data, tmp_path):
-    Workspace.create(tmp_path)
+    Context.create(tmp_path)
     first = data("add", write(tmp_path / "one", YOLO))
     assert "Not ready to train" in first["messages"][-1]
     second = data("add", coco_source(tmp_path / "two", {f"{n}.jpg": TRUTH["a"] for n in range(4)}, 10))

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
+from soyops.core.errors import InputError
 from soyops.data.conversion import convert
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
-from soyops.errors import InputError
 
 TARGETS = ("coco", "yolo", "voc", "label-studio")
 NAMES = ("大豆", "no", "01", "a<b>&'c\"", "two words", "x: y, #z")

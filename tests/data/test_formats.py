@@ -23,10 +23,10 @@ from data.builders import (
     write,
 )
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
 from soyops.data.coco_scoring import read_scoring_pair
 from soyops.data.sources import read_dataset
-from soyops.errors import InputError
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -6,10 +6,10 @@ import pytest
 from data.builders import TRUTH, coco, coco_source, picture, voc, write
 from PIL import Image, ImageDraw, ImageEnhance
 
+from soyops.core.errors import InputError
 from soyops.data.grouping import suggest_pattern
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
-from soyops.errors import InputError
 
 HASHES = ("0123456789abcdef" * 2, "fedcba9876543210" * 2)
 

@@ -21,8 +21,8 @@ from data.builders import (
     write,
 )
 
+from soyops.core.errors import InputError
 from soyops.data import archives, inspection
-from soyops.errors import InputError
 
 ROW = "1 0.15 0.5 0.2 0.4\n"
 VOC = EXAMPLES["voc"]

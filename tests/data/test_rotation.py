@@ -5,7 +5,7 @@ import pytest
 from data.builders import read, reading_of, voc, write
 from PIL import Image
 
-from soyops.images import decode_image
+from soyops.core.images import decode_image
 
 STORED_BOX = ("pod", 120, 10, 180, 40)
 YOLO_ROW = {"a.txt": "0 0.75 0.25 0.3 0.3", "classes.txt": "pod"}

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
 from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.data.settings import DataSettings
 from soyops.data.splitting import extend_split, require_sound_split, split_fault
-from soyops.errors import InputError
 
 # GrowingSoy's videos: photos, then boxes of caruru, grassy weed and soy.
 SOY = {

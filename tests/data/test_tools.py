@@ -23,10 +23,10 @@ from data.builders import (
 )
 from pycocotools import mask as coco_masks
 
+from soyops.core.errors import InputError
 from soyops.data.coco_scoring import read_scoring_pair
 from soyops.data.formats.masks import around_coco_mask
 from soyops.data.problems import Problem, list_problems
-from soyops.errors import InputError
 
 POD = TRUTH["a"][0]
 RECT = {"name": "rect", "x": 20, "y": 10, "width": 40, "height": 40}

@@ -12,17 +12,18 @@ import pytest
 from data.builders import EXAMPLES, TRUTH, YOLO, boxes_of, coco_source, picture, voc, write
 from harness import snapshot
 
-from soyops.boxes import Boxes
-from soyops.data import history, inspection
-from soyops.data.adding import add_source, update_dataset
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
+from soyops.data import inspection
 from soyops.data.classes import labels_digest
 from soyops.data.dataset import Dataset
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
 from soyops.data.store import load_dataset, read_stored, render_index
 from soyops.data.validation import validate_dataset
-from soyops.data.versions import current_pin, init_versioning, restore_version
-from soyops.errors import InputError
+from soyops.versioning import history
+from soyops.versioning.versions import current_pin, init_versioning, restore_version
+from soyops.workflows.add_data import add_source, update_dataset
 
 DEFAULTS = DataSettings()
 PLOTS = {f"p{plot}_{shot}.jpg": TRUTH["a"] for plot in range(6) for shot in range(2)}

@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.roles import Roles
 from soyops.data.dataset import Dataset, Photo
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.metrics import evaluate
-from soyops.evaluation.roles import Roles
-from soyops.evolution.field_split import split_of_named, split_of_upload
 from soyops.gate.comparison import Comparison, source_of
 from soyops.gate.rules import FIELD_RULES, Evidence, judge
 from soyops.gate.verdict import FieldGateSettings, GateSettings
+from soyops.reviews.field_split import split_of_named, split_of_upload
 
 CLASSES = ("soy", "weed")
 GAIN, BASE = "Gain in mAP50 on the field, over version 1", "mAP50 on the base, against version 1"

@@ -9,18 +9,17 @@ from harness import add_settings, blocking_rules, eventually, snapshot, soyops, 
 from playwright.sync_api import expect
 
 from soyops import Detector
-from soyops.data.history import read_history, read_version
+from soyops.core.servers import require_free_port
 from soyops.data.store import load_dataset
-from soyops.evolution.queue import Queue
-from soyops.evolution.records import Batch, Decision
 from soyops.inference.bundle import Bundle
-from soyops.ports import require_free_port
 from soyops.registry import approval
-from soyops.registry.store import Registry
+from soyops.reviews.queue import Queue
+from soyops.reviews.records import Batch, Decision
 from soyops.serving.launch import running_service
+from soyops.versioning.history import read_history, read_version
 from soyops.workflows.fine_tune import conclude
 from soyops.workflows.register import register
-from soyops.workspace import find_store
+from soyops.workspace.context import Context
 
 FIELD = "<i>北</i> $3"
 DETECT = "/v1/models/pods/detect"
@@ -28,7 +27,7 @@ DETECT = "/v1/models/pods/detect"
 
 @pytest.fixture
 def registry(workspace):
-    opened = Registry.open(workspace)
+    opened = Context.open(workspace).registry
     approval.approve(opened, opened.version("pods", 1))
     return opened
 
@@ -131,7 +130,7 @@ def test_consistently_wrong_reviews_are_stopped_by_the_base_test_set(workspace, 
     add_settings(workspace, "evolution: {min_reviews: 16, steps: 40, auto_approve: true}")
     folder = next(iter(field_trays)).parent
     images = soyops(workspace, "predict", folder, "--field", "north", "--json").json["images"]
-    queue, swapped = Queue.of(find_store(workspace), "pods", "north"), {"1": "4", "2": "3", "3": "2", "4": "1"}
+    queue, swapped = Queue.of(Context.open(workspace).store, "pods", "north"), {"1": "4", "2": "3", "3": "2", "4": "1"}
     for image in images:
         boxes = [box | {"label": f"{swapped[box['label'][0]]}-seed"} for box in field_trays[folder / image["file"]]]
         queue.decide(image["review_id"], Decision(decision="correct", detections=boxes))
@@ -152,7 +151,7 @@ def test_a_pass_is_approved_by_itself_unless_a_class_is_new(workspace, registry,
     met = {"passed": True, "bundle_hash": bundle.sha256, "field": "north", "champion": 1, "base_champion": 1}
     judged = replace(judged, bundle=bundle, verdict=judged.verdict.model_copy(update=met))
     version, _ = register(registry, "pods", judged, registry.download(first, "training"), first.data_pin)
-    queue, batch = Queue.of(find_store(workspace), "pods", "north"), Batch(version=None, revisions={})
+    queue, batch = Queue.of(Context.open(workspace).store, "pods", "north"), Batch(version=None, revisions={})
     for is_allowed, expected in ((False, []), (True, champions)):
         conclude(registry, queue, version, batch, auto_approve=is_allowed)
         assert (registry.state("pods", "north").history, registry.state("pods").history) == (expected, [1])

@@ -11,28 +11,28 @@ from data.test_sequences import video
 from harness import soyops
 from lxml import etree
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError, SoyOpsError
+from soyops.core.images import decode_image, encode_jpeg
+from soyops.core.names import field_key
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.settings import DataSettings
-from soyops.errors import InputError, SoyOpsError
-from soyops.evolution.capturing import Capturer, Shot, describe
-from soyops.evolution.exchange import export_queue, import_reviews
-from soyops.evolution.field_split import split_of_named
-from soyops.evolution.queue import Conflict, Gone, Queue
-from soyops.evolution.quota import trim
-from soyops.evolution.ranking import lessons_in, rank_queue
-from soyops.evolution.records import Batch, Decision, Labelled
-from soyops.evolution.review_service import ReviewService
-from soyops.evolution.reviewed import as_source, reviewed_photos
-from soyops.evolution.settings import EvolutionSettings
-from soyops.images import decode_image, encode_jpeg
 from soyops.inference.detector import Detector
 from soyops.inference.identity import Identity
-from soyops.inference.question import Question
-from soyops.registry.names import field_key
-from soyops.settings import Settings
-from soyops.storage.store import FolderStore
+from soyops.inference.options import PredictOptions
+from soyops.reviews.capture import Capturer, Shot, describe
+from soyops.reviews.exchange import export_queue, import_reviews
+from soyops.reviews.field_split import split_of_named
+from soyops.reviews.queue import Conflict, Gone, Queue
+from soyops.reviews.quota import trim
+from soyops.reviews.ranking import lessons_in, rank_queue
+from soyops.reviews.records import Batch, Decision, Labelled
+from soyops.reviews.reviewed import as_source, reviewed_photos
+from soyops.reviews.service import ReviewService
+from soyops.reviews.settings import EvolutionSettings
+from soyops.storage.base import FolderStore
 from soyops.workflows.fine_tune import join_with_base
+from soyops.workspace.settings import Settings
 
 BOX = Labelled(label="soy", score=0.8, xyxy=[10, 10, 50, 40])
 OTHER = Labelled(label="weed", xyxy=[60, 20, 90, 50])
@@ -85,9 +85,9 @@ def test_copies_of_a_photo_wait_once_and_not_at_all_once_it_is_reviewed(queue):
 
 
 def test_doubt_rarity_and_drift_each_raise_a_photos_worth(bundle, photo):
-    detector, question = Detector(bundle), Question()
-    image = detector.decode(photo, question)
-    plain, found = detector.detect(image, question), detector.detect(image, question, near_misses=True)
+    detector, options = Detector(bundle), PredictOptions()
+    image = detector.decode(photo, options)
+    plain, found = detector.detect(image, options), detector.detect(image, options, near_misses=True)
     assert found.boxes == plain.boxes
     assert found.near_misses
     reference = bundle.manifest.reference.model_copy(update={"class_shares": [0.01, 0.33, 0.33, 0.33]})
@@ -218,8 +218,8 @@ def test_reopening_takes_back_only_what_was_new_in_that_version(queue):
 
 def test_no_answer_waits_for_a_store_that_hangs_or_fails_with_one(bundle, photo, tmp_path):
     detector, outcomes = Detector(bundle, identity=Identity(bundle_hash="", model="pods", version=1)), []
-    image = detector.decode(photo, Question())
-    shot = Shot(photo.read_bytes(), None, image, detector.detect(image, Question()), detector)
+    image = detector.decode(photo, PredictOptions())
+    shot = Shot(photo.read_bytes(), None, image, detector.detect(image, PredictOptions()), detector)
     store, held, done = FolderStore(tmp_path), threading.Event(), threading.Event()
 
     def hold():
@@ -229,7 +229,7 @@ def test_no_answer_waits_for_a_store_that_hangs_or_fails_with_one(bundle, photo,
 
     threading.Thread(target=hold).start()
     held.wait()
-    capturer = Capturer(store, Settings(), outcomes.append)
+    capturer = Capturer(store, Settings().evolution, None, outcomes.append)
     ids = [capturer.offer("north", replace(shot, content=bytes(size))) for size in (10, 200_000_000, 10)]
     assert ([bool(one) for one in ids], outcomes) == ([True, True, False], ["dropped"])
     (tmp_path / "reviews").write_text("a file in the folder's place")

@@ -4,8 +4,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from soyops.registry import approval
-from soyops.registry.store import Registry
 from soyops.serving.launch import running_service
+from soyops.workspace.context import Context
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +16,7 @@ def jpeg(photo):
 @pytest.fixture(scope="package")
 def client(first_run, tmp_path_factory):
     root = shutil.copytree(first_run[0], tmp_path_factory.mktemp("served") / "a b")
-    registry = Registry.open(root)
+    registry = Context.open(root).registry
     approval.approve(registry, registry.version("pods", 1))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SOYOPS_API_KEY", "a-test-key")

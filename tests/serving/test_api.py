@@ -13,7 +13,7 @@ from harness import eventually, soyops
 from PIL import Image
 
 from soyops import Detector
-from soyops.errors import InputError
+from soyops.core.errors import InputError
 from soyops.serving.access import KeyGuard, require_key_beyond_loopback
 from soyops.serving.limits import MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_UPLOAD_BYTES, MAX_WAITING
 

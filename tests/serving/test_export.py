@@ -6,10 +6,10 @@ from importlib.resources import files
 
 from harness import PROJECT, install_for_devices, soyops
 
-from soyops.ports import require_free_port
+from soyops.core.servers import require_free_port
 from soyops.registry import approval
-from soyops.registry.store import Registry
 from soyops.serving.launch import running_server
+from soyops.workspace.context import Context
 
 WITHOUT_NETWORK = """
 import runpy, sys
@@ -33,7 +33,7 @@ def test_an_export_and_a_bento_run_on_python_3_12_without_the_workspace(workspac
     environment |= {"BENTOML_HOME": str(tmp_path / "bentoml"), "SOYOPS_STATE": str(tmp_path / "state")}
     plain, bento = tmp_path / "plain", tmp_path / "bento"
     assert "approve" in soyops(workspace, "models", "export", "pods:1", "--bento", "--out", bento, expect=3).stderr
-    registry = Registry.open(workspace)
+    registry = Context.open(workspace).registry
     approval.approve(registry, registry.version("pods", 1))
     expected = soyops(workspace, "predict", photo, "--json").json
     soyops(workspace, "models", "export", "--out", plain)

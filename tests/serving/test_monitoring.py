@@ -11,9 +11,9 @@ from harness import PROJECT, eventually, program
 from PIL import Image, ImageEnhance, ImageFilter
 
 from soyops import Detector
+from soyops.core.servers import require_free_port
 from soyops.inference.drift import MIN_PHOTOS, WINDOW, Observation, Reference, measure_photo, observe
-from soyops.inference.question import Question
-from soyops.ports import require_free_port
+from soyops.inference.options import PredictOptions
 from soyops.sample.trays import render_tray
 from soyops.serving.launch import running_server
 
@@ -80,8 +80,10 @@ def new_trays():
 def test_drift_is_quiet_on_new_trays_and_names_what_changed(bundle, new_trays, change, signal):
     detector, recent = Detector(bundle), []
     for tray in new_trays:
-        image = detector.decode(np.asarray(change(tray)), Question())
-        recent.append(observe(measure_photo(image.pixels), detector.detect(image, Question()).boxes, tray.size, 4))
+        image = detector.decode(np.asarray(change(tray)), PredictOptions())
+        recent.append(
+            observe(measure_photo(image.pixels), detector.detect(image, PredictOptions()).boxes, tray.size, 4)
+        )
     assert bundle.manifest.reference.drift(recent) == {}
     drifted = [name for name, value in bundle.manifest.reference.drift(recent * 2).items() if value > 1]
     assert signal in drifted if signal else drifted == []

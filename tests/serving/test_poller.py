@@ -7,14 +7,14 @@ from harness import eventually, soyops
 from PIL import Image, ImageEnhance
 
 from soyops import Detector
+from soyops.evaluation.disagreement import sum_by_champion
 from soyops.inference.drift import MIN_PHOTOS
 from soyops.registry import approval
-from soyops.registry.shadowing import disagreements
-from soyops.registry.store import Registry
 from soyops.serving.launch import running_service
 from soyops.serving.models import Models
 from soyops.serving.options import ServiceOptions
 from soyops.serving.poller import RegistryPoller
+from soyops.workspace.context import Context
 
 DETECT = "/v1/models/pods/detect"
 
@@ -23,7 +23,7 @@ def test_a_service_follows_reviews_and_outlives_its_registry(workspace, add_vers
     def version():
         return client.post(DETECT, content=jpeg, params={"min_score": 0.5}).raise_for_status().json()["version"]
 
-    registry, dark = Registry.open(workspace), io.BytesIO()
+    registry, dark = Context.open(workspace).registry, io.BytesIO()
     ImageEnhance.Brightness(Image.open(photo)).enhance(0.1).save(dark, "JPEG")
     with running_service(workspace, shadow_share=1) as client:
         assert client.post(DETECT, content=jpeg).status_code == 404
@@ -33,7 +33,7 @@ def test_a_service_follows_reviews_and_outlives_its_registry(workspace, add_vers
         second = add_version(0.5)
         registry.client.set_registered_model_alias("pods", "candidate", "2")
         candidate = Detector(registry.bundle(second), parallel=True)(jpeg).counts
-        review_of = lambda: disagreements(registry.version("pods", 2))  # noqa: E731
+        review_of = lambda: sum_by_champion(registry.version("pods", 2).shadow_records)  # noqa: E731
         (tally,) = eventually(lambda: client.post(DETECT, content=jpeg).json()["version"] == 1 and review_of())
         assert tally.candidate_found == tally.both_found == {k: n * tally.photos for k, n in candidate.items() if n}
         assert "In shadow of version 1: other counts in" in soyops(workspace, "models", "show", "pods:2").stdout
@@ -67,7 +67,7 @@ def test_a_service_follows_reviews_and_outlives_its_registry(workspace, add_vers
 
 @pytest.fixture
 def following(workspace):
-    registry, models = Registry.open(workspace), Models()
+    registry, models = Context.open(workspace).registry, Models()
     approval.approve(registry, registry.version("pods", 1))
     poller = RegistryPoller(models, ServiceOptions(workspace=workspace))
     poller.refresh()
@@ -85,7 +85,7 @@ def test_a_deleted_model_stops_being_served_also_after_a_restart(following, work
 
 def test_a_registry_that_was_lost_and_made_anew_takes_no_model_away(following, workspace, tmp_path, caplog):
     (tmp_path / "other").mkdir()
-    Registry.open(tmp_path / "other").names()
+    Context.open(tmp_path / "other").registry.names()
     shutil.copytree(workspace / ".soyops" / "serving", tmp_path / "other" / ".soyops" / "serving")
     models = Models()
     poller = RegistryPoller(models, ServiceOptions(workspace=tmp_path / "other"))

@@ -9,26 +9,10 @@ import traceback
 
 import typer
 
-from soyops.cli import (
-    ablate,
-    architectures,
-    data,
-    demo,
-    doctor,
-    evolve,
-    init,
-    label,
-    models,
-    pipelines,
-    predict,
-    reviews,
-    run,
-    score,
-    servers,
-)
+from soyops.cli import data, models, pipelines, predict, reviews, servers, start, train
 from soyops.cli.output import guard_terminal, progress
-from soyops.credentials import without_secrets
-from soyops.errors import explain
+from soyops.core.credentials import without_secrets
+from soyops.core.errors import explain
 
 app = typer.Typer(
     help="From labelled crop photos to a gated, registered and served detector.",
@@ -38,18 +22,19 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    demo.demo,
-    init.init,
-    run.run,
-    ablate.ablate,
-    label.label,
-    evolve.evolve,
-    architectures.architectures,
+    start.demo,
+    start.init,
+    train.run,
+    train.ablate,
+    servers.label,
+    train.evolve,
+    start.architectures,
     predict.predict,
-    score.score,
+    predict.evaluate,
+    predict.score,
     servers.serve,
     servers.ui,
-    doctor.doctor,
+    start.doctor,
 ):
     app.command()(_command)
 app.add_typer(data.app, name="data")

@@ -4,12 +4,15 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from soyops.data.formats import BoxFormat, FormatName
-from soyops.errors import InputError
+from soyops.core.errors import InputError
+from soyops.data import BoxFormat, FormatName
+
+if TYPE_CHECKING:
+    from soyops.api.workspace import Workspace
 
 Source = Annotated[Path | None, typer.Argument(metavar="[SRC]", help="Labelled photos to add first.")]
 GroupBy = Annotated[str | None, typer.Option(metavar="REGEX", help="Finds a photo's group in its name.")]
@@ -20,13 +23,7 @@ Minutes = Annotated[float | None, typer.Option(help="Train for this many minutes
 Steps = Annotated[int | None, typer.Option(help="Train for this many steps.")]
 
 
-def field_name(text: str | None) -> str | None:
-    from soyops.registry.names import check_field_name
-
-    return None if text is None else check_field_name(text)
-
-
-Field = Annotated[str | None, typer.Option(callback=field_name, help="A field's name.")]
+Field = Annotated[str | None, typer.Option(help="A field's name.")]
 MinScore = Annotated[float | None, typer.Option(min=0, max=1, help="Replaces the bundle's thresholds.")]
 GroundWidth = Annotated[
     float | None, typer.Option(metavar="METRES", help="The ground from left to right, for numbers a square metre.")
@@ -53,11 +50,11 @@ _READING = {  # each is the setting of its name under `data`
 
 
 def reads_labels(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command every option that a refusal of a source can name. They reach it as settings, in `reading`."""
+    """Gives a command every option that a refusal of a source can name. Those that were given are in `reading`."""
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
-        reading = {f"data.{name}": value for name in _READING if (value := arguments.pop(name))}
+        reading = {name: value for name in _READING if (value := arguments.pop(name))}
         command(**arguments, reading=reading)
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "reading"]
@@ -72,9 +69,8 @@ def reads_labels(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
-def settings_changes(assignments: list[str] | None, budget: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
-    """Options that were left out change nothing."""
-    from soyops.config import parse_yaml
+def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
+    from soyops.core.schema import parse_yaml
 
     changes = {}
     for assignment in assignments or []:
@@ -82,8 +78,11 @@ def settings_changes(assignments: list[str] | None, budget: dict[str, Any], othe
         if not equals:
             raise InputError(f"--set {assignment} is not KEY=VALUE with a YAML value, as in training.batch_size=8.")
         changes[key] = parse_yaml(value, f"--set {key}")
-    return changes | _given({**others, "training.budget": _given(budget) or None})
+    return changes
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if value is not None}
+def workspace() -> "Workspace":
+    """Imported here, so that `--help` loads nothing."""
+    from soyops.api.workspace import Workspace
+
+    return Workspace.find()

@@ -1,14 +1,15 @@
-"""`soyops predict`."""
+"""`soyops predict`, `evaluate` and `score`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from soyops.cli import options
-from soyops.cli.output import JsonOption, emit_pieces, progress, table
-from soyops.data.problems import counted
-from soyops.errors import InputError
+from soyops.cli.options import reads_labels, workspace
+from soyops.cli.output import JsonOption, emit_pieces, finish, progress
+from soyops.core.errors import InputError
+from soyops.core.text import counted, table
 
 
 def predict(
@@ -33,20 +34,20 @@ def predict(
     draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the photos with their boxes.")] = None,
     field: Annotated[
         str | None,
-        typer.Option(
-            callback=options.field_name, help="Use this field's model, and put the photos into its review queue."
-        ),
+        typer.Option(help="Use this field's model, and put the photos into its review queue."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Detect and count. A photo that cannot be read is listed, the rest go on, and the exit code is 2."""
-    from soyops.inference.job import PredictionJob
-    from soyops.inference.question import Question
-    from soyops.workspace import Workspace
-
-    question = Question.parse(min_score=min_score, ground_width=ground_width, tile=tile, tile_size=tile_size)
-    job = PredictionJob(path, model or Workspace.find().settings.name, question, out, kind, ids_from, draw, field)
-    with job.run(progress, also=["json"] if as_json else [] if out else ["csv"]) as results:
+    options: dict[str, Any] = {
+        "min_score": min_score,
+        "ground_width": ground_width,
+        "tile": tile,
+        "tile_size": tile_size,
+    }
+    outputs: dict[str, Any] = {"out": out, "format": kind, "ids_from": ids_from, "draw": draw}
+    also = ["json"] if as_json else [] if out else ["csv"]
+    with workspace().stream(path, model=model, field=field, also=also, **outputs, **options) as results:
         if as_json:
             emit_pieces(results.render("json"))
         else:
@@ -56,3 +57,28 @@ def predict(
     if results.failures:
         progress("\n".join([f"{len(results.failures)} could not be read:", *results.failures.values()]))
         raise typer.Exit(InputError.exit_code)
+
+
+@reads_labels
+def evaluate(
+    source: Annotated[Path, typer.Argument(metavar="SRC", help="Labelled photos. They are not added.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's folder. By default, the champion.")
+    ] = None,
+    group_by: options.GroupBy = None,
+    as_json: JsonOption = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Score a model on any labelled folder, as the gate would."""
+    finish(workspace().evaluate(source, model=model, group_by=group_by, **reading), as_json)
+
+
+def score(
+    truth: Annotated[Path, typer.Argument(help="Labels, as a COCO annotations file.")],
+    predictions: Annotated[Path, typer.Argument(help="Detections, as a COCO results file.")],
+    min_score: Annotated[float, typer.Option(min=0, max=1, help="For precision, recall and counts, not AP.")] = 0.25,
+    as_json: JsonOption = False,
+) -> None:
+    """Score any detector's results by the COCO method, with no cap on detections a photo."""
+    finish(workspace().score(truth, predictions, min_score=min_score), as_json)

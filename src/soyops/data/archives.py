@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
 
-from soyops.errors import InputError
+from soyops.core.errors import InputError
 
 MAX_UNPACKED_BYTES = 200 << 30
 MAX_MEMBERS = 2_000_000

@@ -2,15 +2,15 @@
 
 import posixpath
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.text import counted, some
 from soyops.data.classes import same_boxes
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.labels import Findings, Labels
+from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.grouping import BARE_FRAME
 from soyops.data.inspection import PhotoFacts
-from soyops.data.listing import split_named_in, stem_of
 from soyops.data.placement import Frame, evident_frame, place_boxes
-from soyops.data.problems import counted, some
 from soyops.data.settings import DataSettings
 
 

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from statistics import median
 
+from soyops.core.text import counted, some
 from soyops.data.formats.labels import Findings, Labels
-from soyops.data.listing import split_named_in, stem_of
-from soyops.data.problems import Problem, counted, some
+from soyops.data.formats.listing import split_named_in, stem_of
+from soyops.data.problems import Problem
 from soyops.data.settings import DataSettings
 
 _DENSE = 5  # boxes on the median photo that has any

@@ -1,7 +1,7 @@
 """What is in a source and what is wrong with it, with no workspace."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.text import counted, some
 from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.data.grouping import group_photos, require_pattern_matches, suggest_pattern
 from soyops.data.inspection import Inspector
-from soyops.data.problems import Problem, counted, some
+from soyops.data.problems import Problem
 from soyops.data.sequences import Link
 from soyops.data.settings import DataSettings
 from soyops.data.sources import Reading, open_source, report_conflicting_copies
 from soyops.data.splitting import extend_split, leaking_groups, split_fault
 from soyops.data.validation import run_expectations
-from soyops.training.plan import plan_training
-from soyops.training.settings import AugmentationSettings
 
 SMALL_SIDE = 8  # pixels at the training size: under one cell of a detector's finest grid
 
@@ -82,8 +81,8 @@ class Check:
 
 
 @contextmanager
-def check_source(source: Path, settings: DataSettings, augmentation: AugmentationSettings) -> Iterator[Check]:
-    """The photos' paths hold until the block ends."""
+def check_source(source: Path, settings: DataSettings, training_size: Callable[[Dataset], int]) -> Iterator[Check]:
+    """The photos' paths hold until the block ends. `training_size` gives the size that training would choose."""
     inspector = Inspector()
     with open_source(source, settings, inspector) as reading:
         report_conflicting_copies(reading)
@@ -97,7 +96,7 @@ def check_source(source: Path, settings: DataSettings, augmentation: Augmentatio
         # The readers have already proved what the built-in expectations say.
         if settings.expectations and photos:
             problems += run_expectations(dataset, settings, built_in=False)[1]
-        image_size = augmentation.image_size or _planned_size(dataset, augmentation)
+        image_size = training_size(dataset)
         short_sides = _short_sides(dataset, image_size)
         if photos:
             warnings += _advice(dataset, short_sides, image_size, settings)
@@ -121,13 +120,6 @@ def _find_leaks(photos: list[Photo], links: list[Link]) -> list[Leak]:
         opposite = next(photo for photo in inside if photo.split != inside[0].split)
         leaks.append(Leak(group, sorted(reasons[group]), inside, examples.get(group, (inside[0], opposite))))
     return leaks
-
-
-def _planned_size(dataset: Dataset, augmentation: AugmentationSettings) -> int:
-    """The size that training would choose, from a sample of the photos."""
-    labelled = [photo for photo in dataset.photos if not photo.boxes.ignore.all()]
-    sample = tuple(replace(photo, split="train") for photo in labelled[:: len(labelled) // 5000 + 1])
-    return plan_training(replace(dataset, photos=sample), augmentation).image_size if sample else 0
 
 
 def _short_sides(dataset: Dataset, image_size: int) -> list[NDArray[np.float64]]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
 from soyops.data.dataset import Dataset
 from soyops.data.formats.labels import Labels
 from soyops.data.problems import Problem

@@ -4,14 +4,14 @@ from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
+from soyops.core.files import require_file
 from soyops.data.formats.coco import Id, annotation_corners, category_names, coco_id, crowd_flags, is_coco
 from soyops.data.formats.documents import parse_json
 from soyops.data.formats.labels import MALFORMED, as_unusable, number
-from soyops.data.listing import shared_length
+from soyops.data.formats.listing import shared_length
 from soyops.data.problems import Unusable
-from soyops.errors import InputError
-from soyops.files import require_file
 
 
 class ScoringPair(NamedTuple):

@@ -9,19 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from soyops.core.outputs import require_empty
+from soyops.core.text import counted
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.coco import render_coco
 from soyops.data.formats.label_studio import render_label_studio
+from soyops.data.formats.listing import stem_of
 from soyops.data.formats.voc import render_voc
 from soyops.data.formats.yolo import render_yolo
 from soyops.data.grouping import BARE_FRAME, assign_groups, require_pattern_matches
 from soyops.data.inspection import Inspector
-from soyops.data.listing import stem_of
-from soyops.data.problems import counted, list_problems
+from soyops.data.problems import list_problems
 from soyops.data.settings import DataSettings
 from soyops.data.sources import open_source
 from soyops.data.splitting import extend_split, leaking_groups
-from soyops.outputs import require_empty
 
 Target = Literal["coco", "yolo", "voc", "label-studio"]
 _WRITERS: dict[Target, tuple[Callable[[Dataset], dict[str, str]], str]] = {  # and the folder for the photos

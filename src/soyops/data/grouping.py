@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import regex
 
+from soyops.core.errors import InputError
+from soyops.core.text import counted, some
 from soyops.data.dataset import Photo
+from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.inspection import Inspector
-from soyops.data.listing import split_named_in, stem_of
-from soyops.data.problems import counted, some
 from soyops.data.sequences import Comparer, Groups, Link, Numbering, join_sequences, recorded_side
 from soyops.data.settings import DataSettings
 from soyops.data.similarity import find_near_duplicates
-from soyops.errors import InputError
 
 BARE_FRAME = re.compile(r"(?:frame|frm|tile)[-_ ]?\d", re.I)
 _ROBOFLOW_COPY = re.compile(r"(.+?)(?:[_.](?:jpe?g|png|bmp|tiff?|webp|heic))*\.rf\.[0-9a-z]{6,}", re.I)

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from soyops.errors import InputError
-from soyops.files import why_not_a_file
-from soyops.images import MAX_PHOTO_BYTES, DecodedImage, decode_image
+from soyops.core.errors import InputError
+from soyops.core.files import why_not_a_file
+from soyops.core.images import MAX_PHOTO_BYTES, DecodedImage, decode_image, is_stored_photo
 
 THUMBNAIL_SIDE = 24
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "TIFF": ".tif", "HEIF": ".heic"}
@@ -42,7 +42,7 @@ def inspect_photo(path: str) -> PhotoFacts | str:
             if os.fstat(stream.fileno()).st_size > MAX_PHOTO_BYTES:
                 return f"The photo is over the limit of {MAX_PHOTO_BYTES >> 30} GB. Scale it down or cut it up."
             content = stream.read()
-        image = decode_image(content, long_side=3 * THUMBNAIL_SIDE)
+        image = decode_image(content, long_side=3 * THUMBNAIL_SIDE, stored=is_stored_photo(path))
     except OSError as error:
         return f"The photo cannot be read ({error.strerror}). Copy it again from its origin."
     except InputError as error:

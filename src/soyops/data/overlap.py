@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from soyops.boxes import Boxes, pairwise_iou
-from soyops.images import Pixels, decode_image, fit_long_side
+from soyops.core.boxes import Boxes, pairwise_iou
+from soyops.core.images import Pixels, decode_image, fit_long_side
 
 _SIDE = 320  # photos are compared at this size, and the pixels below are its pixels
 _MARGIN = 13  # ORB finds nothing near an edge, which is where tiles overlap, so the photo is padded

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from soyops.core.text import some
 
 _CAUSES_OF_A_KIND, _EXAMPLES = 5, 5
 _PARTICULARS = re.compile(r"(?<!\S)(?=\S*?(?:\d|\w\.\w))\S+")  # numbers and file names
@@ -51,13 +53,3 @@ def list_problems(problems: Sequence[Problem]) -> str:
         more = f" ({len(others):,} more like it, in {places or 'the same place'})" if others else ""
         lines.append(f"  {first}{more}")
     return "\n".join(lines)
-
-
-def some(names: Iterable[str], limit: int = 3) -> str:
-    listed = list(names)
-    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("x", "s")) else "s")

@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from soyops.config import Frozen
-from soyops.data.formats import BoxFormat, FormatName
+from soyops.core.schema import Frozen
+from soyops.data import BoxFormat, FormatName
 
 
 class SplitSettings(Frozen):

@@ -8,6 +8,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from soyops.core.errors import InputError
+from soyops.core.files import is_litter, require_file
+from soyops.core.images import PHOTO_SUFFIXES
+from soyops.core.text import counted, some
 from soyops.data.archives import unpack
 from soyops.data.assembly import assemble
 from soyops.data.background import settle_background
@@ -15,15 +19,12 @@ from soyops.data.classes import find_misspellings, map_labels, same_boxes
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.discovery import LABEL_SUFFIXES, NOT_READ, YOLO_SUFFIXES, name_hidden_labels, read_labels
 from soyops.data.formats.labels import Findings
+from soyops.data.formats.listing import Listing, suffix_of
 from soyops.data.grouping import assign_groups, require_pattern_matches
 from soyops.data.inspection import Inspector, PhotoFacts
-from soyops.data.listing import Listing, suffix_of
-from soyops.data.problems import Problem, counted, list_problems, some
+from soyops.data.problems import Problem, list_problems
 from soyops.data.settings import DataSettings
 from soyops.data.store import INDEX_FILE, StoredData, load_dataset
-from soyops.errors import InputError
-from soyops.files import is_litter, require_file
-from soyops.images import PHOTO_SUFFIXES
 
 DEFAULTS = DataSettings()
 _FORMAT_NAMES = "COCO, YOLO, VOC, CreateML, LabelMe, CVAT, Label Studio, VIA, Hugging Face, NDJSON or CSV"

@@ -9,12 +9,12 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import NDArray
 
+from soyops.core.errors import InputError
+from soyops.core.text import counted, some
 from soyops.data.balancing import FREE, TEST, TRAIN, VALIDATION, Counts, Sides, choose_sides
 from soyops.data.dataset import SPLITS, Dataset, Photo, Split
 from soyops.data.grouping import series_of, stretch_pattern
-from soyops.data.problems import counted, some
 from soyops.data.settings import DataSettings
-from soyops.errors import InputError
 
 _NEW_SPLIT = "start a new split with `soyops data split --new`"
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
 from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.data.problems import Problem
-from soyops.errors import InputError
 
 FORMAT_VERSION = 1
 INDEX_FILE = "dataset.jsonl"

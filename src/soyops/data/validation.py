@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.errors import InputError
+from soyops.core.text import counted, some
 from soyops.data.dataset import Dataset
-from soyops.data.problems import Problem, counted, some
+from soyops.data.problems import Problem
 from soyops.data.settings import DataSettings, OwnExpectation
-from soyops.errors import InputError
 
 if TYPE_CHECKING:
     from pandas import DataFrame

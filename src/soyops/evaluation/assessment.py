@@ -1,23 +1,25 @@
-"""Scoring a bundle, as it will be served, on the test photos that it never learned from."""
+"""Scoring and timing a bundle, as it will be served, on the test photos that it never learned from."""
 
-from collections.abc import Sequence
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from soyops.boxes import Boxes
-from soyops.config import Frozen
+from soyops.core.boxes import Boxes, StoredBoxes, above_thresholds
+from soyops.core.schema import Frozen
+from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset
-from soyops.evaluation.latency import latencies_ms
 from soyops.evaluation.metrics import Evaluation, evaluate
-from soyops.evaluation.stored_boxes import StoredBoxes
 from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.detector import Detector
 from soyops.inference.learned import Seen
-from soyops.inference.processing import EVALUATION_MIN_SCORE, above_thresholds
+from soyops.inference.processing import EVALUATION_MIN_SCORE
 from soyops.inference.runtimes import default_engine, supported_precisions
-from soyops.inference.threads import map_in_threads
 
 _WORST_PHOTOS = 6
+_ROUNDS, _CALLS_A_ROUND = 4, 4
 
 
 class WorstPhoto(Frozen):
@@ -51,14 +53,17 @@ def unseen_test_photos(dataset: Dataset, bundles: Sequence[Bundle]) -> Dataset:
 
 
 def assess(bundle: Bundle, dataset: Dataset) -> Assessment:
-    test = unseen_test_photos(dataset, [bundle])
+    return assess_on(bundle, unseen_test_photos(dataset, [bundle]))
+
+
+def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
     evaluations: dict[Precision, Evaluation | None] = dict.fromkeys(bundle.manifest.precisions)
     for precision in bundle.manifest.precisions:
         if precision in supported_precisions(default_engine()):
             served = precision
             evaluation, detections = run_bundle(Detector(bundle, precision=precision, parallel=True), test)
             evaluations[precision] = evaluation
-    thresholds = np.array(_thresholds(bundle, dataset))
+    thresholds = np.array(_thresholds(bundle, test))
     mistakes = evaluation.mistakes_by_photo
     worst = sorted(np.flatnonzero(mistakes), key=lambda index: -mistakes[index])[:_WORST_PHOTOS]
     return Assessment(
@@ -94,3 +99,15 @@ def renumbered(detections: Boxes, their_classes: Sequence[str], classes: Sequenc
 
 def _thresholds(bundle: Bundle, dataset: Dataset) -> list[float]:
     return [bundle.manifest.thresholds.get(name, 1.0) for name in dataset.classes]
+
+
+def latencies_ms(detectors: Sequence[Callable[[Path], object]], photo: Path) -> list[float]:
+    """Medians. The detectors take turns, so that a slow moment of the machine falls on all alike."""
+    seconds: list[list[float]] = [[] for _ in detectors]
+    for _ in range(_ROUNDS):
+        for detector, taken in zip(detectors, seconds, strict=True):
+            for _ in range(_CALLS_A_ROUND):
+                started = time.perf_counter()
+                detector(photo)
+                taken.append(time.perf_counter() - started)
+    return [1000 * statistics.median(taken) for taken in seconds]

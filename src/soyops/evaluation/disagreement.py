@@ -1,11 +1,12 @@
 """How a candidate's answers differ from the champion's, on photos that have no labels."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
 
-from soyops.config import Frozen
+from soyops.core.schema import Frozen
 from soyops.evaluation.assessment import renumbered
 from soyops.evaluation.matching import Matcher
 from soyops.inference.prediction import Prediction
@@ -46,6 +47,12 @@ class Disagreement(Frozen):
         return self.model_copy(update=sums | by_class)
 
     @property
+    def headline(self) -> str:
+        failures = f", and it failed on {self.failures} more" if self.failures else ""
+        differing = f"{self.photos_with_other_counts} of {self.photos} photos"
+        return f"In shadow of version {self.champion}: other counts in {differing}{failures}."
+
+    @property
     def rows(self) -> list[list[str]]:
         """Under DISAGREEMENT_COLUMNS."""
         classes = dict.fromkeys([*self.champion_found, *self.candidate_found])
@@ -53,3 +60,11 @@ class Disagreement(Frozen):
 
 
 DISAGREEMENT_COLUMNS = ["Class", "Champion found", "Candidate found", "Both", "Given another class"]
+
+
+def sum_by_champion(records: Iterable[str]) -> list[Disagreement]:
+    """Over workers and restarts. Each record is one in JSON."""
+    totals: dict[int, Disagreement] = {}
+    for one in map(Disagreement.model_validate_json, records):
+        totals[one.champion] = totals.get(one.champion, Disagreement(champion=one.champion)) + one
+    return [totals[champion] for champion in sorted(totals)]

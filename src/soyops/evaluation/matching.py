@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes, pairwise_iou
+from soyops.core.boxes import Boxes, pairwise_iou
 
 MIN_IOU = 0.5
 UNMATCHED = -1

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes
-from soyops.config import Frozen
+from soyops.core.boxes import Boxes, above_thresholds
+from soyops.core.roles import Roles
+from soyops.core.schema import Frozen
 from soyops.evaluation.matching import IGNORED, UNMATCHED, Matcher
 from soyops.evaluation.precision import precision_curves
-from soyops.evaluation.roles import Roles
-from soyops.inference.processing import above_thresholds
 
 
 class ClassMetrics(Frozen):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from soyops.boxes import Boxes, pairwise_iou
+from soyops.core.boxes import Boxes, pairwise_iou
 from soyops.evaluation.matching import MIN_IOU
 
 _BEST_PER_PHOTO = 10

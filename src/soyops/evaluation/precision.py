@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
 from soyops.evaluation.matching import IGNORED, Matcher
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)

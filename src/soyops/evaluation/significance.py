@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from soyops.boxes import Boxes
-from soyops.config import Frozen
+from soyops.core.boxes import Boxes
+from soyops.core.schema import Frozen
 from soyops.evaluation.matching import IGNORED, Matcher
 from soyops.evaluation.precision import interpolated_precision
 

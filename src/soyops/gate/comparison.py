@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment, renumbered, run_bundle, unseen_test_photos
 from soyops.evaluation.metrics import Evaluation

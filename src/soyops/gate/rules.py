@@ -8,11 +8,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from soyops.core.errors import InputError
+from soyops.core.roles import Roles
 from soyops.data.dataset import Dataset
-from soyops.errors import InputError
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.metrics import Evaluation, Metrics, mean_shown, share
-from soyops.evaluation.roles import Roles
 from soyops.gate.comparison import Comparison
 from soyops.gate.verdict import Bound, FieldGateSettings, GateSettings, Rule, Verdict, figure
 

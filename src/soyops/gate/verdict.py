@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from soyops.config import Frozen
-from soyops.evaluation.roles import Roles
+from soyops.core.roles import Roles
+from soyops.core.schema import Frozen
 
 Outcome = Literal["passed", "failed", "not shown", "waived", "off"]
 Bound = Literal["at least", "at most"]

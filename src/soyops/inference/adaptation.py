@@ -13,13 +13,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes
-from soyops.errors import InputError
-from soyops.images import MAX_PIXELS, PAD_VALUE, DecodedImage, fit_long_side, fitted_size
+from soyops.core.boxes import Boxes, above_thresholds
+from soyops.core.errors import InputError
+from soyops.core.images import MAX_PIXELS, PAD_VALUE, DecodedImage, fit_long_side, fitted_size
 from soyops.inference.appearance import FeatureRecorder
 from soyops.inference.bundle import Manifest
 from soyops.inference.checks import Checks, PhotoWarning, Reading, grey_levels
-from soyops.inference.processing import Processing, above_thresholds, detect
+from soyops.inference.processing import Processing, detect
 from soyops.inference.runtimes import BundleRuntime
 
 _MIN_ZOOM, _MAX_ENLARGEMENT = 1 / 8, 6
@@ -213,7 +213,7 @@ class Adaptation:
         found, scale = np.zeros_like(detail), _MAP_SIDE / self._long_side
         for left, top, right, bottom in above_thresholds(boxes, self._thresholds).scaled(scale, scale).xyxy.astype(int):
             found[top : bottom + 1, left : right + 1] = 1
-        return detail / max(detail.sum(), 1e-6) + found / max(found.sum(), 1) / 2
+        return np.asarray(detail / max(detail.sum(), 1e-6) + found / max(found.sum(), 1) / 2, np.float32)
 
     def _windows(self, zoom: float, detail: NDArray[np.float32]) -> Reading:
         """Reads the parts with the most detail, each as large as the network's usual input."""

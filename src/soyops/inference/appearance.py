@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from soyops.images import PAD_VALUE, Pixels
+from soyops.core.images import PAD_VALUE, Pixels
 from soyops.inference.processing import Candidates
 from soyops.inference.runtimes import BundleRuntime
 

@@ -4,14 +4,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from soyops.errors import InputError
-from soyops.files import list_files, require_file, why_not_a_file
-from soyops.images import PHOTO_SUFFIXES, ImageSource
+from soyops.core.errors import InputError, optional_library
+from soyops.core.files import list_files, require_file, why_not_a_file
+from soyops.core.images import PHOTO_SUFFIXES, ImageSource
+from soyops.core.threads import map_in_threads
 from soyops.inference.prediction import Prediction
-from soyops.inference.threads import map_in_threads
 from soyops.inference.video import Frame, is_video, read_frames
+
+if TYPE_CHECKING:
+    import pandas
 
 OnPrediction = Callable[[ImageSource, Prediction], Prediction | None]  # it may give a fuller one
 
@@ -26,6 +29,11 @@ class Batch:
             "images": [prediction.to_dict() for prediction in self.predictions],
             "failed": [{"file": file, "error": error} for file, error in self.failures.items()],
         }
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row per object, with its file."""
+        library, tables = optional_library("pandas"), [prediction.to_pandas() for prediction in self.predictions]
+        return library.concat(tables, ignore_index=True) if tables else library.DataFrame()
 
 
 def files_at(path: Path) -> tuple[list[Path], list[str]]:

@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
-from soyops.config import Frozen, describe_invalid
-from soyops.errors import InputError
-from soyops.files import file_sha256, write_atomically
+from soyops.core.errors import InputError
+from soyops.core.files import file_sha256, write_atomically
+from soyops.core.schema import Frozen, describe_invalid
 from soyops.inference.drift import Reference
 from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing

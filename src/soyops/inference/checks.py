@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, get_args
 import cv2
 import numpy as np
 
-from soyops.boxes import Boxes
-from soyops.images import DecodedImage, Mask, Pixels
+from soyops.core.boxes import Boxes
+from soyops.core.images import DecodedImage, Mask, Pixels
 from soyops.inference.appearance import Appearance, Floats
 from soyops.inference.bundle import Manifest
 from soyops.inference.drift import Observation, measure_photo
@@ -59,7 +59,7 @@ class Reading(NamedTuple):
 def grey_levels(pixels: Pixels, valid: Mask | None = None) -> tuple[float, float]:
     """The darkest and the lightest grey, leaving out specks."""
     step = max(1, max(pixels.shape) // 128)
-    grey = cv2.cvtColor(pixels[::step, ::step], cv2.COLOR_RGB2GRAY)
+    grey = np.asarray(cv2.cvtColor(pixels[::step, ::step], cv2.COLOR_RGB2GRAY), np.uint8)
     below = np.bincount((grey if valid is None else grey[valid[::step, ::step]]).ravel(), minlength=256).cumsum()
     black, white = np.searchsorted(below, below[-1] * np.array([0.002, 0.998])).tolist()
     return black, white

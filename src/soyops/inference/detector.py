@@ -3,27 +3,28 @@
 import logging
 import math
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, overload
 
 import numpy as np
 
-from soyops.errors import InputError, SoyOpsError
-from soyops.images import MAX_PIXELS, DecodedImage, ImageSource, decode_image, file_name
+from soyops.core.errors import InputError, SoyOpsError
+from soyops.core.images import MAX_PIXELS, DecodedImage, ImageSource, decode_image, file_name, read_whole
+from soyops.core.threads import map_in_threads
 from soyops.inference.adaptation import Adaptation, FittedImage, fitted
 from soyops.inference.appearance import Appearance
 from soyops.inference.batch import Batch, files_at, predict_files
 from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.checks import Checks
 from soyops.inference.identity import Identity
+from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
 from soyops.inference.processing import Processing
-from soyops.inference.question import Question
 from soyops.inference.runtimes import BundleRuntime, Engine, default_engine, open_runtime, supported_precisions
 from soyops.inference.totals import Outside
-from soyops.registry.sources import open_model
 
 _MAX_ENLARGEMENT = 4
 _MOSAIC_ZOOM = 1.9
@@ -31,10 +32,10 @@ _log = logging.getLogger(__name__)
 
 
 class Detector:
-    """Call it on a path, a file's bytes or an RGB array. It is safe to call from several threads.
+    """Call it on a path, a file's bytes, an RGB array, a PIL image, or a list of those.
 
     It runs the fastest gated precision that gives the right answer on this machine, unless `precision` names one.
-    `parallel` tunes it for calls from several threads at once, not for the quickest single photo.
+    It is safe to call from several threads, and `parallel` tunes it for that, not for the quickest single photo.
     """
 
     def __init__(
@@ -56,59 +57,67 @@ class Detector:
         self._checks = Checks(bundle.manifest, Appearance.load(bundle.folder / fitted_to) if fitted_to else None)
 
     @classmethod
-    def load(
-        cls,
-        model: str | os.PathLike[str],
-        *,
-        field: str | None = None,
-        engine: Engine | None = None,
-        precision: Precision | None = None,
-        parallel: bool = False,
-    ) -> "Detector":
-        """`NAME` is the champion, `NAME:VERSION` any version, and a path with a separator in it a bundle's folder.
-
-        With `field`, `NAME` is that field's champion where it has one.
-        """
-        bundle, identity = open_model(model, field)
-        return cls(bundle, identity=identity, engine=engine, precision=precision, parallel=parallel)
+    def from_folder(cls, folder: Path, **options: Any) -> Self:
+        """A bundle, or a folder that `soyops models export` wrote."""
+        bundle = Bundle.open(folder)
+        return cls(bundle, identity=Identity.beside(bundle), **options)
 
     @property
     def version(self) -> int | None:
         return self.identity.version
 
-    def __call__(self, source: ImageSource, min_score: float | None = None, **options: Any) -> Prediction:
-        """`min_score` replaces the bundle's thresholds. The options are `ground_width`, `tile` and `tile_size`."""
-        return self.answer(source, Question.parse(min_score=min_score, **options))
+    @overload
+    def __call__(self, source: ImageSource, min_score: float | None = None, **options: Any) -> Prediction: ...
+    @overload
+    def __call__(
+        self, source: list[Any] | tuple[Any, ...], min_score: float | None = None, **options: Any
+    ) -> list[Prediction]: ...
+
+    def __call__(self, source: Any, min_score: float | None = None, *, bgr: bool = False, **options: Any) -> Any:
+        """`min_score` replaces the bundle's thresholds. The options are `ground_width`, `tile` and `tile_size`.
+
+        With `bgr`, arrays are in OpenCV's order of colours. A list of photos gives a list of predictions.
+        """
+        chosen = PredictOptions.parse(min_score=min_score, **options)
+
+        def predict(photo: Any) -> Prediction:
+            if bgr and isinstance(photo, np.ndarray) and photo.ndim == 3:
+                photo = photo[..., ::-1]
+            elif hasattr(photo, "read"):  # it may be closed by the time the prediction is plotted
+                photo = read_whole(photo)
+            return replace(self.answer(photo, chosen), photo=photo)
+
+        return list(map_in_threads(predict, source)) if isinstance(source, list | tuple) else predict(source)
 
     def batch(self, path: str | os.PathLike[str], **options: Any) -> Batch:
         """Every photo in a folder, or every frame of a video. It goes on past a bad file."""
-        return predict_files(partial(self.answer, question=Question.parse(**options)), files_at(Path(path))[0])
+        return predict_files(partial(self.answer, options=PredictOptions.parse(**options)), files_at(Path(path))[0])
 
-    def answer(self, source: ImageSource, question: Question) -> Prediction:
-        return self.detect(self.decode(source, question), question, file_name(source))
+    def answer(self, source: ImageSource, options: PredictOptions) -> Prediction:
+        return self.detect(self.decode(source, options), options, file_name(source))
 
-    def decode(self, source: ImageSource, question: Question, max_pixels: int = MAX_PIXELS) -> DecodedImage:
+    def decode(self, source: ImageSource, options: PredictOptions, max_pixels: int = MAX_PIXELS) -> DecodedImage:
         """At the scale at which the network sees it."""
         image_size = self.bundle.manifest.processing.image_size
-        if not question.is_mosaic:
+        if not options.is_mosaic:
             image = decode_image(source, image_size, max_pixels=max_pixels)
         else:
-            scale = image_size / self._photo_size(question)
+            scale = image_size / self._photo_size(options)
             image = decode_image(source, scale=scale, max_pixels=max_pixels)
             if math.prod(image.size_wh) * scale**2 > max_pixels:
                 raise InputError(
                     f"{file_name(source) or 'The photo'} would be enlarged to over {max_pixels:,} pixels. "
                     "Give a larger tile size, or cut it up."
                 )
-        processing = self._tiled(image, question) or self.bundle.manifest.processing
+        processing = self._tiled(image, options) or self.bundle.manifest.processing
         again = partial(decode_image, source, max_pixels=max_pixels)
         return FittedImage(**vars(fitted(image, processing.image_size)), decode_again=again, max_pixels=max_pixels)
 
     def detect(
-        self, image: DecodedImage, question: Question, file: str | None = None, *, near_misses: bool = False
+        self, image: DecodedImage, options: PredictOptions, file: str | None = None, *, near_misses: bool = False
     ) -> Prediction:
-        manifest, tiled, roles = self.bundle.manifest, self._tiled(image, question), self.identity.roles
-        thresholds = self._thresholds if question.min_score is None else np.full(len(self.classes), question.min_score)
+        manifest, tiled, roles = self.bundle.manifest, self._tiled(image, options), self.identity.roles
+        thresholds = self._thresholds if options.min_score is None else np.full(len(self.classes), options.min_score)
         least = min(thresholds.min(), self._thresholds.min())
         adaptation = Adaptation(image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses)
         (found, _, zoom), warnings = adaptation.run(tiled)
@@ -120,24 +129,24 @@ class Detector:
             self.classes,
             found[kept],
             roles,
-            question.ground_width,
+            options.ground_width,
             near_misses=found[~kept] if near_misses else None,
             warnings=warnings,
             waived={name: reason for name, reason in self.identity.waived.items() if name in self.classes},
             outside=Outside.of(image, found[kept], self.classes, roles),
             zoom=zoom,
-            is_mosaic=question.is_mosaic or (is_large and zoom >= _MOSAIC_ZOOM),
+            is_mosaic=options.is_mosaic or (is_large and zoom >= _MOSAIC_ZOOM),
         )
 
-    def _tiled(self, image: DecodedImage, question: Question) -> Processing | None:
+    def _tiled(self, image: DecodedImage, options: PredictOptions) -> Processing | None:
         own = self.bundle.manifest.processing
-        return own.for_mosaic(image.size_wh, self._photo_size(question)) if question.is_mosaic else None
+        return own.for_mosaic(image.size_wh, self._photo_size(options)) if options.is_mosaic else None
 
-    def _photo_size(self, question: Question) -> int:
+    def _photo_size(self, options: PredictOptions) -> int:
         least = self.bundle.manifest.processing.image_size // _MAX_ENLARGEMENT
-        if question.tile_size and question.tile_size < least:
+        if options.tile_size and options.tile_size < least:
             raise InputError(f"Tiles would be enlarged over {_MAX_ENLARGEMENT} times. Give a size of {least} or more.")
-        if size := question.tile_size or self.bundle.manifest.photo_size:
+        if size := options.tile_size or self.bundle.manifest.photo_size:
             return size
         raise InputError("This bundle does not record its training photos' size. Give their longer side as tile size.")
 

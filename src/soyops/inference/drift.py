@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 import cv2
 import numpy as np
 
-from soyops.boxes import Boxes
-from soyops.config import Frozen
-from soyops.images import Mask, Pixels, middle
+from soyops.core.boxes import Boxes
+from soyops.core.images import Mask, Pixels, middle
+from soyops.core.schema import Frozen
 
 MIN_PHOTOS, WINDOW = 20, 100
 _USUAL_SHARE = 0.95

@@ -5,10 +5,10 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from soyops.config import Frozen, describe_invalid
-from soyops.errors import InputError
-from soyops.evaluation.roles import Roles
-from soyops.files import write_atomically
+from soyops.core.errors import InputError
+from soyops.core.files import write_atomically
+from soyops.core.roles import Roles
+from soyops.core.schema import Frozen, describe_invalid
 from soyops.inference.bundle import Bundle
 
 IDENTITY_FILE = "identity.json"

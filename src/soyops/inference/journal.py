@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from soyops.files import write_atomically
-from soyops.outputs import OutputKind
+from soyops.core.files import write_atomically
+from soyops.core.outputs import OutputKind
 
 UNFINISHED = OutputKind("the record of a stopped job", rb'\{"soyops_job": ')
 

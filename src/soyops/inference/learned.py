@@ -2,10 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Self
+from typing import Protocol, Self
 
-from soyops.config import Frozen
-from soyops.data.dataset import Photo
+from soyops.core.schema import Frozen
+
+
+class Photo(Protocol):
+    @property
+    def sha256(self) -> str: ...
+
+    @property
+    def group(self) -> str: ...
 
 
 class Seen(Frozen):

@@ -1,15 +1,32 @@
 """What a detector found in one photo."""
 
+import base64
+import html
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from soyops.boxes import Boxes
-from soyops.evaluation.roles import Roles
+import numpy as np
+from PIL import Image
+
+from soyops.core.boxes import Boxes
+from soyops.core.drawing import draw_boxes
+from soyops.core.errors import InputError, optional_library
+from soyops.core.images import ImageSource, decode_image, encode_jpeg
+from soyops.core.roles import Roles
 from soyops.inference.checks import PhotoWarning
 from soyops.inference.totals import Outside, photo_totals, totals_resting_on
+from soyops.inference.video import read_frames
+
+if TYPE_CHECKING:
+    import pandas
+    import supervision
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_NOTEBOOK_SIDE = 1200
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Prediction:
     file: str | None
     size_wh: tuple[int, int]
@@ -26,6 +43,7 @@ class Prediction:
     outside: Outside = field(default_factory=Outside)
     zoom: float = 1  # how many times larger than usual the photo was shown to the network
     is_mosaic: bool = False  # it was tiled, and shows as much as several training photos at their resolution
+    photo: ImageSource | None = field(default=None, compare=False)  # as a detector was called with it, for `plot`
 
     @property
     def counts(self) -> dict[str, int]:
@@ -65,3 +83,47 @@ class Prediction:
             "detections": self.detections,
             **(self.review or {}),
         }
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row per object. Every row also has the kinds of the photo's warnings, and whether its class was waived."""
+        names = [self.classes[class_id] for class_id in self.boxes.class_ids]
+        columns = {
+            **self.place,
+            "label": np.array(names, str),
+            "score": self.boxes.scores,
+            **dict(zip(_CORNERS, self.boxes.xyxy.T, strict=True)),
+            "waived": np.array([name in self.waived for name in names], bool),
+            "warnings": "; ".join(warning.kind for warning in self.warnings),
+        }
+        return optional_library("pandas").DataFrame(columns)
+
+    def to_supervision(self) -> "supervision.Detections":
+        return optional_library("supervision").Detections(
+            xyxy=self.boxes.xyxy.astype(np.float32),
+            confidence=self.boxes.scores.astype(np.float32),
+            class_id=self.boxes.class_ids.astype(int),
+            data={"class_name": np.array(self.classes)[self.boxes.class_ids]},
+        )
+
+    def plot(self, *, captions: bool = True) -> Image.Image:
+        """The upright photo at its full size, with its boxes. Without captions, colour alone tells the class."""
+        photo = self.file if self.photo is None else self.photo
+        if self.frame is not None:
+            photo = next(read_frames(Path(str(self.file)), self.frame)).pixels
+        if photo is None:
+            raise InputError("This prediction does not hold its photo. Call the detector on the photo itself.")
+        return Image.fromarray(draw_boxes(decode_image(photo).pixels, self.boxes, self.classes, captions))
+
+    def __repr__(self) -> str:
+        counts = ", ".join(
+            f"{count} {name}{' (waived)' * (name in self.waived)}" for name, count in self.counts.items()
+        )
+        warnings = (f"Warning: {warning.message}" for warning in self.warnings)
+        return "\n".join([f"{self.file or 'The photo'}: {counts}", *warnings])
+
+    def _repr_html_(self) -> str:
+        picture = self.plot()
+        picture.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
+        content = base64.b64encode(encode_jpeg(np.asarray(picture), 85)).decode()
+        text = "<br>".join(map(html.escape, repr(self).splitlines()))
+        return f'<p>{text}</p><img alt="The photo with its boxes" src="data:image/jpeg;base64,{content}">'

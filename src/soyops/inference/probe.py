@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from soyops.images import Pixels
+from soyops.core.images import Pixels
 from soyops.inference.bundle import Precision
 from soyops.inference.processing import Runtime
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes
-from soyops.config import Frozen
-from soyops.images import DecodedImage, Pixels, fit_long_side, letterbox, middle
+from soyops.core.boxes import Boxes
+from soyops.core.images import DecodedImage, Pixels, fit_long_side, letterbox, middle
+from soyops.core.schema import Frozen
 from soyops.inference.suppression import SuppressionSettings, suppress
 from soyops.inference.tiling import Tiling, detect_in_tiles
 
@@ -62,7 +62,3 @@ def detect(image: DecodedImage, runtime: Runtime, processing: Processing, min_sc
     else:
         boxes = candidates(pixels)
     return tidied(boxes, (width, height)).scaled(image.size_wh[0] / width, image.size_wh[1] / height)
-
-
-def above_thresholds(boxes: Boxes, thresholds: NDArray[np.float64]) -> Boxes:
-    return boxes[boxes.scores >= thresholds[boxes.class_ids]]

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.images import Pixels
+from soyops.core.images import Pixels
 from soyops.inference.bundle import Precision
 from soyops.inference.processing import Candidates
 

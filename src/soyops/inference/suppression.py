@@ -3,8 +3,8 @@
 import numpy as np
 from pydantic import Field
 
-from soyops.boxes import Boxes
-from soyops.config import Frozen
+from soyops.core.boxes import Boxes
+from soyops.core.schema import Frozen
 
 
 class SuppressionSettings(Frozen):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes
-from soyops.config import Frozen
-from soyops.images import Pixels
+from soyops.core.boxes import Boxes
+from soyops.core.images import Pixels
+from soyops.core.schema import Frozen
 
 _SLACK = 8  # pixels by which two tiles may disagree about where a box lies
 _MIN_AGREEMENT = 0.5

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes
-from soyops.evaluation.roles import Roles
-from soyops.images import DecodedImage
+from soyops.core.boxes import Boxes
+from soyops.core.images import DecodedImage
+from soyops.core.roles import Roles
 
 _MAX_EXACT_BOXES = 1000
 

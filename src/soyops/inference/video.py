@@ -10,9 +10,9 @@ from typing import IO, NamedTuple
 import cv2
 import numpy as np
 
-from soyops.errors import InputError
-from soyops.files import require_file
-from soyops.images import Pixels
+from soyops.core.errors import InputError
+from soyops.core.files import require_file
+from soyops.core.images import Pixels
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".mpg", ".mpeg", ".wmv"})
 # A container's length includes its sound, which may run on after the last frame.

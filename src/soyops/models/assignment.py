@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from soyops.models.losses import iou, normaliser
 from soyops.models.network import STRIDES, Targets
-from soyops.models.normalising import normaliser
-from soyops.models.overlap import iou
 
 
 class Assignment(NamedTuple):

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from soyops.errors import InputError
+from soyops.core.errors import InputError
 from soyops.models.network import STRIDES
 
 

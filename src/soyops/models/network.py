@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from soyops.models.overlap import complete_iou
+from soyops.models.losses import complete_iou
 
 STRIDES = (8, 16, 32)
 _MAX_EXPORTED_CHANNELS = 128  # of each level

@@ -11,8 +11,8 @@ from torch.nn import functional
 from soyops.models.assignment import assign_cells
 from soyops.models.backbone import Backbone
 from soyops.models.blocks import ConvNormAct
+from soyops.models.losses import corners
 from soyops.models.network import STRIDES, Body, ClassLayer, Head, Network, Targets, cell_centres, flatten_levels
-from soyops.models.overlap import corners
 
 # ReLU, because it fuses into the convolution on every CPU runtime and survives quantisation.
 ConvNormRelu = partial(ConvNormAct, activation=nn.ReLU)

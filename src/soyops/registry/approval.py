@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from soyops.errors import GateError, InputError
+from soyops.core.errors import GateError, InputError
 from soyops.registry import layout, pages
+from soyops.registry.client import Registry
 from soyops.registry.layout import CANDIDATE, CHAMPION, for_field
 from soyops.registry.state import RegisteredModel
-from soyops.registry.store import Registry
 from soyops.registry.version import Version
 
 

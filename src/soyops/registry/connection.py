@@ -15,12 +15,11 @@ from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from soyops.files import user_cache
-from soyops.registry.database import follow_move
+from soyops.core.files import STATE_FOLDER, user_cache
+from soyops.registry.database import follow_move, recorded_location
 from soyops.registry.layout import DATABASE_FILE
-from soyops.storage.services import Services
-from soyops.storage.store import Store, store_at
-from soyops.workspace import STATE_FOLDER, find_root, find_services, nearest_root
+from soyops.storage.base import Store
+from soyops.storage.services import Services, store_at
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -34,20 +33,25 @@ class Connection:
     lock: contextlib.AbstractContextManager[Any]  # MLflow has no compare-and-swap
     store: Store  # for what must be known while MLflow is away
     root: Path | None  # of the workspace, if there is one
+    moved_from: str | None = None  # where MLflow's records say that a read-only copy of a workspace is
 
     @classmethod
-    def open(cls, root: Path | None = None) -> Self:
-        services, store, root = find_services(root), registry_store(root), root or nearest_root()
+    def open(cls, services: Services, root: Path | None) -> Self:
+        store = registry_store(services, root)
         if uri := services.mlflow:
             name = "registry" if services.storage else f"registry-{hashlib.sha256(uri.encode()).hexdigest()[:12]}"
             return cls(uri, MlflowClient(uri, uri), _shared_artifacts(services), store.lock(name), store, root)
         state = Path(store.url)
         state.mkdir(exist_ok=True)
         uri = f"sqlite:///{quote((state / DATABASE_FILE).as_posix(), safe='/:')}"
-        lock = FileLock(state / "registry.lock")
+        artifacts, lock = (
+            _shared_artifacts(services) or (state / "artifacts").as_uri(),
+            FileLock(state / "registry.lock"),
+        )
+        if not os.access(state, os.W_OK) and (state / DATABASE_FILE).exists():
+            return cls(uri, MlflowClient(uri, uri), artifacts, lock, store, root, recorded_location(state))
         with lock:
             follow_move(state)
-            artifacts = _shared_artifacts(services) or (state / "artifacts").as_uri()
             return cls(uri, MlflowClient(uri, uri), artifacts, lock, store, root)
 
     def experiment_id(self, name: str) -> str:
@@ -65,14 +69,14 @@ class Connection:
 
     def download(self, uri: str, into: Path | None = None) -> Path:
         """Without `into`, a local file or folder is used where it lies."""
+        if self.moved_from:
+            uri = uri.replace(self.moved_from, Path(self.store.url).as_uri())
         return Path(download_artifacts(uri, dst_path=str(into) if into else None, tracking_uri=self.uri))
 
 
-def registry_store(root: Path | None) -> Store:
+def registry_store(services: Services, root: Path | None) -> Store:
     """Beside the workspace's own registry. A server's is the shared storage or, failing that, only this machine's."""
-    if (services := find_services(root)).mlflow:
-        return store_at(services.storage or user_cache())
-    return store_at((root or find_root()).resolve() / STATE_FOLDER)
+    return store_at(root / STATE_FOLDER if root and not services.mlflow else services.storage or user_cache())
 
 
 def _shared_artifacts(services: Services) -> str | None:
@@ -83,3 +87,15 @@ def _shared_artifacts(services: Services) -> str | None:
 
 def is_absent(error: MlflowException) -> bool:
     return error.error_code == "RESOURCE_DOES_NOT_EXIST"
+
+
+def diagnose(error: Exception) -> tuple[str, str] | None:
+    """What a server did and the remedy, if the error is MLflow's."""
+    if not isinstance(error, MlflowException):
+        return None
+    if "Invalid Host header" in str(error):
+        return "refuses that name", "Add it to the server's MLFLOW_SERVER_ALLOWED_HOSTS."
+    if error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED") or "code 401" in str(error):
+        return "refuses the login", "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+    remedy = "Check services.mlflow or MLFLOW_TRACKING_URI, and that the server and its database are running."
+    return "does not answer", remedy

@@ -11,11 +11,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from soyops.files import write_atomically
+from soyops.core.files import write_atomically
+from soyops.core.names import parse_reference
 from soyops.inference.bundle import Bundle
 from soyops.inference.identity import Identity
 from soyops.registry import layout
-from soyops.registry.names import parse_reference
 from soyops.registry.version import Version
 
 _CHAMPION = """SELECT version, value FROM registered_model_aliases JOIN registered_model_tags USING (name)
@@ -36,7 +36,7 @@ def find_quickly(state: Path, reference: str, field: str | None = None) -> tuple
     name, number = parse_reference(reference)
     is_champion = number is None
     try:
-        if (state / layout.LOCATION_FILE).read_text() != state.as_uri():
+        if recorded_location(state) != state.as_uri():
             return None
         address = f"{(state / layout.DATABASE_FILE).as_uri()}?mode=ro"
         with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
@@ -61,12 +61,16 @@ def find_quickly(state: Path, reference: str, field: str | None = None) -> tuple
 
 def follow_move(state: Path) -> None:
     """MLflow records absolute locations, so a moved or copied workspace would lose its models."""
-    note, here = state / layout.LOCATION_FILE, state.as_uri()
-    before = note.read_text() if note.exists() else None
+    before, here = recorded_location(state), state.as_uri()
     if before == here:
         return
     if before and (state / layout.DATABASE_FILE).exists():
         with contextlib.closing(sqlite3.connect(state / layout.DATABASE_FILE)) as database, database:
             for table, column in _COLUMNS_WITH_LOCATIONS:
                 database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
-    write_atomically(note, here)
+    write_atomically(state / layout.LOCATION_FILE, here)
+
+
+def recorded_location(state: Path) -> str | None:
+    note = state / layout.LOCATION_FILE
+    return note.read_text() if note.exists() else None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from soyops.registry.names import field_key
+from soyops.core.names import field_key
 
 DATABASE_FILE = "mlflow.db"
 LOCATION_FILE = "location"  # where the workspace was when its registry was last opened

@@ -5,12 +5,12 @@ import html
 import re
 from pathlib import Path
 
-from soyops.errors import SoyOpsError
-from soyops.files import write_atomically
-from soyops.markdown import markdown_text
+from soyops.core.errors import SoyOpsError
+from soyops.core.files import write_atomically
+from soyops.core.text import markdown_text
+from soyops.registry.client import Registry
 from soyops.registry.layout import CHAMPION, LIFTED_TAG, REPORT_FILE, report_path
 from soyops.registry.state import RegisteredModel
-from soyops.registry.store import Registry
 from soyops.registry.version import Version
 
 _STATE_IN_DESCRIPTION = re.compile(r"^\*\*State: .*\n*", re.MULTILINE)

@@ -1,10 +1,14 @@
-"""What `mlflow.pyfunc.load_model` runs. The stored model is a bundle and this module's name, never a pickle."""
+"""A bundle as an MLflow model. What is stored is the bundle and this module's name, never a pickle."""
 
+import importlib.metadata
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from soyops.inference.bundle import Bundle
 from soyops.inference.detector import Detector
 
 
@@ -23,4 +27,16 @@ class _Model:
 
 
 def _load_pyfunc(data_path: str) -> _Model:
-    return _Model(Detector.load(Path(data_path)))
+    return _Model(Detector.from_folder(Path(data_path)))
+
+
+def save_model(bundle: Bundle, path: Path) -> None:
+    import mlflow.pyfunc
+
+    with tempfile.TemporaryDirectory() as scratch:
+        mlflow.pyfunc.save_model(
+            path,
+            loader_module=__name__,
+            data_path=shutil.copytree(bundle.folder, f"{scratch}/bundle"),
+            pip_requirements=[f"soyops>={importlib.metadata.version('soyops')}"],
+        )

@@ -10,7 +10,7 @@ from typing import Any
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 
-from soyops.files import write_atomically
+from soyops.core.files import write_atomically
 from soyops.registry.connection import Connection, is_absent
 from soyops.training.record import Progress, TrainingRecord
 
@@ -75,13 +75,13 @@ class RunWriter:
     def __init__(self, run: Run, on_notice: Callable[[str], None]) -> None:
         self.history: list[Progress] = []
         self._run, self._on_notice = run, on_notice
-        self._last_words: Callable[[], None] = lambda: None
+        self._on_close: Callable[[], None] = lambda: None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._write, daemon=True)
         self._thread.start()
 
-    def close(self, last_words: Callable[[], None]) -> None:
-        self._last_words = last_words
+    def close(self, on_close: Callable[[], None]) -> None:
+        self._on_close = on_close
         self._closing.set()
         self._thread.join(_CLOSING_SECONDS)
 
@@ -92,7 +92,7 @@ class RunWriter:
             try:
                 self._run.log_curves(list(self.history))
                 if closing:
-                    self._last_words()
+                    self._on_close()
             except Exception as error:
                 if not told:
                     self._on_notice(f"MLflow cannot be written to ({type(error).__name__}). It catches up later.")

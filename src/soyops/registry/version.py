@@ -90,6 +90,11 @@ class Version:
     def rejection(self) -> str:
         return self.tags.get(layout.REJECTED_TAG, "").strip() or "no reason given"
 
+    @property
+    def shadow_records(self) -> list[str]:
+        """What each worker of a service has saved of this version's answers in shadow."""
+        return [value for key, value in self.tags.items() if key.startswith(f"{layout.SHADOW_TAG}.")]
+
     def summary(self) -> dict[str, Any]:
         verdict = self.verdict
         return {

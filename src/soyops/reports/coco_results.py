@@ -7,9 +7,9 @@ from pathlib import Path, PurePath, PureWindowsPath
 
 import numpy as np
 
-from soyops.errors import InputError
+from soyops.core.errors import InputError
+from soyops.core.outputs import OutputKind
 from soyops.inference.prediction import Prediction
-from soyops.outputs import OutputKind
 from soyops.reports.predictions import PredictionFormat, json_list
 
 Id = int | str  # as in the COCO reader, which is imported only when it is needed

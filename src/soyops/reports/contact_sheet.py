@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from soyops.core.drawing import draw_boxes
 from soyops.data.dataset import Dataset
-from soyops.reports.drawing import draw_boxes
 from soyops.training.plan import Plan
 from soyops.training.views import open_views
 

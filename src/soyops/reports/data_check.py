@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.drawing import class_colour, draw_boxes
+from soyops.core.images import decode_image, fit_long_side
+from soyops.core.outputs import OutputKind
 from soyops.data.checking import SMALL_SIDE, Check
 from soyops.data.dataset import SPLITS, Dataset, Photo
-from soyops.images import decode_image, fit_long_side
-from soyops.outputs import OutputKind
-from soyops.reports.drawing import class_colour, draw_boxes
 from soyops.reports.page import photo_uri, render_page
 
 DATA_CHECK_REPORT = OutputKind("a data check's report", rb"<!doctype html>.{,1000}<title>Data check: ")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from soyops.core.images import Pixels, encode_jpeg
 from soyops.gate.verdict import figure
-from soyops.images import Pixels, encode_jpeg
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, ClassVar
 
-from soyops.errors import InputError
-from soyops.files import write_atomically
-from soyops.images import ImageSource, decode_image, encode_jpeg
+from soyops.core.drawing import draw_boxes
+from soyops.core.errors import InputError
+from soyops.core.files import write_atomically
+from soyops.core.images import ImageSource, decode_image, encode_jpeg
+from soyops.core.outputs import OutputKind
 from soyops.inference.batch import OnPrediction, folder_of
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import is_video
-from soyops.outputs import OutputKind
-from soyops.reports.drawing import draw_boxes
 from soyops.reports.spreadsheet import csv_bytes, csv_line
 
 _DRAWING_SUFFIX = ".boxes.jpg"

@@ -5,13 +5,13 @@ from typing import Any
 
 import yaml
 
+from soyops.core.drawing import class_colour, draw_boxes
+from soyops.core.images import decode_image, fit_long_side
 from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.evaluation.assessment import Assessment, WorstPhoto
 from soyops.gate.verdict import RULE_COLUMNS, Verdict
-from soyops.images import decode_image, fit_long_side
 from soyops.inference.bundle import Bundle
 from soyops.reports.contact_sheet import CONTACT_SHEET_FILE
-from soyops.reports.drawing import class_colour, draw_boxes
 from soyops.reports.page import data_uri, photo_uri, render_page
 from soyops.reports.plots import Line, line_plot
 from soyops.training.record import TrainingRecord

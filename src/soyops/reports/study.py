@@ -4,13 +4,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from soyops.files import write_atomically
+from soyops.core.files import write_atomically
+from soyops.core.outputs import OutputKind
+from soyops.core.text import markdown_table, markdown_text
+from soyops.evaluation.studies import Row, Summary
 from soyops.gate.verdict import figure
-from soyops.markdown import markdown_table, markdown_text
-from soyops.outputs import OutputKind
 from soyops.reports.page import figure_uri, render_page
 from soyops.reports.spreadsheet import csv_bytes
-from soyops.studies.summary import Row, Summary
 
 _TABLE_STARTS = {
     "table.csv": rb"\xef\xbb\xbfVariant,Seeds,",

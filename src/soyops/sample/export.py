@@ -7,9 +7,9 @@ from typing import Any
 
 from PIL import Image
 
-from soyops.errors import InputError
-from soyops.files import write_atomically
-from soyops.images import Pixels
+from soyops.core.errors import InputError
+from soyops.core.files import write_atomically
+from soyops.core.images import Pixels
 from soyops.sample.trays import CLASSES, SIZE_WH, render_tray
 
 SAMPLE_SIZE = 120

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from soyops.boxes import Boxes
-from soyops.images import Pixels
+from soyops.core.boxes import Boxes
+from soyops.core.images import Pixels
 from soyops.sample.backgrounds import draw_background
 from soyops.sample.exact import Dice, Field, blur, coordinates
 from soyops.sample.layout import PlacedPod, scatter_pods

@@ -11,7 +11,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from soyops.storage.store import Entry, Store
+from soyops.storage.base import Entry, Store
 
 LEASE_SECONDS = 30.0
 _CONFIG = Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 3}, max_pool_connections=20)

@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic import field_validator
 
-from soyops.config import Frozen
-from soyops.credentials import without_secrets
+from soyops.core.credentials import without_secrets
+from soyops.core.schema import Frozen
+from soyops.storage.base import FolderStore, Store
 
 MLFLOW_VARIABLE = "MLFLOW_TRACKING_URI"
 FALLBACK_MLFLOW_VARIABLE = "SOYOPS_MLFLOW"  # how the setting reaches a pod, whose Secret may name another address
@@ -53,3 +54,11 @@ class Services(Frozen):
     @property
     def data_remote(self) -> str | None:
         return self.storage and f"{self.storage}/data"
+
+
+def store_at(url: str | Path) -> Store:
+    if isinstance(url, str) and url.startswith("s3://"):
+        from soyops.storage.s3 import S3Store
+
+        return S3Store(url)
+    return FolderStore(Path(url))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from soyops.core.errors import InputError
 from soyops.data.dataset import Dataset
-from soyops.errors import InputError
 from soyops.inference.bundle import Bundle
 from soyops.inference.learned import Learned, Seen
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
 from soyops.models.network import Targets
-from soyops.training.geometry import View
-from soyops.training.team import ALONE, Team
+from soyops.training.distributed import SINGLE_PROCESS, ProcessGroup
+from soyops.training.transforms import View
 from soyops.training.views import TrainingViews
 
 _MAX_WORKERS = 12
@@ -43,9 +43,9 @@ def cut_batch(pixels: Tensor, targets: Targets, parts: int) -> Iterator[tuple[Te
 
 
 class _Steps(Dataset):
-    def __init__(self, views: TrainingViews, batch_size: int, team: Team) -> None:
+    def __init__(self, views: TrainingViews, batch_size: int, process_group: ProcessGroup) -> None:
         self._views = views
-        self._shape = batch_size, team.rank, team.size
+        self._shape = batch_size, process_group.rank, process_group.size
 
     def __getitem__(self, step: int) -> tuple[Tensor, Targets]:
         return stack_views(self._views.batch(step, *self._shape))
@@ -64,10 +64,14 @@ def loader_workers(device: torch.device) -> int:
 
 
 def endless_batches(
-    views: TrainingViews, batch_size: int, device: torch.device, first_step: int = 0, team: Team = ALONE
+    views: TrainingViews,
+    batch_size: int,
+    device: torch.device,
+    first_step: int = 0,
+    process_group: ProcessGroup = SINGLE_PROCESS,
 ) -> Iterator[tuple[Tensor, Targets]]:
     loader = DataLoader(
-        _Steps(views, batch_size, team),
+        _Steps(views, batch_size, process_group),
         batch_size=None,
         sampler=itertools.count(first_step),
         num_workers=loader_workers(device),

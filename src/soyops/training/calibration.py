@@ -9,13 +9,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from soyops.core.boxes import above_thresholds
+from soyops.core.images import DecodedImage, Pixels, decode_image, encode_jpeg, fit_long_side, middle
+from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset, Photo
-from soyops.images import DecodedImage, Pixels, decode_image, encode_jpeg, fit_long_side, middle
 from soyops.inference.appearance import Appearance, FeatureRecorder
 from soyops.inference.checks import grey_levels
-from soyops.inference.processing import Processing, above_thresholds, detect
+from soyops.inference.processing import Processing, detect
 from soyops.inference.runtimes import BundleRuntime
-from soyops.inference.threads import map_in_threads
 
 Numbers = NDArray[np.float64]
 _PHOTOS, _COPIES, _FOLDS = 80, 96, 6
@@ -93,7 +94,9 @@ def _left_out(photos: Sequence[Photo], samples: Sequence[_Sample]) -> tuple[list
     for fold in set(fold_of.values()):
         model = _fit([one for one in samples if fold_of[one.view.photo.sha256] != fold] or samples)
         originals = (one for one in samples if not one.view.is_copy)
-        left_out = [one.weights @ one.blocks for one in originals if fold_of[one.view.photo.sha256] == fold]
+        left_out = [
+            (one.weights @ one.blocks).astype(np.float32) for one in originals if fold_of[one.view.photo.sha256] == fold
+        ]
         novelties += [model.novelty(features) for features in left_out]
         scales += [abs(model.scale(features)) for features in left_out]
     return novelties, scales
@@ -156,8 +159,13 @@ def _fit(samples: Sequence[_Sample]) -> Appearance:
     mean, weighted, covariance = _moments(samples, _SCALE_RIDGE)
     targets = np.array([(one.view.scale, one.view.softness) for one in samples], np.float64)
     slopes = np.linalg.solve(covariance, weighted @ targets.repeat([len(one.blocks) for one in samples], axis=0)).T
-    arrays = centre, whitening, slopes, targets.mean(axis=0) - slopes @ mean
-    return Appearance(*(array.astype(np.float32) for array in arrays))
+    intercepts = targets.mean(axis=0) - slopes @ mean
+    return Appearance(
+        centre.astype(np.float32),
+        whitening.astype(np.float32),
+        slopes.astype(np.float32),
+        intercepts.astype(np.float32),
+    )
 
 
 def _moments(samples: Sequence[_Sample], ridge: float) -> tuple[Numbers, Numbers, Numbers]:

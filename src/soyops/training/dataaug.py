@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from soyops.images import Pixels
-from soyops.training.geometry import Matrix, View, move_boxes, rotation, scale, shear, shift, warp
+from soyops.core.images import Pixels
+from soyops.training.transforms import Matrix, View, move_boxes, rotation, scale, shear, shift, warp
 
 SHIFT_STEP = 5  # pixels of the full-size photo
 _DEGREES = (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)
@@ -24,14 +24,14 @@ _PHOTONS_AT_WHITE_A_LUX = 0.2  # the paper gives no sensor; this one is visibly 
 def dataaug_copy(view: View, reduction: float, random: Generator) -> View:
     """`reduction` is the view's size over the full-size photo's."""
     moved = warp(view, dataaug_matrix(view, SHIFT_STEP * reduction, random), view.size_wh)
-    dimmed = np.asarray(cv2.convertScaleAbs(moved.pixels, alpha=random.choice(_BRIGHTNESS_TENTHS) / 10), np.uint8)
+    dimmed = np.asarray(cv2.convertScaleAbs(moved.pixels, alpha=int(random.choice(_BRIGHTNESS_TENTHS)) / 10), np.uint8)
     return View(add_photon_noise(dimmed, int(random.choice(_LUX)), random), moved.boxes)
 
 
 def dataaug_matrix(view: View, step: float, random: Generator) -> Matrix:
     size = np.array(view.size_wh)
-    turn = rotation(random.choice(_DEGREES)) @ shear(random.uniform(-1, 1) * _MAX_SHEAR_DEGREES)
-    matrix = shift(*size / 2) @ turn @ scale(*random.choice(_FLIPS)) @ shift(*-size / 2)
+    turn = rotation(int(random.choice(_DEGREES))) @ shear(random.uniform(-1, 1) * _MAX_SHEAR_DEGREES)
+    matrix = shift(*size / 2) @ turn @ scale(*_FLIPS[random.choice(len(_FLIPS))]) @ shift(*-size / 2)
     if not len(view.boxes):
         return matrix
     xyxy = move_boxes(view.boxes, matrix).xyxy

@@ -1,67 +1,36 @@
 """From a checkpoint to a bundle."""
 
 import shutil
-import warnings
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes, above_thresholds
+from soyops.core.errors import SoyOpsError
+from soyops.core.files import write_atomically
+from soyops.core.images import decode_image
+from soyops.core.provenance import code_version
+from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset, Photo
-from soyops.errors import SoyOpsError
 from soyops.evaluation.precision import choose_thresholds
-from soyops.files import write_atomically
-from soyops.images import decode_image
 from soyops.inference import bundle as layout
 from soyops.inference.adaptation import fitted
 from soyops.inference.bundle import Bundle, Lineage, Manifest, Precision
 from soyops.inference.drift import Reference, measure_photo, observe
 from soyops.inference.probe import Probe
-from soyops.inference.processing import (
-    EVALUATION_MIN_SCORE,
-    Processing,
-    Runtime,
-    above_thresholds,
-    detect,
-    network_input,
-)
+from soyops.inference.processing import EVALUATION_MIN_SCORE, Processing, Runtime, detect, network_input
 from soyops.inference.runtimes import BundleRuntime, default_engine, open_runtime, supported_precisions
-from soyops.inference.threads import map_in_threads
 from soyops.models.catalogue import count_gflops, count_parameters
-from soyops.models.network import ExportedNetwork, Network
-from soyops.provenance import code_version
 from soyops.training.ancestry import without_validation_groups
 from soyops.training.calibration import fit_appearance
-from soyops.training.checkpoint import load_network
+from soyops.training.onnx_export import export_onnx
 from soyops.training.plan import usual_photo_size
 from soyops.training.record import TrainingRecord
 from soyops.training.settings import ExportSettings
 from soyops.training.validation import TorchRuntime
+from soyops.training.weights import load_network
 
 _REFERENCE_PHOTOS = 128
-
-
-def export_onnx(network: Network, path: Path) -> None:
-    """For one uint8 photo of any height and width that the stride divides."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # The tracing exporter takes a second where the dynamo one takes many. The probe checks its result.
-        torch.onnx.export(
-            ExportedNetwork(network).eval(),
-            (torch.zeros(1, 160, 224, 3, dtype=torch.uint8),),
-            path,
-            input_names=["pixels"],
-            output_names=["xyxy", "scores", "features"],
-            dynamic_axes={
-                "pixels": {1: "height", 2: "width"},
-                "xyxy": {1: "cells"},
-                "scores": {1: "cells"},
-                "features": {1: "rows", 2: "columns"},
-            },
-            opset_version=17,
-            dynamo=False,
-        )
 
 
 def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: ExportSettings, folder: Path) -> Bundle:

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from soyops.errors import InputError
+from soyops.core.errors import InputError
 from soyops.training.cpu_layers import speed_up_layers
 from soyops.training.settings import TrainingSettings
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from soyops.errors import SoyOpsError
+from soyops.core.errors import SoyOpsError
+from soyops.models.losses import batch_shared_by
 from soyops.models.network import Targets
-from soyops.models.normalising import batch_shared_by
 from soyops.training.batches import cut_batch
+from soyops.training.distributed import SINGLE_PROCESS, ProcessGroup
 from soyops.training.objective import Objective
 from soyops.training.settings import TrainingSettings
-from soyops.training.team import ALONE, Team
 
 _MAX_GRADIENT_NORM = 10.0
 
@@ -22,7 +22,7 @@ _MAX_GRADIENT_NORM = 10.0
 class Optimiser:
     def __init__(self, objective: Objective, settings: TrainingSettings, pretrained_backbone: bool) -> None:
         self._objective: nn.Module = objective
-        self._team = ALONE
+        self._process_group = SINGLE_PROCESS
         self.parts = 1  # a batch that does not fit in memory is cut into this many
         trained = {name: parameter for name, parameter in objective.named_parameters() if parameter.requires_grad}
         self._parameters = list(trained.values())
@@ -47,7 +47,7 @@ class Optimiser:
         self._loss_factor = settings.batch_size if settings.optimiser == "sgd" else 1
         self._scaler = torch.amp.GradScaler(self._parameters[0].device.type, enabled=objective.dtype == torch.float16)
 
-    def join(self, team: Team, trial_batches: Iterable[tuple[Tensor, Targets]]) -> None:
+    def join(self, process_group: ProcessGroup, trial_batches: Iterable[tuple[Tensor, Targets]]) -> None:
         """What fits is found first, since a process that ran out of memory later would leave the others waiting."""
         buffers = [buffer.clone() for buffer in self._objective.buffers()]
         for batch in trial_batches:
@@ -55,8 +55,8 @@ class Optimiser:
             self._optimiser.zero_grad()
         for buffer, before in zip(self._objective.buffers(), buffers, strict=True):
             buffer.copy_(before)
-        self.parts = max(team.everyones(self.parts))
-        self._objective, self._team = DistributedDataParallel(self._objective), team
+        self.parts = max(process_group.all_gather(self.parts))
+        self._objective, self._process_group = DistributedDataParallel(self._objective), process_group
         warnings.filterwarnings("ignore", "Grad strides do not match")  # only along a depthwise kernel's axis of one
 
     def step(self, pixels: Tensor, targets: Targets, rate: float) -> dict[str, Tensor]:
@@ -76,7 +76,7 @@ class Optimiser:
             try:
                 return self._accumulate(pixels, targets)
             except torch.OutOfMemoryError:
-                if self._team.size > 1 or self.parts >= len(pixels) // 2:
+                if self._process_group.size > 1 or self.parts >= len(pixels) // 2:
                     raise SoyOpsError(
                         "The GPU ran out of memory. Free it, or lower augmentation.crop_size or training.batch_size."
                     ) from None
@@ -90,7 +90,7 @@ class Optimiser:
         for part in parts:
             model, share = self._objective, len(part[0]) / len(pixels)
             waits = isinstance(model, DistributedDataParallel) and part is not parts[-1]
-            with model.no_sync() if waits else nullcontext(), batch_shared_by(self._team.size):  # type: ignore[operator]
+            with model.no_sync() if waits else nullcontext(), batch_shared_by(self._process_group.size):  # type: ignore[operator]
                 losses = model(*part)
                 self._scaler.scale(torch.stack(list(losses.values())).sum() * (self._loss_factor * share)).backward()
             totals = {name: totals.get(name, 0) + loss.detach() * share for name, loss in losses.items()}

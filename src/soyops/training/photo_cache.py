@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from soyops.core.images import Pixels, decode_image, fit_long_side, fitted_size
+from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Photo
-from soyops.images import Pixels, decode_image, fit_long_side, fitted_size
-from soyops.inference.threads import map_in_threads
 
 _MAX_SHARE_OF_FREE_DISK = 0.25
 

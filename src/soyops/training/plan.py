@@ -2,11 +2,12 @@
 
 import math
 import statistics
+from dataclasses import replace
 
 import numpy as np
 
-from soyops.boxes import Boxes
-from soyops.config import Frozen
+from soyops.core.boxes import Boxes
+from soyops.core.schema import Frozen
 from soyops.data.dataset import Dataset
 from soyops.inference.tiling import Tiling
 from soyops.training.settings import MAX_IMAGE_SIZE, AugmentationSettings
@@ -72,3 +73,14 @@ def relative_boxes(dataset: Dataset) -> Boxes:
 
 def _whole_strides(size: float) -> int:
     return max(64, 32 * math.ceil(size / 32))
+
+
+def estimate_image_size(dataset: Dataset, augmentation: AugmentationSettings) -> int:
+    """The size that training would choose, from a sample of photos that are not split yet."""
+    labelled = [photo for photo in dataset.photos if not photo.boxes.ignore.all()]
+    sample = tuple(replace(photo, split="train") for photo in labelled[:: len(labelled) // 5000 + 1])
+    return (
+        plan_training(replace(dataset, photos=sample), augmentation).image_size
+        if sample
+        else augmentation.image_size or 0
+    )

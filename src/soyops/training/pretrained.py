@@ -3,23 +3,24 @@
 import hashlib
 from pathlib import Path
 
-from soyops.errors import InputError
-from soyops.files import file_sha256, user_cache, write_atomically
-from soyops.storage.store import Store, store_at
+from soyops.core.errors import InputError
+from soyops.core.files import file_sha256, user_cache, write_atomically
+from soyops.storage.base import Store
+from soyops.storage.services import store_at
 from soyops.training.settings import TrainingSettings
 
 _FILE = "model.safetensors"
 
 
-def find_backbone_weights(settings: TrainingSettings) -> Path | None:
-    """A relative path counts from the current folder, which is the workspace. None means random weights."""
+def find_backbone_weights(settings: TrainingSettings, base: Path = Path()) -> Path | None:
+    """A relative path counts from `base`. None means random weights."""
     if settings.backbone_weights in ("none", "parent") or settings.chosen_backbone is None:
         return None
     if settings.backbone_weights == "pretrained":
         return _from_hub(settings.chosen_backbone)
     if settings.backbone_weights.startswith("s3://"):
         return _from_store(settings.backbone_weights)
-    path = Path(settings.backbone_weights).expanduser()
+    path = base / Path(settings.backbone_weights).expanduser()
     if path.suffix != ".safetensors" or not path.is_file():
         raise InputError(
             f"{path} is not a .safetensors file. Set training.backbone_weights in soyops.yaml to one, "

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import onnx
 
+from soyops.core.images import Pixels, decode_image
+from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import run_bundle
-from soyops.images import Pixels, decode_image
 from soyops.inference import bundle as layout
 from soyops.inference.bundle import Bundle
 from soyops.inference.detector import Detector
 from soyops.inference.probe import Probe
 from soyops.inference.processing import network_input
 from soyops.inference.runtimes import default_engine, open_runtime, supported_precisions
-from soyops.inference.threads import map_in_threads
 from soyops.training.ancestry import without_validation_groups
 from soyops.training.calibration import fit_appearance
 from soyops.training.settings import ExportSettings

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, Self
 
-from soyops.config import Frozen
-from soyops.files import write_atomically
+from soyops.core.files import write_atomically
+from soyops.core.schema import Frozen
 from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
 from soyops.training.plan import Plan

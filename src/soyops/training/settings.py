@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from soyops.config import Frozen
+from soyops.core.schema import Frozen
 from soyops.models.architectures import SPROUT_DESIGNS, check_architecture
 
 MAX_IMAGE_SIZE = 4096

@@ -1,19 +1,49 @@
 """All that changes during training. Restored, it goes on to the same weights as a run that never stopped."""
 
+import copy
+
 import safetensors.torch
 import torch
 from pydantic import BaseModel
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from soyops.training.averaging import WeightAverage
-from soyops.training.checkpoint import copy_weights
+from soyops.data.dataset import Dataset
+from soyops.models.backbone import Backbone
+from soyops.models.catalogue import build_network
+from soyops.models.network import Network
+from soyops.training.ancestry import Ancestry
+from soyops.training.hardware import choose_dtype, tune_for_training
 from soyops.training.objective import Objective
 from soyops.training.optimiser import Optimiser
+from soyops.training.plan import Plan, relative_boxes
+from soyops.training.pretrained import find_backbone_weights
 from soyops.training.record import Progress
 from soyops.training.schedule import Schedule
+from soyops.training.settings import TrainingSettings
+from soyops.training.weights import bundled_network, copy_weights, load_matching_weights
+
+_WINDOW_SHARE = 0.1
+_MAX_WINDOW = 5000
 
 
-class Tally(BaseModel):
+class WeightAverage:
+    """Its window is a tenth of the steps so far, so that it suits a short run and a long one alike."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = copy.deepcopy(network).eval().requires_grad_(False)
+        self._averaged, self._live = _float_tensors(self.network), _float_tensors(network)
+
+    def update(self, steps_done: int) -> None:
+        window = min(_MAX_WINDOW, 1 + _WINDOW_SHARE * (steps_done - 1))
+        get_ema_multi_avg_fn(1 - 1 / window)(self._averaged, self._live, steps_done)
+
+
+def _float_tensors(network: Network) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+
+
+class Counters(BaseModel):
     step: int = 0
     seconds: float = 0
     going_on: bool = True
@@ -24,7 +54,7 @@ class Tally(BaseModel):
 
 
 class _Numbers(BaseModel):
-    tally: Tally
+    counters: Counters
     total_steps: int | None
     scaler: dict[str, int | float]
     parts: int
@@ -35,20 +65,20 @@ class TrainingState:
         self.objective, self.optimiser, self.schedule = objective, optimiser, schedule
         self.average = WeightAverage(objective.network)
         self.best_weights = copy_weights(self.average.network)
-        self.tally = Tally(going_on=schedule.goes_on(0, 0.0))
+        self.counters = Counters(going_on=schedule.goes_on(0, 0.0))
 
     def consider(self, fitness: float) -> None:
         """Keeps the averaged weights if they are the best on validation so far."""
-        tally = self.tally
-        tally.validations_since_best = 0 if fitness > tally.best_fitness else tally.validations_since_best + 1
-        if fitness >= tally.best_fitness:
+        counters = self.counters
+        counters.validations_since_best = 0 if fitness > counters.best_fitness else counters.validations_since_best + 1
+        if fitness >= counters.best_fitness:
             self.best_weights = copy_weights(self.average.network)
-            tally.best_step, tally.best_fitness = tally.step, fitness
+            counters.best_step, counters.best_fitness = counters.step, fitness
 
     def to_bytes(self) -> bytes:
         moments, scaler = self.optimiser.state()
         numbers = _Numbers(
-            tally=self.tally, total_steps=self.schedule.total_steps, scaler=scaler, parts=self.optimiser.parts
+            counters=self.counters, total_steps=self.schedule.total_steps, scaler=scaler, parts=self.optimiser.parts
         )
         parts = {
             "live": self.objective.state_dict(),
@@ -74,5 +104,27 @@ class TrainingState:
         self.average.network.load_state_dict(parts["average"])
         self.optimiser.restore(parts["moments"], numbers.scaler)
         torch.set_rng_state(parts["other"]["random"])
-        self.best_weights, self.tally = parts["best"], numbers.tally
+        self.best_weights, self.counters = parts["best"], numbers.counters
         self.schedule.total_steps, self.optimiser.parts = numbers.total_steps, numbers.parts
+
+
+def starting_state(
+    dataset: Dataset, plan: Plan, settings: TrainingSettings, ancestry: Ancestry, device: torch.device
+) -> tuple[TrainingState, list[str]]:
+    """With notes on what was loaded or adapted."""
+    backbone_weights = find_backbone_weights(settings)
+    torch.manual_seed(settings.seed)
+    network = build_network(
+        settings.arch, len(dataset.classes), settings.backbone, backbone_weights, settings.inner_iou_ratio
+    )
+    notes = [load_matching_weights(network, dataset.classes, ancestry.parent)] if ancestry.parent else []
+    for module in network.modules():
+        if isinstance(module, Backbone) and settings.backbone_weights == "parent":
+            module.freeze_stem()
+    if adapted := network.head.adapt_to(relative_boxes(dataset).sizes_wh * plan.image_size, plan.image_size):
+        notes.append(adapted)
+    teacher = bundled_network(ancestry.teacher) if ancestry.teacher else None
+    objective = Objective(network, teacher, settings.teacher_weight, choose_dtype(settings, device))
+    tune_for_training(objective, device)
+    optimiser = Optimiser(objective, settings, pretrained_backbone=bool(backbone_weights or ancestry.parent))
+    return TrainingState(objective, optimiser, Schedule(settings, plan.views_an_epoch / settings.batch_size)), notes

@@ -11,25 +11,24 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from soyops.core.errors import InputError, SoyOpsError
+from soyops.core.signals import on_stop
 from soyops.data.dataset import Dataset
-from soyops.errors import InputError, SoyOpsError
 from soyops.inference.processing import Processing
 from soyops.inference.suppression import SuppressionSettings
 from soyops.models.network import Targets
-from soyops.signals import on_stop
 from soyops.training.ancestry import Ancestry, without_validation_groups
 from soyops.training.batches import endless_batches
-from soyops.training.checkpoint import save_checkpoint
+from soyops.training.checkpoints import CheckpointStore
+from soyops.training.distributed import SINGLE_PROCESS, ProcessGroup
 from soyops.training.hardware import choose_device, gpu_fault
 from soyops.training.plan import Plan
 from soyops.training.record import Progress, TrainingRecord
-from soyops.training.saves import Saves
 from soyops.training.settings import TrainingSettings
-from soyops.training.start import starting_state
-from soyops.training.state import TrainingState
-from soyops.training.team import ALONE, Team
+from soyops.training.state import TrainingState, starting_state
 from soyops.training.validation import TorchRuntime, Validator
 from soyops.training.views import open_views
+from soyops.training.weights import save_checkpoint
 
 _STEPS_A_REPORT = 20
 _MIN_STEPS_A_VALIDATION = 200
@@ -46,14 +45,14 @@ def train(
     ancestry: Ancestry | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
     on_notice: Callable[[str], None] = lambda notice: None,
-    saves: Saves | None = None,
-    team: Team = ALONE,
+    checkpoints: CheckpointStore | None = None,
+    process_group: ProcessGroup = SINGLE_PROCESS,
 ) -> TrainingRecord:
     """Writes a checkpoint of the averaged weights that were best on validation. The test split is never read.
 
-    In a team, only the leader needs `saves`, and only it reports and writes.
+    Of several processes, only the main one needs `checkpoints`, and only it reports and writes.
     """
-    if fault := settings.batch_fault(team.size):
+    if fault := settings.batch_fault(process_group.size):
         raise InputError(f"{fault}.")
     ancestry, device = ancestry or Ancestry(), choose_device(settings)
     learned = ancestry.learned_after(dataset)
@@ -63,37 +62,39 @@ def train(
         notes.append(f"Training runs on the CPU, which is far slower. {fault}")
     for note in notes:
         on_notice(note)
-    if saved := team.leaders_bytes(saves.read() if saves else b""):
+    if saved := process_group.broadcast_bytes(checkpoints.read() if checkpoints else b""):
         state.restore(saved)
-        on_notice(f"Going on from the checkpoint of step {state.tally.step}.")
+        on_notice(f"Going on from the checkpoint of step {state.counters.step}.")
 
     processing = Processing(image_size=plan.image_size, suppression=suppression, tiling=plan.tiling)
-    if state.tally.going_on:
+    if state.counters.going_on:
         views = open_views(dataset, plan, settings.seed)
-        if team.size > 1:
-            trials = itertools.islice(endless_batches(views, settings.batch_size, device, 0, team), _TRIAL_BATCHES)
-            state.optimiser.join(team, trials)
-        validator = Validator(dataset, processing) if team.leads else None
+        if process_group.size > 1:
+            trials = itertools.islice(
+                endless_batches(views, settings.batch_size, device, 0, process_group), _TRIAL_BATCHES
+            )
+            state.optimiser.join(process_group, trials)
+        validator = Validator(dataset, processing) if process_group.is_main else None
         interval = _steps_a_validation(len(dataset.subset("validation").photos), plan, settings.batch_size)
-        loop = _Loop(state, settings, team, saves, validator, interval, on_progress, on_notice)
-        loop.run(endless_batches(views, settings.batch_size, device, state.tally.step, team))
+        loop = _Loop(state, settings, process_group, checkpoints, validator, interval, on_progress, on_notice)
+        loop.run(endless_batches(views, settings.batch_size, device, state.counters.step, process_group))
 
     record = TrainingRecord(
         classes=dataset.classes,
-        settings=settings.model_copy(update={"budget": state.schedule.as_steps(state.tally.step)}),
+        settings=settings.model_copy(update={"budget": state.schedule.as_steps(state.counters.step)}),
         plan=plan,
         processing=processing,
-        steps=state.tally.step,
-        best_step=state.tally.best_step,
-        seconds=state.tally.seconds,
+        steps=state.counters.step,
+        best_step=state.counters.best_step,
+        seconds=state.counters.seconds,
         device=f"{device.type}, {str(state.objective.dtype).removeprefix('torch.')}",
         parent=ancestry.parent.sha256 if ancestry.parent else None,
         teacher=ancestry.teacher.sha256 if ancestry.teacher else None,
         learned=learned,
         notes=notes,
-        history=state.tally.history,
+        history=state.counters.history,
     )
-    if team.leads:
+    if process_group.is_main:
         save_checkpoint(folder, state.best_weights, record)
     return record
 
@@ -102,55 +103,59 @@ def train(
 class _Loop:
     state: TrainingState
     settings: TrainingSettings
-    team: Team
-    saves: Saves | None
+    process_group: ProcessGroup
+    checkpoints: CheckpointStore | None
     validator: Validator | None
     steps_a_validation: int
     on_progress: Callable[[Progress], None]
     on_notice: Callable[[str], None]
 
     def run(self, batches: Iterator[tuple[Tensor, Targets]]) -> None:
-        state, tally, asked_to_stop = self.state, self.state.tally, threading.Event()
-        started, saved_at, parts = time.monotonic() - tally.seconds, tally.seconds, 1
+        state, counters, asked_to_stop = self.state, self.state.counters, threading.Event()
+        started, saved_at, parts = time.monotonic() - counters.seconds, counters.seconds, 1
         losses: list[dict[str, Tensor]] = []
         with on_stop(asked_to_stop.set):
-            while tally.going_on:
-                rate = state.schedule.rate(tally.step)
+            while counters.going_on:
+                rate = state.schedule.rate(counters.step)
                 losses.append(state.optimiser.step(*next(batches), rate))
-                tally.step += 1
-                state.average.update(tally.step)
+                counters.step += 1
+                state.average.update(counters.step)
                 if parts != (parts := state.optimiser.parts):
                     self.on_notice(f"The GPU's memory is short, so each batch is accumulated in {parts} parts.")
                 # One clock for all, so that every process takes the same turns.
-                tally.seconds, stops = self.team.leaders((time.monotonic() - started, asked_to_stop.is_set()))
-                tally.going_on = state.schedule.goes_on(tally.step, tally.seconds)
-                ends = stops or not tally.going_on
-                if ends or tally.step % _STEPS_A_REPORT == 0:
-                    self._take_stock(losses, rate)
+                counters.seconds, stops = self.process_group.broadcast(
+                    (time.monotonic() - started, asked_to_stop.is_set())
+                )
+                counters.going_on = state.schedule.goes_on(counters.step, counters.seconds)
+                ends = stops or not counters.going_on
+                if ends or counters.step % _STEPS_A_REPORT == 0:
+                    self._record_progress(losses, rate)
                     losses.clear()
-                    is_due = tally.seconds - saved_at >= self.settings.checkpoint_seconds
-                    if self.saves and (ends or is_due or not tally.going_on):
-                        self.saves.write(tally.step, state.to_bytes())
-                        saved_at = tally.seconds
-                    self.on_progress(tally.history[-1])
+                    is_due = counters.seconds - saved_at >= self.settings.checkpoint_seconds
+                    if self.checkpoints and (ends or is_due or not counters.going_on):
+                        self.checkpoints.write(counters.step, state.to_bytes())
+                        saved_at = counters.seconds
+                    self.on_progress(counters.history[-1])
                 if stops:
                     break
-            if self.saves:
-                self.saves.flush()
+            if self.checkpoints:
+                self.checkpoints.flush()
         if stops:
-            then = " The same command goes on from there." if self.saves else ""
-            raise SoyOpsError(f"Training was stopped at step {tally.step}.{then}")
+            then = " The same command goes on from there." if self.checkpoints else ""
+            raise SoyOpsError(f"Training was stopped at step {counters.step}.{then}")
 
-    def _take_stock(self, losses: list[dict[str, Tensor]], rate: float) -> None:
-        tally, settings = self.state.tally, self.settings
+    def _record_progress(self, losses: list[dict[str, Tensor]], rate: float) -> None:
+        counters, settings = self.state.counters, self.settings
         figures = {**self._mean_losses(losses), "learning_rate": rate * settings.learning_rate}
-        if not tally.going_on or (settings.keep == "best" and tally.step % self.steps_a_validation == 0):
-            map50, map50_95 = self.team.leaders(self._validate())
+        if not counters.going_on or (settings.keep == "best" and counters.step % self.steps_a_validation == 0):
+            map50, map50_95 = self.process_group.broadcast(self._validate())
             figures |= {"validation/map50": map50, "validation/map50_95": map50_95}
             self.state.consider(map50 + map50_95)
-            tally.going_on = tally.going_on and tally.validations_since_best < settings.patience
-        share_done = self.state.schedule.share_done(tally.step, tally.seconds) if tally.going_on else 1.0
-        tally.history.append(Progress(step=tally.step, seconds=tally.seconds, share_done=share_done, figures=figures))
+            counters.going_on = counters.going_on and counters.validations_since_best < settings.patience
+        share_done = self.state.schedule.share_done(counters.step, counters.seconds) if counters.going_on else 1.0
+        counters.history.append(
+            Progress(step=counters.step, seconds=counters.seconds, share_done=share_done, figures=figures)
+        )
 
     def _validate(self) -> tuple[float, float]:
         if not self.validator:
@@ -160,12 +165,12 @@ class _Loop:
 
     def _mean_losses(self, losses: list[dict[str, Tensor]]) -> dict[str, float]:
         own = {f"loss/{name}": torch.stack([terms[name] for terms in losses]).mean().item() for name in losses[0]}
-        everyones = self.team.everyones(own)
-        means = {name: sum(one[name] for one in everyones) / len(everyones) for name in own}
+        gathered = self.process_group.all_gather(own)
+        means = {name: sum(one[name] for one in gathered) / len(gathered) for name in own}
         for name, mean in means.items():
             if not math.isfinite(mean):
                 raise SoyOpsError(
-                    f"Training diverged: {name} was {mean} by step {self.state.tally.step}. "
+                    f"Training diverged: {name} was {mean} by step {self.state.counters.step}. "
                     "Lower training.learning_rate, or set training.mixed_precision to false."
                 )
         return means

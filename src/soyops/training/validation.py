@@ -2,9 +2,9 @@
 
 import torch
 
+from soyops.core.images import DecodedImage, Pixels
 from soyops.data.dataset import Dataset
 from soyops.evaluation.metrics import Metrics, evaluate
-from soyops.images import DecodedImage, Pixels
 from soyops.inference.processing import EVALUATION_MIN_SCORE, Candidates, Processing, detect
 from soyops.models.network import Network
 from soyops.training.photo_cache import PhotoCache

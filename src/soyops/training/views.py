@@ -4,14 +4,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
 from soyops.data.dataset import Dataset
-from soyops.training.colour import shift_hsv
 from soyops.training.dataaug import dataaug_copy
-from soyops.training.geometry import Matrix, View, mosaic, rotation, scale, shift, warp
-from soyops.training.pasting import paste_object
 from soyops.training.photo_cache import PhotoCache
 from soyops.training.plan import Plan
+from soyops.training.transforms import Matrix, View, mosaic, paste_object, rotation, scale, shift, shift_hsv, warp
 
 _CACHE_BYTES = 10_000_000_000
 _WIDE_EVERY = 3

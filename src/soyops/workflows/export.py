@@ -10,9 +10,9 @@ from pathlib import Path
 
 import yaml
 
-from soyops.errors import GateError, SoyOpsError
-from soyops.outputs import require_empty
-from soyops.registry.store import Registry
+from soyops.core.errors import GateError, SoyOpsError
+from soyops.core.outputs import require_empty
+from soyops.registry.client import Registry
 from soyops.registry.version import Version
 
 _README = """{version}, exported by SoyOps. In this folder, with Python 3.12 or later:

@@ -10,29 +10,29 @@ from typing import cast
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from soyops.core.errors import GateError
+from soyops.core.events import notice
+from soyops.core.text import counted, some
 from soyops.data.dataset import Dataset, Photo, Split
 from soyops.data.grouping import NEAR_DUPLICATES, frame_of, group_photos
 from soyops.data.inspection import Inspector
-from soyops.data.problems import counted, some
 from soyops.data.sequences import Link
 from soyops.data.settings import DataSettings
 from soyops.data.splitting import require_sound_split
 from soyops.data.store import StoredData, photo_file, render_index
-from soyops.data.versions import derive_version, laid_out
-from soyops.errors import GateError
-from soyops.events import notice
-from soyops.evolution.field_split import draw_group, whole_group
-from soyops.evolution.queue import Queue
-from soyops.evolution.records import Batch, Review
-from soyops.evolution.reviewed import reviewed_photos
 from soyops.gate.comparison import source_of
 from soyops.inference.bundle import Lineage
 from soyops.registry import approval
+from soyops.registry.client import Registry
 from soyops.registry.layout import REVIEWS_FILE, REVIEWS_TAG
-from soyops.registry.store import Registry
 from soyops.registry.version import Version
-from soyops.settings import Settings
+from soyops.reviews.field_split import draw_group, whole_group
+from soyops.reviews.queue import Queue
+from soyops.reviews.records import Batch, Review
+from soyops.reviews.reviewed import reviewed_photos
 from soyops.training.plan import crop_for, plan_training, relative_boxes
+from soyops.versioning.versions import derive_version, laid_out
+from soyops.workspace.settings import Settings
 
 _STEPS_AFRESH_A_STEP, _STEPS = 5, (200, 1000)
 _MAX_CROP_GROWTH = 1.7

@@ -4,25 +4,25 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from soyops.config import Frozen
+from soyops.core.errors import InputError
+from soyops.core.roles import Roles
+from soyops.core.schema import Frozen
 from soyops.data.dataset import Dataset
 from soyops.data.store import load_dataset
-from soyops.data.versions import current_pin, laid_out, pin_hash
-from soyops.errors import InputError
 from soyops.evaluation.assessment import Assessment, assess
 from soyops.evaluation.metrics import Metrics
-from soyops.evaluation.roles import Roles
 from soyops.evaluation.significance import Difference
 from soyops.gate.comparison import compare, compare_in_each_precision
 from soyops.gate.rules import BASE_RULES, FIELD_RULES, Evidence, judge, judged_classes, map50
 from soyops.gate.verdict import GateSettings, Verdict, figure
 from soyops.inference.bundle import Bundle
+from soyops.registry.client import Registry
 from soyops.registry.layout import AGAINST_FIELD_TAG, for_field
 from soyops.registry.pages import copy_report
-from soyops.registry.store import Registry
 from soyops.registry.version import Version
-from soyops.settings import Settings
-from soyops.workspace import Workspace
+from soyops.versioning.versions import current_pin, laid_out, pin_hash
+from soyops.workspace.context import Context
+from soyops.workspace.settings import Settings
 
 _REVIEWS_ONLY_STEPS, _WARM_UP_STEPS = 60, 5
 
@@ -78,10 +78,10 @@ def gate_field_model(
 def _score_reviews_only(candidate: Bundle, base: Bundle, reviews: Dataset, base_test: Dataset) -> Metrics:
     """Of a copy of the base that is trained briefly on the reviews, and then thrown away."""
     from soyops.training.ancestry import Ancestry
-    from soyops.training.checkpoint import load_network
     from soyops.training.plan import plan_training
     from soyops.training.trainer import train
     from soyops.training.validation import TorchRuntime, Validator
+    from soyops.training.weights import load_network
 
     lineage = candidate.manifest.lineage
     budget = {"steps": min(_REVIEWS_ONLY_STEPS, lineage.steps)}
@@ -99,16 +99,17 @@ def _score_reviews_only(candidate: Bundle, base: Bundle, reviews: Dataset, base_
     return Validator(scored, candidate.manifest.processing).score(TorchRuntime(network))
 
 
-def regate(workspace: Workspace, registry: Registry, version: Version) -> Path:
+def regate(context: Context, version: Version) -> Path:
     """Judges a version again, on today's data, settings and champion. Returns where the new report is.
 
     A field's version is judged on its own data.
     """
     from soyops.workflows.register import Judged, publish_verdict  # it loads Matplotlib
 
-    bundle, settings, root = registry.bundle(version), workspace.settings, workspace.root
+    root, settings, registry = context.folder, context.settings, context.registry
+    bundle = registry.bundle(version)
     if version.field:
-        with laid_out(version.data_pin, root, None) as dataset:
+        with laid_out(version.data_pin, root, context.services.data_remote) as dataset:
             assessment = assess(bundle, dataset.field_part())
             verdict = gate_field_model(registry, version.name, bundle, assessment, dataset, settings)
             publish_verdict(registry, version, Judged(bundle, dataset, assessment, verdict))

@@ -1,20 +1,20 @@
 """Registering a bundle once, and keeping its verdict and report on its page."""
 
-import importlib.metadata
 import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from soyops.core.text import markdown_table, markdown_text
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment
 from soyops.gate.verdict import RULE_COLUMNS, Verdict
 from soyops.inference.bundle import WEIGHTS_FILE, Bundle
-from soyops.markdown import markdown_table, markdown_text
 from soyops.registry import layout
 from soyops.registry.approval import changing
+from soyops.registry.client import Registry
 from soyops.registry.pages import write_page
-from soyops.registry.store import Registry
+from soyops.registry.pyfunc import save_model
 from soyops.registry.tracking import Run, completed_run
 from soyops.registry.version import Version
 from soyops.reports.run import render_run_report
@@ -40,7 +40,7 @@ def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, da
         run = completed_run(registry.connection, name, checkpoint)
         folder = bundle.sha256[:12]
         with tempfile.TemporaryDirectory() as scratch:
-            _save_mlflow_model(bundle, Path(scratch, "model"))
+            save_model(bundle, Path(scratch, "model"))
             shutil.copytree(checkpoint, Path(scratch, TRAINING_FOLDER), ignore=shutil.ignore_patterns(WEIGHTS_FILE))
             registry.connection.upload(run.id, Path(scratch), folder)
         figures = judged.assessment.evaluation.metrics.model_dump(exclude={"classes", "confusion"})
@@ -82,18 +82,6 @@ def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str
         model = registry.model(version.name)
         version = model.versions[version.number]
         return write_page(registry, model, version, _description(version, verdict, link), page)
-
-
-def _save_mlflow_model(bundle: Bundle, path: Path) -> None:
-    import mlflow.pyfunc
-
-    with tempfile.TemporaryDirectory() as scratch:
-        mlflow.pyfunc.save_model(
-            path,
-            loader_module="soyops.registry.pyfunc",
-            data_path=shutil.copytree(bundle.folder, f"{scratch}/bundle"),
-            pip_requirements=[f"soyops>={importlib.metadata.version('soyops')}"],
-        )
 
 
 def _verdict_tags(judged: Judged) -> dict[str, str]:

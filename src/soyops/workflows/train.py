@@ -8,31 +8,30 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from soyops.config import Frozen
+from soyops.core.errors import InputError, SoyOpsError
+from soyops.core.events import announce, failure_announced, notice
+from soyops.core.files import file_sha256, write_atomically
+from soyops.core.provenance import code_version
+from soyops.core.schema import Frozen
+from soyops.core.signals import on_stop
 from soyops.data.dataset import Dataset
+from soyops.data.splitting import require_sound_split
 from soyops.data.store import INDEX_FILE, load_dataset
-from soyops.errors import InputError, SoyOpsError
-from soyops.events import announce, failure_announced, notice
-from soyops.files import file_sha256, write_atomically
 from soyops.inference.suppression import SuppressionSettings
-from soyops.provenance import code_version
-from soyops.registry.connection import Connection
-from soyops.registry.sources import find_ancestry
 from soyops.registry.tracking import Run, RunWriter
-from soyops.signals import on_stop
-from soyops.storage.store import store_at
+from soyops.storage.services import store_at
 from soyops.training.ancestry import Ancestry
-from soyops.training.plan import Plan
-from soyops.training.pretrained import find_backbone_weights
+from soyops.training.checkpoints import CheckpointStore
+from soyops.training.plan import Plan, plan_training
 from soyops.training.record import Progress
-from soyops.training.saves import Saves
 from soyops.training.settings import TrainingSettings
-from soyops.workspace import find_services, local_store
+from soyops.versioning.versions import DATA_FOLDER, current_pin
+from soyops.workspace.context import Context
 
 if TYPE_CHECKING:  # torch is loaded only by the functions that train
-    from soyops.training.team import Team
+    from soyops.training.distributed import ProcessGroup
 
-_SAVES_FILE = "saves"
+_CHECKPOINT_KEY_FILE = "checkpoints"
 _NOT_IN_KEY = {"processes", "checkpoint_seconds", "backbone_weights", "init_from", "teacher"}
 
 
@@ -43,13 +42,11 @@ class TrainingJob(Frozen):
     settings: TrainingSettings
     suppression: SuppressionSettings
     folder: Path  # for the result
-    root: Path | None  # of the workspace; a pod has none
 
-    def key(self, ancestry: Ancestry) -> str:
+    def key(self, ancestry: Ancestry, weights: Path | None) -> str:
         """By content, so it is the same on every machine."""
-        weights = find_backbone_weights(self.settings)
         parts = [
-            self.model_dump_json(exclude={"data": True, "folder": True, "root": True, "settings": _NOT_IN_KEY}),
+            self.model_dump_json(exclude={"data": True, "folder": True, "settings": _NOT_IN_KEY}),
             file_sha256(self.data / INDEX_FILE),
             file_sha256(weights) if weights else self.settings.backbone_weights,
             *(bundle.sha256 if bundle else "" for bundle in (ancestry.parent, ancestry.teacher)),
@@ -58,53 +55,72 @@ class TrainingJob(Frozen):
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]
 
 
-def run_job(job: TrainingJob) -> None:
+def run_job(context: Context, job: TrainingJob) -> None:
     if job.settings.processes == 1:
-        return train_tracked(job)
+        return train_tracked(context, job)
     with tempfile.TemporaryDirectory() as scratch:
         write_atomically(file := Path(scratch, "job.json"), job.model_dump_json())
         python = [sys.executable, "-P", "-m"]
         meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
         torchrun = [*python, "torch.distributed.run", *meeting, f"--nproc-per-node={job.settings.processes}"]
-        command = [*torchrun, "--no-python", *python, "soyops.workflows.train", str(file)]
+        command = [*torchrun, "--no-python", *python, __name__, str(file), str(context.root or "")]
         with subprocess.Popen(command) as process, on_stop(process.terminate):
             if process.wait():
                 raise SoyOpsError("One of the training processes ended. The same command goes on from a checkpoint.")
 
 
-def _open_saves(key: str, root: Path | None) -> Saves:
-    storage = find_services(root).storage
-    return Saves(key, local_store(root), store_at(storage) if storage else None, notice)
+def train_only(context: Context) -> None:
+    """For torchrun. Its result is the last checkpoint, from which the pipeline's own training step then goes on."""
+    current_pin(context.folder)
+    settings, data = context.settings, context.folder / DATA_FOLDER
+    require_sound_split(dataset := load_dataset(data))
+    training = settings.training
+    if (weights := context.backbone_weights(training)) and training.backbone_weights.endswith(".safetensors"):
+        training = training.model_copy(update={"backbone_weights": str(weights)})  # it may be run from a subfolder
+    with tempfile.TemporaryDirectory() as scratch:
+        plan, folder = plan_training(dataset, settings.augmentation), Path(scratch)
+        job = TrainingJob(
+            name=settings.name, data=data, plan=plan, settings=training, suppression=settings.suppression, folder=folder
+        )
+        train_tracked(context, job)
 
 
-def delete_saves(checkpoint: Path, root: Path | None) -> None:
+def _open_checkpoints(context: Context, key: str) -> CheckpointStore:
+    storage = context.services.storage
+    return CheckpointStore(key, context.local_store, store_at(storage) if storage else None, notice)
+
+
+def delete_checkpoints(context: Context, checkpoint: Path) -> None:
     """Once the model is registered."""
     with contextlib.suppress(OSError):
-        _open_saves((checkpoint / _SAVES_FILE).read_text(), root).delete()
+        _open_checkpoints(context, (checkpoint / _CHECKPOINT_KEY_FILE).read_text()).delete()
 
 
-def train_tracked(job: TrainingJob) -> None:
-    """In each process of a team, or alone."""
+def train_tracked(context: Context, job: TrainingJob) -> None:
+    """Runs in every training process."""
+    from soyops.training.distributed import joined_process_group
     from soyops.training.hardware import choose_device
-    from soyops.training.team import joined_team
     from soyops.training.trainer import train
 
-    dataset, ancestry = load_dataset(job.data), find_ancestry(job.settings, job.root)
-    key, parts = job.key(ancestry), (dataset, job.plan, job.settings, job.suppression, job.folder)
-    with joined_team(choose_device(job.settings)) as team:
-        if len(set(team.everyones(key))) > 1:
+    dataset, ancestry = load_dataset(job.data), context.ancestry(job.settings)
+    key, parts = (
+        job.key(ancestry, context.backbone_weights(job.settings)),
+        (dataset, job.plan, job.settings, job.suppression, job.folder),
+    )
+    with joined_process_group(choose_device(job.settings)) as process_group:
+        if len(set(process_group.all_gather(key))) > 1:
             raise InputError("The machines differ in their data, settings or SoyOps. Give them all the same.")
-        if not team.leads:
-            train(*parts, ancestry, team=team)
+        if not process_group.is_main:
+            train(*parts, ancestry, process_group=process_group)
             return
-        with local_store(job.root).lock(f"training-{key[:2]}"):  # the same job, started twice, trains once
-            saves = _open_saves(key, job.root)
-            run = Run.open(Connection.open(job.root), job.name, saves.read("run").decode())
-            saves.write(0, run.id.encode(), "run")
-            saves.flush()
+        with context.local_store.lock(f"training-{key[:2]}"):  # the same job, started twice, trains once
+            checkpoints = _open_checkpoints(context, key)
+            run = Run.open(context.registry.connection, job.name, checkpoints.read("run").decode())
+            checkpoints.write(0, run.id.encode(), "run")
+            checkpoints.flush()
             run.set_status("RUNNING")
-            write_atomically(job.folder / _SAVES_FILE, key)
-            train_in_run(run, *parts, ancestry, saves=saves, team=team, ends_run=True)
+            write_atomically(job.folder / _CHECKPOINT_KEY_FILE, key)
+            train_in_run(run, *parts, ancestry, checkpoints=checkpoints, process_group=process_group, ends_run=True)
 
 
 def train_in_run(
@@ -116,19 +132,19 @@ def train_in_run(
     folder: Path,
     ancestry: Ancestry,
     *,
-    saves: Saves | None = None,
-    team: "Team | None" = None,
+    checkpoints: CheckpointStore | None = None,
+    process_group: "ProcessGroup | None" = None,
     ends_run: bool = False,
 ) -> None:
     from soyops.reports.contact_sheet import CONTACT_SHEET_FILE, save_contact_sheet
-    from soyops.training.team import ALONE
+    from soyops.training.distributed import SINGLE_PROCESS
     from soyops.training.trainer import train
 
     def on_progress(progress: Progress) -> None:
         writer.history.append(progress)
         announce("progress", **progress.model_dump())
 
-    def last_words() -> None:
+    def on_close() -> None:
         if record:
             run.complete(record)
         if ends_run:
@@ -140,12 +156,22 @@ def train_in_run(
     record, writer = None, RunWriter(run, notice)
     try:
         record = train(
-            dataset, plan, settings, suppression, folder, ancestry, on_progress, notice, saves, team or ALONE
+            dataset,
+            plan,
+            settings,
+            suppression,
+            folder,
+            ancestry,
+            on_progress,
+            notice,
+            checkpoints,
+            process_group or SINGLE_PROCESS,
         )
     finally:
-        writer.close(last_words)
+        writer.close(on_close)
 
 
 if __name__ == "__main__":
     with failure_announced():
-        train_tracked(TrainingJob.model_validate_json(Path(sys.argv[1]).read_bytes()))
+        _job = TrainingJob.model_validate_json(Path(sys.argv[1]).read_bytes())
+        train_tracked(Context.open(Path(sys.argv[2]) if sys.argv[2] else None), _job)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from soyops.core.text import counted
 from soyops.data.dataset import Dataset
 from soyops.data.formats.labels import (
     MALFORMED,
@@ -21,9 +22,9 @@ from soyops.data.formats.labels import (
     number,
     turned,
 )
+from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.formats.masks import around_coco_mask
-from soyops.data.listing import split_named_in, stem_of
-from soyops.data.problems import Problem, Unusable, counted
+from soyops.data.problems import Problem, Unusable
 
 Id = int | str
 

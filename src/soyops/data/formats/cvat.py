@@ -19,7 +19,7 @@ from soyops.data.formats.labels import (
     number,
     turned,
 )
-from soyops.data.listing import split_named_in
+from soyops.data.formats.listing import split_named_in
 from soyops.data.problems import Unusable
 
 _EXPORT_FOR_IMAGES = "In CVAT, export the task as 'CVAT for images', which has the photos' names."

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from soyops.data import FormatName
 from soyops.data.formats import (
-    FormatName,
     coco,
     createml,
     cvat,
@@ -20,7 +20,7 @@ from soyops.data.formats import (
 )
 from soyops.data.formats.documents import parse_json, parse_json_lines, parse_xml
 from soyops.data.formats.labels import MALFORMED, UNKNOWN_LAYOUT, Findings, as_unusable
-from soyops.data.listing import suffix_of
+from soyops.data.formats.listing import suffix_of
 from soyops.data.problems import Unusable
 
 Format = tuple[FormatName, Callable[[Any], bool], Callable[[Any, str, Findings], None]]  # name, test, reader

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from soyops.data.formats import BoxFormat
+from soyops.data import BoxFormat
 from soyops.data.formats.documents import Records, parse_yaml
 from soyops.data.formats.labels import (
     MALFORMED,
@@ -19,9 +19,9 @@ from soyops.data.formats.labels import (
     is_set,
     number,
 )
+from soyops.data.formats.listing import split_named_in
 from soyops.data.formats.tables import Table, parse_cell
 from soyops.data.inspection import PhotoFacts, inspect_photo
-from soyops.data.listing import split_named_in
 from soyops.data.problems import Unusable
 
 _PHOTO_KEYS = ("file_name", "image_file_name")

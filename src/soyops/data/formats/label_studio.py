@@ -10,14 +10,14 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 from lxml.builder import E
 from lxml.etree import tostring
 
-from soyops.boxes import Boxes
+from soyops.core.boxes import Boxes
+from soyops.core.images import PHOTO_SUFFIXES
 from soyops.data.dataset import Dataset
 from soyops.data.formats.labels import Corners, Findings, around, around_ellipse, from_corner, is_set, number, turned
+from soyops.data.formats.listing import suffix_of
 from soyops.data.formats.masks import around_brush
 from soyops.data.formats.tables import Table, parse_cell
-from soyops.data.listing import suffix_of
 from soyops.data.problems import Unusable
-from soyops.images import PHOTO_SUFFIXES
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _IGNORE_NOTE = "ignore region"

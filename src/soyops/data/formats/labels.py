@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from soyops.data import BoxFormat
 from soyops.data.dataset import Split
-from soyops.data.formats import BoxFormat
-from soyops.data.listing import Listing
+from soyops.data.formats.listing import Listing
 from soyops.data.problems import Problem, Unusable
 from soyops.data.settings import ClassSettings
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from soyops.core.images import PHOTO_SUFFIXES
 from soyops.data.formats.documents import parse_text
 from soyops.data.formats.labels import Corners, Findings, Labels, around, from_centre, from_corner, is_set, number
-from soyops.data.listing import split_named_in, stem_of, suffix_of
+from soyops.data.formats.listing import split_named_in, stem_of, suffix_of
 from soyops.data.problems import Unusable
-from soyops.images import PHOTO_SUFFIXES
 
 # In order of preference, without case, spaces or punctuation.
 _SPELLINGS = {

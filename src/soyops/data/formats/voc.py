@@ -18,7 +18,7 @@ from soyops.data.formats.labels import (
     number,
     turned,
 )
-from soyops.data.listing import stem_of
+from soyops.data.formats.listing import stem_of
 from soyops.data.problems import Unusable
 
 

@@ -21,7 +21,7 @@ from soyops.data.formats.labels import (
     as_unusable,
     number,
 )
-from soyops.data.listing import shared_length, split_named_in, stem_of, suffix_of
+from soyops.data.formats.listing import shared_length, split_named_in, stem_of, suffix_of
 from soyops.data.problems import Problem, Unusable
 
 _CLASS_FILES = frozenset(

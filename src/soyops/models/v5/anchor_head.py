@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from soyops.models.assignment import ignored_cells
+from soyops.models.losses import corners, iou, normaliser
 from soyops.models.network import STRIDES, ClassLayer, Head, Targets, cell_centres
-from soyops.models.normalising import normaliser
-from soyops.models.overlap import corners, iou
 
 _ANCHORS_WH = (((10, 13), (16, 30), (33, 23)), ((30, 61), (62, 45), (59, 119)), ((116, 90), (156, 198), (373, 326)))
 _ANCHORS_A_CELL = 3

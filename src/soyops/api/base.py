@@ -1,0 +1,59 @@
+"""What the parts of `Workspace` share."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from soyops.core.names import check_field_name
+from soyops.core.text import harmless
+from soyops.data import BoxFormat, FormatName
+from soyops.workspace.context import Context
+
+PathLike = str | os.PathLike[str]
+
+
+class ReadingOptions(TypedDict, total=False):
+    """How a source of labels is read. Each is the setting of its name under `data`."""
+
+    skip_bad: bool
+    unlabelled: Literal["skip", "background"]
+    empty: Literal["skip", "background"]
+    exif_frame: Literal["shown", "stored"]
+    format: FormatName
+    box_format: BoxFormat
+
+
+class Commands:
+    """Every call reads soyops.yaml afresh, so an edit takes effect at once."""
+
+    def __init__(self, root: Path | None, quiet: bool = False) -> None:
+        self._root, self._quiet = root, quiet
+
+    def _context(self, changes: dict[str, Any] | None = None) -> Context:
+        return Context.open(self._root).changed(given(changes or {}))
+
+    def _notify(self, message: str) -> None:
+        if not self._quiet:
+            print(harmless(message), file=sys.stderr, flush=True)
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises on a file called ~draft.jpg)
+
+
+def optional_path(path: PathLike | None) -> Path | None:
+    return None if path is None else as_path(path)
+
+
+def optional_field(field: str | None) -> str | None:
+    return None if field is None else check_field_name(field)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """An option that was left out changes nothing."""
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def data_settings(reading: ReadingOptions, group_by: str | None = None) -> dict[str, Any]:
+    return {f"data.{key}": value for key, value in {**reading, "group_by": group_by}.items()}

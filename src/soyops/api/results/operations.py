@@ -1,0 +1,96 @@
+"""The results of counting, of reviews, and of checks on the services."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import Field
+
+from soyops.api.results.base import Done, Listing, Result, Row, Table
+from soyops.core.errors import InputError
+from soyops.core.text import counted
+
+
+class Counts(Result):
+    """A row per photo or frame, as in the CSV."""
+
+    rows: list[Row]
+    failures: dict[str, str]  # for each file that could not be read, the cause and the remedy
+    shown: Table = Field(exclude=True)
+
+    def _rows(self) -> list[Row]:
+        return [*self.rows, *({"file": file, "error": error} for file, error in self.failures.items())]
+
+    def _parts(self) -> Sequence[str | Table]:
+        return [self.shown, "\n".join(self.failures.values())]
+
+
+class ShardedCounts(Result):
+    model: str
+    version: int
+    photos: int
+    failed: int
+    warnings: dict[str, int]  # how many photos have each kind
+    out: str
+
+    @property
+    def exit_code(self) -> int:
+        return InputError.exit_code if self.failed else 0
+
+    def _parts(self) -> Sequence[str | Table]:
+        failed = f" {self.failed} could not be read, and are listed there." if self.failed else ""
+        return [f"Wrote {counted(self.photos, 'photo')} to {self.out}.{failed}"]
+
+
+class Queues(Listing[Row]):
+    """Each field's review queue."""
+
+    def _parts(self) -> Sequence[str | Table]:
+        keys = ("model", "field", "waiting", "skipped", "reviewed")
+        rows = [[*(str(one[key]) for key in keys), f"{one['new']} of {one['needed']}"] for one in self]
+        empty = "No field has photos yet. Name one with ?field= or --field."
+        return [Table([*map(str.capitalize, keys), "New reviews"], rows) if rows else empty]
+
+
+class ReviewExport(Done):
+    images: int
+    folder: Path
+
+
+class ReviewImport(Result):
+    outcomes: dict[str, int]  # how many photos had each
+    unsaved: list[str]  # the work that could not be saved, with the cause and the remedy
+
+    @property
+    def exit_code(self) -> int:
+        return InputError.exit_code if self.unsaved else 0
+
+    def to_dict(self) -> dict[str, int]:
+        return self.outcomes
+
+    def _parts(self) -> Sequence[str | Table]:
+        return ["\n".join(f"{counted(count, 'photo')} {what}" for what, count in self.outcomes.items())]
+
+
+class Reopened(Done):
+    reopened: int
+
+
+class CompiledPipelines(Done):
+    files: list[Path]
+
+
+class Checkup(Result):
+    ok: bool
+    checks: list[Row]
+
+    @property
+    def exit_code(self) -> int:
+        return int(not self.ok)
+
+    def _rows(self) -> list[Row]:
+        return self.checks
+
+    def _parts(self) -> Sequence[str | Table]:
+        rows = [[one["check"], "ok" if one["ok"] else "FAILED", one["detail"]] for one in self.checks]
+        remedies = [f"{one['check']}: {one['remedy']}" for one in self.checks if one["remedy"]]
+        return [Table(["Check", "Outcome", "Found"], rows), *remedies]

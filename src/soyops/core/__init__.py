@@ -1,0 +1,1 @@
+"""What every layer uses: boxes, images, roles, errors, files, threads and events."""

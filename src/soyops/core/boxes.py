@@ -1,0 +1,103 @@
+"""The one box type, for labels and detections alike."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from soyops.core.schema import Frozen
+
+
+class Boxes:
+    """Parallel arrays, a row a box.
+
+    `xyxy` is in pixels of the photo as it is shown. Labels have a score of 1. `ignore` marks crowd and difficult
+    regions: nothing is learned from them, and a detection inside one is neither right nor wrong.
+    """
+
+    __slots__ = ("class_ids", "ignore", "scores", "xyxy")
+
+    def __init__(
+        self,
+        xyxy: ArrayLike = (),
+        class_ids: ArrayLike = (),
+        scores: ArrayLike | None = None,
+        ignore: ArrayLike | None = None,
+    ) -> None:
+        self.xyxy: NDArray[np.float64] = np.asarray(xyxy, np.float64).reshape(-1, 4)
+        count = len(self.xyxy)
+        self.class_ids: NDArray[np.int64] = np.asarray(class_ids, np.int64)
+        self.scores: NDArray[np.float64] = np.ones(count) if scores is None else np.asarray(scores, np.float64)
+        self.ignore: NDArray[np.bool_] = np.zeros(count, bool) if ignore is None else np.asarray(ignore, bool)
+        if not self.class_ids.shape == self.scores.shape == self.ignore.shape == (count,):
+            raise ValueError(f"{count} boxes need {count} class ids, scores and ignore flags")
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, rows: NDArray[Any] | slice) -> "Boxes":
+        return Boxes(self.xyxy[rows], self.class_ids[rows], self.scores[rows], self.ignore[rows])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Boxes) and all(
+            np.array_equal(getattr(self, field), getattr(other, field)) for field in self.__slots__
+        )
+
+    def __repr__(self) -> str:
+        return f"Boxes({', '.join(f'{field}={getattr(self, field).tolist()}' for field in self.__slots__)})"
+
+    @classmethod
+    def join(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        if not parts:
+            return cls()
+        return cls(**{field: np.concatenate([getattr(part, field) for part in parts]) for field in cls.__slots__})
+
+    @property
+    def sizes_wh(self) -> NDArray[np.float64]:
+        return self.xyxy[:, 2:] - self.xyxy[:, :2]
+
+    @property
+    def areas(self) -> NDArray[np.float64]:
+        return self.sizes_wh.prod(axis=1)
+
+    def moved_to(self, xyxy: ArrayLike) -> "Boxes":
+        return Boxes(xyxy, self.class_ids, self.scores, self.ignore)
+
+    def scaled(self, x: float, y: float) -> "Boxes":
+        return self.moved_to(self.xyxy * (x, y, x, y))
+
+    def clipped(self, size_wh: tuple[int, int]) -> "Boxes":
+        return self.moved_to(self.xyxy.clip(0, size_wh * 2))
+
+    def counts(self, class_count: int) -> NDArray[np.int64]:
+        """Objects a class. Ignore regions are not objects."""
+        return np.bincount(self.class_ids[~self.ignore], minlength=class_count)
+
+
+def pairwise_iou(boxes: Boxes, others: Boxes) -> NDArray[np.float64]:
+    """A row for each of `boxes`. Against an ignore region it is the share of the box inside, as in COCO."""
+    first, second = boxes.xyxy.T[:, :, None], others.xyxy.T[:, None, :]
+    width = (np.minimum(first[2], second[2]) - np.maximum(first[0], second[0])).clip(0)
+    height = (np.minimum(first[3], second[3]) - np.maximum(first[1], second[1])).clip(0)
+    shared = width * height
+    own = boxes.areas[:, None]
+    union = np.where(others.ignore, own, own + others.areas - shared)
+    return shared / np.maximum(union, 1e-12)
+
+
+class StoredBoxes(Frozen):
+    xyxy: list[list[float]]
+    class_ids: list[int]
+    scores: list[float]
+
+    @classmethod
+    def of(cls, boxes: Boxes) -> Self:
+        return cls(xyxy=boxes.xyxy.tolist(), class_ids=boxes.class_ids.tolist(), scores=boxes.scores.tolist())
+
+    def boxes(self) -> Boxes:
+        return Boxes(self.xyxy, self.class_ids, self.scores)
+
+
+def above_thresholds(boxes: Boxes, thresholds: NDArray[np.float64]) -> Boxes:
+    return boxes[boxes.scores >= thresholds[boxes.class_ids]]

@@ -1,0 +1,70 @@
+"""Boxes drawn on photos."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from soyops.core.boxes import Boxes
+from soyops.core.images import Pixels
+
+# Bright enough to stand out on soil and leaves, and to carry black text.
+PALETTE = ("#ffd400", "#00d5ff", "#ff5fd2", "#ff7a2f", "#7cff4f", "#b69cff", "#ff5a5a", "#2fffc6", "#ffffff")
+_IGNORE_COLOUR = "#9a9a9a"
+_WIDE_COVERAGE_FONTS = (
+    "NotoSansCJK-Regular.ttc",
+    "wqy-microhei.ttc",
+    "msyh.ttc",
+    "Arial Unicode.ttf",
+    "Hiragino Sans GB.ttc",
+)
+
+
+def class_colour(class_id: int) -> str:
+    return PALETTE[class_id % len(PALETTE)]
+
+
+def draw_boxes(pixels: Pixels, boxes: Boxes, classes: Sequence[str], captions: bool = True) -> Pixels:
+    """A copy, with no metadata. `boxes` are in its pixels. Without captions, colour alone tells the class."""
+    image = Image.fromarray(pixels)
+    canvas = ImageDraw.Draw(image)
+    # In a mosaic the objects are tiny, and lines and text that suit the picture's size would bury them.
+    unit = min(max(image.size), 25 * np.sqrt(np.median(boxes.areas))) if boxes else 0
+    for xyxy, class_id, ignore in zip(boxes.xyxy.tolist(), boxes.class_ids, boxes.ignore, strict=True):
+        colour = _IGNORE_COLOUR if ignore else class_colour(class_id)
+        canvas.rectangle(xyxy, outline=colour, width=max(2, round(unit / 600)))
+    if captions:
+        _caption(canvas, image.width, boxes[~boxes.ignore], classes, size=max(10, round(unit / 75)))
+    return np.asarray(image)
+
+
+def _caption(canvas: ImageDraw.ImageDraw, right: int, boxes: Boxes, classes: Sequence[str], size: int) -> None:
+    """Above its box or else below it, and left out where both would cover an earlier caption."""
+    taken, count = np.empty((len(boxes), 4)), 0
+    for (x, y, _, below), class_id, score in zip(boxes.xyxy.tolist(), boxes.class_ids, boxes.scores, strict=True):
+        name = classes[class_id]
+        font = _font(size, name.isascii())
+        if font is None:  # better a number than a row of empty squares
+            name, font = f"#{class_id + 1}", _font(size, True)
+        caption = name if score == 1 else f"{name} {score:.2f}"
+        width = canvas.textlength(caption, font) + 4
+        left = max(0, min(x, right - width))
+        for top in (max(0, y - size - 2), below):
+            place = left, top, left + width, top + size + 2
+            if not ((taken[:count, :2] < place[2:]) & (taken[:count, 2:] > place[:2])).all(axis=1).any():
+                taken[count], count = place, count + 1
+                canvas.rectangle(place, fill=class_colour(class_id))
+                canvas.text((left + 2, top + 1 + size / 2), caption, "black", font, anchor="lm")
+                break
+
+
+@functools.cache
+def _font(size: int, ascii_only: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont | None:
+    if ascii_only:
+        return ImageFont.load_default(size)
+    for name in _WIDE_COVERAGE_FONTS:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return None

@@ -1,0 +1,48 @@
+"""The base of every settings class and stored record, and reading them from YAML."""
+
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from soyops.core.errors import InputError
+
+_MAX_DEPTH, _MAX_VALUES = 32, 100_000
+
+
+class Frozen(BaseModel):
+    """Immutable, and strict about unknown keys so that a typo is never ignored."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def as_argument(self) -> str:
+        """For Kubeflow, which turns the integers in a dict into floats, and takes `$` to mark a placeholder."""
+        return self.model_dump_json().replace("$", "\\u0024")
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """Every fault as `key: cause`, without pydantic's links and type codes."""
+    faults = []
+    for fault in error.errors():
+        key = ".".join(str(part) for part in fault["loc"])
+        cause = "no such setting" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{key}: {cause}" if key else cause)
+    return "; ".join(faults)
+
+
+def parse_yaml(content: str | bytes, origin: object) -> Any:
+    too_large = f"{origin} nests over {_MAX_DEPTH} levels deep, or has over {_MAX_VALUES:,} values. Write it plainly."
+    try:
+        document = yaml.safe_load(content)
+    except RecursionError:
+        raise InputError(too_large) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{origin} is not valid YAML in UTF-8. Mend it: {' '.join(str(error).split())}") from None
+    # Aliases can make a short file endless, so what it stands for is measured.
+    pending = [(document, 0)]
+    for value, depth in pending:
+        if depth > _MAX_DEPTH or len(pending) > _MAX_VALUES:
+            raise InputError(too_large)
+        if isinstance(value, dict | list):
+            pending += [(part, depth + 1) for part in (value.values() if isinstance(value, dict) else value)]
+    return document

@@ -1,0 +1,30 @@
+"""What a caller may ask for beside the photo. The command line, Python and HTTP share these limits."""
+
+from typing import Any, Self
+
+from pydantic import Field, ValidationError
+
+from soyops.core.errors import InputError
+from soyops.core.schema import Frozen, describe_invalid
+
+
+class PredictOptions(Frozen):
+    min_score: float | None = Field(default=None, ge=0, le=1, description="Replaces the bundle's thresholds.")
+    ground_width: float | None = Field(
+        default=None, ge=0.001, le=100_000, description="The metres of ground from the photo's left edge to its right."
+    )
+    tile: bool = Field(default=False, description="Treat the photo as a mosaic of photos like the training ones.")
+    tile_size: int | None = Field(
+        default=None, ge=64, le=100_000, description="Tile, with this many pixels showing as much as a training photo."
+    )
+
+    @classmethod
+    def parse(cls, **values: Any) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise InputError(f"{describe_invalid(error)}.") from None
+
+    @property
+    def is_mosaic(self) -> bool:
+        return self.tile or self.tile_size is not None

@@ -1,0 +1,146 @@
+"""Putting photos and their predictions into a field's queue, in a thread that no answer waits for."""
+
+import hashlib
+import logging
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from soyops.core.images import PHOTO_SUFFIXES, DecodedImage
+from soyops.data.formats.listing import suffix_of
+from soyops.data.inspection import facts_of
+from soyops.inference.detector import Detector
+from soyops.inference.prediction import Prediction
+from soyops.reviews.field_split import split_of_named, split_of_upload
+from soyops.reviews.queue import Queue
+from soyops.reviews.quota import MAX_WAITING, trim
+from soyops.reviews.ranking import lessons_in
+from soyops.reviews.records import Capture, Labelled, Subject, now
+from soyops.reviews.settings import EvolutionSettings
+from soyops.storage.base import Store
+
+MAX_FIELDS = 500
+_MAX_UNSAVED_BYTES = 200_000_000
+_TRIMS_A_QUOTA = 50
+_MAX_NAME = 240
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Shot:
+    content: bytes
+    file: str | None
+    image: DecodedImage
+    prediction: Prediction
+    detector: Detector
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self.content) + self.image.pixels.nbytes
+
+
+def describe(content: bytes, image: DecodedImage, file: str, **rest: Any) -> Capture:
+    facts = facts_of(hashlib.sha256(content).hexdigest(), image)._asdict()
+    del facts["orientation"], facts["taken"]
+    # It may become a file's name again, in an export.
+    name = "".join(letter if letter.isprintable() else "_" for letter in file.replace("\\", "/"))[-_MAX_NAME:]
+    name += "" if suffix_of(name) in PHOTO_SUFFIXES else facts["suffix"]
+    return Capture(file=name, time=now(), **facts, **rest)
+
+
+class Capturer:
+    """`on_outcome` is told `kept`, `dropped` or `failed` for each photo."""
+
+    def __init__(
+        self, store: Store, settings: EvolutionSettings, group_by: str | None, on_outcome: Callable[[str], None]
+    ) -> None:
+        self._store, self._settings, self._group_by, self._on_outcome = store, settings, group_by, on_outcome
+        self._thread, self._room = ThreadPoolExecutor(1), threading.Condition()
+        self._unsaved_bytes = 0
+        self._queues: dict[str, Queue] = {}
+        self._untrimmed = 1.0  # at 1, the queues are trimmed
+        self._failure = ""
+
+    def offer(self, field: str, shot: Shot, wait: bool = False) -> str | None:
+        """The review id. None while the store is too far behind, unless it may wait."""
+        with self._room:
+            if not self._room.wait_for(lambda: self._unsaved_bytes < _MAX_UNSAVED_BYTES, None if wait else 0):
+                self._on_outcome("dropped")
+                return None
+            self._unsaved_bytes += shot.held_bytes
+        queue = Queue(self._store, Subject(model=str(shot.detector.identity.model), field=field))
+        review_id = queue.new_id()
+        self._thread.submit(self._keep, queue, review_id, shot)
+        return review_id
+
+    def close(self) -> None:
+        """CheckpointStore what it holds."""
+        if self._queues or self._unsaved_bytes:
+            self._thread.submit(self._trim)
+        self._thread.shutdown()
+
+    def _keep(self, queue: Queue, review_id: str, shot: Shot) -> None:
+        try:
+            queue = self._declared(queue)
+            queue.add(review_id, self._capture(queue, shot), shot.content)
+            self._on_outcome("kept")
+            self._failure = ""
+            self._untrimmed += _TRIMS_A_QUOTA * max(len(shot.content) / self._quota_bytes, 1 / MAX_WAITING)
+            if self._untrimmed >= 1:
+                self._trim()
+        except Exception as error:
+            self._on_outcome("failed")
+            if self._failure != type(error).__name__:
+                _log.error("Photos are not being kept for review: %s", error)
+            self._failure = type(error).__name__
+        finally:
+            with self._room:
+                self._unsaved_bytes -= shot.held_bytes
+                self._room.notify_all()
+
+    def _declared(self, queue: Queue) -> Queue:
+        if queue.key not in self._queues:
+            self._queues = {one.key: one for one in Queue.every(self._store)} | self._queues
+            if queue.key not in self._queues and len(self._queues) >= MAX_FIELDS:
+                raise OSError(f"there are {MAX_FIELDS} fields already")
+            queue.declare()
+        return self._queues.setdefault(queue.key, queue)
+
+    def _capture(self, queue: Queue, shot: Shot) -> Capture:
+        # A camera or a phone may send every photo as image.jpg.
+        upload = None if re.search(r"[\d/]", shot.file or "") else self._next_upload(queue)
+        capture = describe(
+            shot.content,
+            shot.image,
+            shot.file or f"upload {upload}",
+            version=shot.detector.version,
+            classes=shot.detector.classes,
+            detections=[Labelled.model_construct(**one) for one in shot.prediction.detections],
+            lessons=lessons_in(shot.image.pixels, shot.prediction, shot.detector.bundle.manifest),
+        )
+        group, split = (
+            split_of_upload(queue.key, upload, capture.time.date())
+            if upload
+            else split_of_named(queue.key, capture.file, capture.sha256, [self._group_by], self._settings.gap_frames)
+        )
+        return capture.model_copy(update={"group": group, "split": split})
+
+    def _next_upload(self, queue: Queue) -> int:
+        """Replicas that race get one number for photos of one moment, which belong together anyway."""
+        key = f"{queue.folder}/uploads"
+        number = int(self._store.read(key) or 0) + 1
+        self._store.write(key, str(number).encode())
+        return number
+
+    def _trim(self) -> None:
+        self._untrimmed = 0
+        self._queues = {one.key: one for one in Queue.every(self._store)} | self._queues
+        for _ in range(trim(self._queues.values(), self._quota_bytes)):
+            self._on_outcome("dropped")
+
+    @property
+    def _quota_bytes(self) -> float:
+        return self._settings.quota_megabytes * 1e6

@@ -1,0 +1,108 @@
+"""What a queue stores. No record is ever changed."""
+
+import unicodedata
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from soyops.core.boxes import Boxes
+from soyops.core.names import tidied
+from soyops.core.schema import Frozen
+
+FORMAT_VERSION = 1
+MAX_BOXES = 20_000
+CaptureSplit = Literal["train", "test", "gap"]
+
+
+def _tidy_text(text: str) -> str:
+    text = tidied(text)
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in text):
+        raise ValueError("it has a control character in it")
+    return text
+
+
+def class_name(text: str) -> str:
+    if not (name := _tidy_text(text)):
+        raise ValueError("a box needs a class")
+    return name
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Labelled(Frozen):
+    label: Annotated[str, Field(min_length=1, max_length=200), AfterValidator(class_name)]
+    score: float | None = None
+    xyxy: list[float] = Field(min_length=4, max_length=4, description="In pixels of the full-size photo as shown.")
+
+
+def as_boxes(detections: Sequence[Labelled], classes: Sequence[str], with_scores: bool = False) -> Boxes:
+    scores = [one.score or 0 for one in detections] if with_scores else None
+    return Boxes([one.xyxy for one in detections], [classes.index(one.label) for one in detections], scores)
+
+
+class Subject(Frozen):
+    """Whose queue it is. That of `soyops label` has no field."""
+
+    format_version: int = FORMAT_VERSION
+    model: str
+    field: str | None
+
+
+class Capture(Frozen):
+    model_config = ConfigDict(
+        ser_json_bytes="base64", val_json_bytes="base64", validate_by_name=True, serialize_by_alias=True
+    )
+
+    file: str
+    time: datetime
+    sha256: str
+    suffix: str
+    width: int
+    height: int
+    thumbnail: bytes
+    version: int | None  # that made the detections
+    classes: tuple[str, ...]
+    detections: list[Labelled]
+    lessons: dict[str, float] = {}  # why it would teach, each from 0 to 1
+    group: str = ""
+    split: CaptureSplit = Field(default="train", alias="side")  # its name in the stored format
+
+
+class Decision(Frozen):
+    """What a reviewer sends."""
+
+    decision: Literal["accept", "correct", "discard"]
+    detections: list[Labelled] | None = Field(default=None, max_length=MAX_BOXES, description="All the photo's boxes.")
+    revision: int = Field(default=0, ge=0, lt=10**6, description="That of the review which this one replaces.")
+    reviewer: Annotated[str, Field(max_length=100), AfterValidator(_tidy_text)] = ""
+
+    @model_validator(mode="after")
+    def _boxes_suit_the_decision(self) -> Self:
+        if self.decision == "correct" and self.detections is None:
+            raise ValueError("to correct, give `detections`: all the photo's boxes, or [] for none")
+        if self.decision == "accept" and self.detections:
+            raise ValueError("`accept` keeps the model's boxes. To give your own, `correct`")
+        return self
+
+
+class Review(Frozen):
+    revision: int
+    decision: Literal["accept", "correct", "discard", "reopen"]
+    detections: list[Labelled] = []
+    reviewer: str = ""
+    time: datetime
+
+    @property
+    def gives_labels(self) -> bool:
+        return self.decision in ("accept", "correct")
+
+
+class Batch(Frozen):
+    """The reviews that one fine-tuning, or one data version, took."""
+
+    version: int | None
+    revisions: dict[str, int]

@@ -1,0 +1,1 @@
+"""Data versions. No other package uses DVC."""

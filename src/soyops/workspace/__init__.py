@@ -1,0 +1,1 @@
+"""A workspace's settings, and the services that they name."""
