@@ -2,8 +2,9 @@ PYTHON_VERSION := $(shell cat .python-version)
 PYTHON ?= python$(PYTHON_VERSION)
 BIN := .venv/bin
 INSTALLED := .venv/installed
+NODE_MODULES := node_modules/.package-lock.json
 
-.PHONY: install venv tools demo test pytest lint data pins
+.PHONY: install venv tools demo test pytest lint lint-pages data pins
 
 install: $(INSTALLED)
 
@@ -24,7 +25,7 @@ venv:
 # The programs that some tests drive. Prometheus is only unpacked, since its package starts a daemon.
 AS_ROOT := $(shell test "$$(id -u)" = 0 || echo sudo)
 APT_INSTALL := $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
-tools: build/tools/usr/bin/prometheus build/conda/bin/python3.12 build/gpu-box/bin/torchrun
+tools: build/tools/usr/bin/prometheus build/conda/bin/python3.12 build/gpu-box/bin/torchrun $(NODE_MODULES)
 build/tools/usr/bin/prometheus:
 	$(AS_ROOT) apt-get update -qq
 	command -v chromium || $(APT_INSTALL) chromium > /dev/null
@@ -41,6 +42,15 @@ build/gpu-box/bin/torchrun: src/soyops/pins/terminal.txt | build/conda/bin/pytho
 		torch==2.11.0 torchvision timm onnx scipy
 	touch $@
 
+# Node.js only checks the pages' scripts. Where the PATH has no version 26 or later, conda-forge supplies it.
+NODE := $(shell test "$$(node -p 'parseInt(process.versions.node)' 2> /dev/null)" -ge 26 2> /dev/null || echo build/node/bin/node)
+NPM := PATH="$(CURDIR)/build/node/bin:$$PATH" npm
+build/node/bin/node:
+	@command -v micromamba > /dev/null || { echo "Checking the pages needs Node.js 26, or micromamba to install it."; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/node --override-channels --channel conda-forge nodejs=26
+$(NODE_MODULES): package.json package-lock.json | $(NODE)
+	$(NPM) ci --ignore-scripts --no-audit --no-fund
+
 demo: install
 	$(BIN)/soyops demo
 
@@ -54,13 +64,16 @@ pytest: install
 	OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # mypy and import-linter do not follow setuptools' package-dir, so they are shown the package as a wheel lays it out.
-lint: install
+lint: install lint-pages
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/lint && mkdir -p build/lint
 	cp -Rp src/soyops build/lint/ && cp -Rp components pipelines serving build/lint/soyops/
 	MYPYPATH=build/lint $(BIN)/mypy build/lint/soyops benchmarks
 	PYTHONPATH=build/lint $(BIN)/lint-imports --no-cache
+
+lint-pages: $(NODE_MODULES)
+	$(NPM) run --silent lint
 
 data: install
 	$(BIN)/python -c "import pathlib, soyops.sample.export as sample; sample.write_sample(pathlib.Path('data'))"

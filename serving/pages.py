@@ -4,10 +4,11 @@ from importlib.resources import files
 
 from fastapi import FastAPI, Request, Response
 
+_FOLDER = files(__package__).joinpath("page")
 PAGE_FILES = {
     "/": "index.html",
     "/review": "review.html",
-    **{f"/{name}": name for name in ("page.css", "review.css", "common.js", "page.js", "review.js", "editor.js")},
+    **{f"/{file.name}": file.name for file in _FOLDER.iterdir() if file.name.endswith((".css", ".js"))},
 }
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
@@ -22,7 +23,7 @@ def add_pages(app: FastAPI, home: str = "index.html") -> None:
 
     async def page_file(request: Request) -> Response:
         name = (PAGE_FILES | {"/": home})[request.url.path]
-        content = files(__package__).joinpath("page", name).read_bytes()
+        content = _FOLDER.joinpath(name).read_bytes()
         return Response(content, 200, _HEADERS, _TYPES[name.rpartition(".")[2]])
 
     for path in PAGE_FILES:
