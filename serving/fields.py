@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from soyops.core.images import DecodedImage
 from soyops.inference.detector import Detector
 from soyops.inference.prediction import Prediction
-from soyops.reviews.capture import Capturer, Shot
+from soyops.reviews.capture import Capturer, PredictedPhoto
 from soyops.reviews.service import ReviewService
 from soyops.serving import metrics
 from soyops.serving.options import ServiceOptions
@@ -32,5 +32,5 @@ class Fields:
     def capture(
         self, field: str, photo: Upload, image: DecodedImage, prediction: Prediction, detector: Detector
     ) -> str | None:
-        shot = Shot(photo.read(), photo.name, image, prediction, detector)
-        return self._capturer.offer(field, shot) if self._capturer else None
+        predicted = PredictedPhoto(photo.read(), photo.name, image, prediction, detector)
+        return self._capturer.offer(field, predicted) if self._capturer else None

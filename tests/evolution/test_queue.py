@@ -20,12 +20,12 @@ from soyops.data.settings import DataSettings
 from soyops.inference.detector import Detector
 from soyops.inference.identity import Identity
 from soyops.inference.options import PredictOptions
-from soyops.reviews.capture import Capturer, Shot, describe
+from soyops.reviews.capture import Capturer, PredictedPhoto, describe
 from soyops.reviews.exchange import export_queue, import_reviews
 from soyops.reviews.field_split import split_of_named
 from soyops.reviews.queue import Conflict, Gone, Queue
 from soyops.reviews.quota import trim
-from soyops.reviews.ranking import lessons_in, rank_queue
+from soyops.reviews.ranking import informativeness_of, rank_queue
 from soyops.reviews.records import Batch, Decision, Labelled
 from soyops.reviews.reviewed import as_source, reviewed_photos
 from soyops.reviews.service import ReviewService
@@ -51,11 +51,13 @@ def queue(tmp_path):
     return made
 
 
-def add(queue, seed, worth=0.5, split="train", quality=90):
+def add(queue, seed, score=0.5, split="train", quality=90):
     content, review_id = scene(seed, quality), queue.new_id()
     known = {"version": 1, "classes": ("soy",), "detections": [BOX], "group": str(seed), "split": split}
     queue.add(
-        review_id, describe(content, decode_image(content), f"{seed}.jpg", lessons={"a": worth}, **known), content
+        review_id,
+        describe(content, decode_image(content), f"{seed}.jpg", informativeness={"a": score}, **known),
+        content,
     )
     return review_id
 
@@ -64,12 +66,12 @@ def waiting(queue):
     return rank_queue(queue, queue.contents()).waiting
 
 
-def test_lessons_come_first_and_test_photos_at_every_fourth_place_whatever_their_doubt(queue):
-    lessons = [add(queue, seed, worth=1 - seed / 10) for seed in range(7)]
-    tests = [add(queue, seed, worth=seed / 100, split="test") for seed in range(20, 26)]
-    add(queue, 30, worth=1, split="gap")
+def test_informative_photos_come_first_and_test_photos_at_every_fourth_place_whatever_their_doubt(queue):
+    training = [add(queue, seed, score=1 - seed / 10) for seed in range(7)]
+    tests = [add(queue, seed, score=seed / 100, split="test") for seed in range(20, 26)]
+    add(queue, 30, score=1, split="gap")
     tests.sort(key=lambda one: queue.capture(one).sha256)
-    expected = [*lessons[:2], tests[0], *lessons[2:5], tests[1], *lessons[5:], *tests[2:]]
+    expected = [*training[:2], tests[0], *training[2:5], tests[1], *training[5:], *tests[2:]]
     assert waiting(queue) == expected
     for one in expected[:4]:
         queue.decide(one, ACCEPT)
@@ -78,13 +80,13 @@ def test_lessons_come_first_and_test_photos_at_every_fourth_place_whatever_their
 
 def test_copies_of_a_photo_wait_once_and_not_at_all_once_it_is_reviewed(queue):
     first, *_ = (add(queue, 1, quality=quality) for quality in (90, 90, 80, 70, 60))
-    other = add(queue, 2, worth=0.1)
+    other = add(queue, 2, score=0.1)
     assert waiting(queue) == [first, other]
     queue.decide(first, DISCARD)
     assert waiting(queue) == [other]
 
 
-def test_doubt_rarity_and_drift_each_raise_a_photos_worth(bundle, photo):
+def test_doubt_rarity_and_drift_each_raise_a_photos_score(bundle, photo):
     detector, options = Detector(bundle), PredictOptions()
     image = detector.decode(photo, options)
     plain, found = detector.detect(image, options), detector.detect(image, options, near_misses=True)
@@ -93,12 +95,12 @@ def test_doubt_rarity_and_drift_each_raise_a_photos_worth(bundle, photo):
     reference = bundle.manifest.reference.model_copy(update={"class_shares": [0.01, 0.33, 0.33, 0.33]})
     manifest = bundle.manifest.model_copy(update={"reference": reference})
 
-    def lessons(class_id, score, pixels=image.pixels):
-        return lessons_in(pixels, replace(plain, boxes=Boxes([[0, 0, 50, 50]], [class_id], [score])), manifest)
+    def reasons(class_id, score, pixels=image.pixels):
+        return informativeness_of(pixels, replace(plain, boxes=Boxes([[0, 0, 50, 50]], [class_id], [score])), manifest)
 
-    assert lessons(1, manifest.thresholds["2-seed"])["doubtful scores"] > lessons(1, 1)["doubtful scores"] == 0
-    assert lessons(0, 0.9)["a rare class"] > lessons(1, 0.9)["a rare class"] == 0
-    assert lessons(1, 0.6, image.pixels // 8)["unlike training"] > lessons(1, 0.6)["unlike training"]
+    assert reasons(1, manifest.thresholds["2-seed"])["doubtful scores"] > reasons(1, 1)["doubtful scores"] == 0
+    assert reasons(0, 0.9)["a rare class"] > reasons(1, 0.9)["a rare class"] == 0
+    assert reasons(1, 0.6, image.pixels // 8)["unlike training"] > reasons(1, 0.6)["unlike training"]
 
 
 @pytest.mark.parametrize(
@@ -120,9 +122,10 @@ def test_a_plot_is_never_cut_and_single_photos_are_drawn_by_lot():
     assert splits.count("test") / 800 == pytest.approx(0.25, abs=0.04)
 
 
-def test_a_captures_split_is_stored_under_its_name_in_format_1(queue):
+def test_a_capture_is_stored_under_the_names_of_format_1(queue):
     one = add(queue, 1, split="test")
-    assert json.loads(queue.store.read(f"{queue.folder}/{one}.capture.json"))["side"] == "test"
+    stored = json.loads(queue.store.read(f"{queue.folder}/{one}.capture.json"))
+    assert (stored["side"], stored["lessons"]) == ("test", {"a": 0.5})
     assert Queue.find(queue.store, queue.key).capture(one).split == "test"
 
 
@@ -175,7 +178,7 @@ def test_a_box_that_cannot_be_right_is_refused(queue, label, xyxy, words):
 
 
 def test_the_quota_drops_the_end_of_the_queue_and_never_reviewed_work(queue, tmp_path):
-    ids = [add(queue, seed, worth=seed / 10) for seed in range(6)]
+    ids = [add(queue, seed, score=seed / 10) for seed in range(6)]
     queue.decide(ids[0], ACCEPT)
     queue.decide(ids[1], DISCARD)
     size = sum(entry.size for file, entry in queue.contents().files.items() if file.startswith(tuple(ids[4:])))
@@ -219,7 +222,7 @@ def test_reopening_takes_back_only_what_was_new_in_that_version(queue):
 def test_no_answer_waits_for_a_store_that_hangs_or_fails_with_one(bundle, photo, tmp_path):
     detector, outcomes = Detector(bundle, identity=Identity(bundle_hash="", model="pods", version=1)), []
     image = detector.decode(photo, PredictOptions())
-    shot = Shot(photo.read_bytes(), None, image, detector.detect(image, PredictOptions()), detector)
+    predicted = PredictedPhoto(photo.read_bytes(), None, image, detector.detect(image, PredictOptions()), detector)
     store, held, done = FolderStore(tmp_path), threading.Event(), threading.Event()
 
     def hold():
@@ -230,7 +233,7 @@ def test_no_answer_waits_for_a_store_that_hangs_or_fails_with_one(bundle, photo,
     threading.Thread(target=hold).start()
     held.wait()
     capturer = Capturer(store, Settings().evolution, None, outcomes.append)
-    ids = [capturer.offer("north", replace(shot, content=bytes(size))) for size in (10, 200_000_000, 10)]
+    ids = [capturer.offer("north", replace(predicted, content=bytes(size))) for size in (10, 200_000_000, 10)]
     assert ([bool(one) for one in ids], outcomes) == ([True, True, False], ["dropped"])
     (tmp_path / "reviews").write_text("a file in the folder's place")
     done.set()

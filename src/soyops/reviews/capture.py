@@ -17,20 +17,20 @@ from soyops.inference.prediction import Prediction
 from soyops.reviews.field_split import split_of_named, split_of_upload
 from soyops.reviews.queue import Queue
 from soyops.reviews.quota import MAX_WAITING, trim
-from soyops.reviews.ranking import lessons_in
+from soyops.reviews.ranking import informativeness_of
 from soyops.reviews.records import Capture, Labelled, Subject, now
 from soyops.reviews.settings import EvolutionSettings
 from soyops.storage.base import Store
 
 MAX_FIELDS = 500
 _MAX_UNSAVED_BYTES = 200_000_000
-_TRIMS_A_QUOTA = 50
+_TRIMS_PER_QUOTA = 50
 _MAX_NAME = 240
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Shot:
+class PredictedPhoto:
     content: bytes
     file: str | None
     image: DecodedImage
@@ -64,31 +64,31 @@ class Capturer:
         self._untrimmed = 1.0  # at 1, the queues are trimmed
         self._failure = ""
 
-    def offer(self, field: str, shot: Shot, wait: bool = False) -> str | None:
+    def offer(self, field: str, predicted: PredictedPhoto, wait: bool = False) -> str | None:
         """The review id. None while the store is too far behind, unless it may wait."""
         with self._room:
             if not self._room.wait_for(lambda: self._unsaved_bytes < _MAX_UNSAVED_BYTES, None if wait else 0):
                 self._on_outcome("dropped")
                 return None
-            self._unsaved_bytes += shot.held_bytes
-        queue = Queue(self._store, Subject(model=str(shot.detector.identity.model), field=field))
+            self._unsaved_bytes += predicted.held_bytes
+        queue = Queue(self._store, Subject(model=str(predicted.detector.identity.model), field=field))
         review_id = queue.new_id()
-        self._thread.submit(self._keep, queue, review_id, shot)
+        self._thread.submit(self._keep, queue, review_id, predicted)
         return review_id
 
     def close(self) -> None:
-        """CheckpointStore what it holds."""
+        """Saves the photos that it still holds."""
         if self._queues or self._unsaved_bytes:
             self._thread.submit(self._trim)
         self._thread.shutdown()
 
-    def _keep(self, queue: Queue, review_id: str, shot: Shot) -> None:
+    def _keep(self, queue: Queue, review_id: str, predicted: PredictedPhoto) -> None:
         try:
             queue = self._declared(queue)
-            queue.add(review_id, self._capture(queue, shot), shot.content)
+            queue.add(review_id, self._capture(queue, predicted), predicted.content)
             self._on_outcome("kept")
             self._failure = ""
-            self._untrimmed += _TRIMS_A_QUOTA * max(len(shot.content) / self._quota_bytes, 1 / MAX_WAITING)
+            self._untrimmed += _TRIMS_PER_QUOTA * max(len(predicted.content) / self._quota_bytes, 1 / MAX_WAITING)
             if self._untrimmed >= 1:
                 self._trim()
         except Exception as error:
@@ -98,7 +98,7 @@ class Capturer:
             self._failure = type(error).__name__
         finally:
             with self._room:
-                self._unsaved_bytes -= shot.held_bytes
+                self._unsaved_bytes -= predicted.held_bytes
                 self._room.notify_all()
 
     def _declared(self, queue: Queue) -> Queue:
@@ -109,17 +109,19 @@ class Capturer:
             queue.declare()
         return self._queues.setdefault(queue.key, queue)
 
-    def _capture(self, queue: Queue, shot: Shot) -> Capture:
+    def _capture(self, queue: Queue, predicted: PredictedPhoto) -> Capture:
         # A camera or a phone may send every photo as image.jpg.
-        upload = None if re.search(r"[\d/]", shot.file or "") else self._next_upload(queue)
+        upload = None if re.search(r"[\d/]", predicted.file or "") else self._next_upload(queue)
         capture = describe(
-            shot.content,
-            shot.image,
-            shot.file or f"upload {upload}",
-            version=shot.detector.version,
-            classes=shot.detector.classes,
-            detections=[Labelled.model_construct(**one) for one in shot.prediction.detections],
-            lessons=lessons_in(shot.image.pixels, shot.prediction, shot.detector.bundle.manifest),
+            predicted.content,
+            predicted.image,
+            predicted.file or f"upload {upload}",
+            version=predicted.detector.version,
+            classes=predicted.detector.classes,
+            detections=[Labelled.model_construct(**one) for one in predicted.prediction.detections],
+            informativeness=informativeness_of(
+                predicted.image.pixels, predicted.prediction, predicted.detector.bundle.manifest
+            ),
         )
         group, split = (
             split_of_upload(queue.key, upload, capture.time.date())

@@ -88,7 +88,7 @@ def import_reviews(store: Store, source: Path, reviewer: str, replaces: bool = F
         for one in named:
             if captures.get(one):
                 _save_photo(queues[one], one, file.parent)
-        decisions, homeless = _read_decisions(
+        decisions, unmatched = _read_decisions(
             file, source, {one: capture for one, capture in captures.items() if capture}
         )
     outcomes["no longer in the queue"] = len(named) - sum(map(bool, captures.values()))
@@ -108,7 +108,7 @@ def import_reviews(store: Store, source: Path, reviewer: str, replaces: bool = F
             conflicts.append(f"{one}.jpg")
         except Gone:
             outcomes["no longer in the queue"] += 1
-            homeless += 1
+            unmatched += 1
     outcomes["reviewed otherwise before"] = len(conflicts)
     unsaved = []
     if conflicts:
@@ -116,9 +116,9 @@ def import_reviews(store: Store, source: Path, reviewer: str, replaces: bool = F
             f"The file's review of {counted(len(conflicts), 'photo')} was not saved, because there is another review "
             f"already: {some(conflicts)}. To put the file's in its place, run the same command with --replace."
         )
-    if homeless:
+    if unmatched:
         unsaved.append(
-            f"The file's labels for {counted(homeless, 'photo')} were not saved, because no queue here has a photo of "
+            f"The file's labels for {counted(unmatched, 'photo')} were not saved, because no queue here has a photo of "
             "that name. If the photos were renamed, give them the names that the export gave them. Otherwise, put "
             "the file beside the photos and add that folder to the data set with `soyops data add`."
         )

@@ -1,4 +1,4 @@
-"""Which captures test a field's model. It is drawn by lot as they arrive, before anything is known of them."""
+"""Which captures test a field's model. It is drawn at random as they arrive, before anything is known of them."""
 
 import hashlib
 from collections.abc import Sequence
@@ -41,14 +41,14 @@ def split_of_upload(queue_key: str, number: int, day: date) -> tuple[str, Captur
 
 
 def draw_group(queue_key: str, group: str) -> tuple[str, CaptureSplit]:
-    return group, "test" if _lot(queue_key, group) % 1000 < 1000 * TEST_SHARE else "train"
+    return group, "test" if _stable_random(queue_key, group) % 1000 < 1000 * TEST_SHARE else "train"
 
 
 def _stretch(queue_key: str, video: str, block: int) -> tuple[str, CaptureSplit]:
     starts = [place for place, split in enumerate(_BLOCKS) if split != "gap"]  # or a short video could be all gap
-    cycle, place = divmod(block + starts[_lot(queue_key, video) % len(starts)], len(_BLOCKS))
+    cycle, place = divmod(block + starts[_stable_random(queue_key, video) % len(starts)], len(_BLOCKS))
     return f"{video}, {_BLOCKS[place]} stretch {cycle + 1}", _BLOCKS[place]
 
 
-def _lot(queue_key: str, group: str) -> int:
+def _stable_random(queue_key: str, group: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{queue_key} {group}".encode(errors="replace")).digest()[:4])

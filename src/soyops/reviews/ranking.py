@@ -1,4 +1,4 @@
-"""The order of a queue: what will teach the most, with a random test photo at every fourth place."""
+"""The order of a queue: the most informative photos first, with a random test photo at every fourth place."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -29,17 +29,17 @@ class Ranking:
     skipped: list[str]  # near-duplicates, and the frames between a video's stretches
 
 
-def lessons_in(pixels: Pixels, prediction: Prediction, manifest: Manifest) -> dict[str, float]:
+def informativeness_of(pixels: Pixels, prediction: Prediction, manifest: Manifest) -> dict[str, float]:
     seen = Boxes.join([prediction.boxes, prediction.near_misses or Boxes()])
     thresholds = np.array([manifest.thresholds[name] for name in manifest.classes])[seen.class_ids]
     doubts = (1 - np.abs(seen.scores - thresholds) / _DOUBT_REACH).clip(0)
-    lessons = {"doubtful scores": doubts.sum() / (len(seen) + 1)}
+    reasons = {"doubtful scores": doubts.sum() / (len(seen) + 1)}
     if reference := manifest.reference:
         rarities = (1 - np.array(reference.class_shares) * len(manifest.classes)).clip(0)[seen.class_ids]
-        lessons["a rare class"] = (rarities * (seen.scores / thresholds).clip(0, 1)).max(initial=0)
+        reasons["a rare class"] = (rarities * (seen.scores / thresholds).clip(0, 1)).max(initial=0)
         observation = observe(measure_photo(pixels), prediction.boxes, prediction.size_wh, len(manifest.classes))
-        lessons["unlike training"] = min(1, max(reference.signals([observation]).values()) / _FULL_DRIFT)
-    return {reason: round(float(value), 4) for reason, value in lessons.items()}
+        reasons["unlike training"] = min(1, max(reference.signals([observation]).values()) / _FULL_DRIFT)
+    return {reason: round(float(value), 4) for reason, value in reasons.items()}
 
 
 def rank_queue(queue: Queue, contents: Contents) -> Ranking:
@@ -51,25 +51,25 @@ def rank_queue(queue: Queue, contents: Contents) -> Ranking:
     labelled = [captures[one] for one in done if reviews[one].gives_labels]
     # A hash stands in for a shuffle.
     tests = sorted((one for one in usable if captures[one].split == "test"), key=lambda one: captures[one].sha256)
-    lessons = _by_lesson([one for one in usable if captures[one].split == "train"], captures, labelled)
+    training = _by_informativeness([one for one in usable if captures[one].split == "train"], captures, labelled)
     order: list[str] = []
     tested = sum(capture.split == "test" for capture in labelled)
-    while tests and lessons:
+    while tests and training:
         is_due = tested + 1 <= TEST_SHARE * (len(labelled) + len(order) + 2)
-        order.append((tests if is_due else lessons).pop(0))
+        order.append((tests if is_due else training).pop(0))
         tested += is_due
     shown = set(usable)
-    return Ranking([*order, *lessons, *tests], [one for one in waiting if one not in shown])
+    return Ranking([*order, *training, *tests], [one for one in waiting if one not in shown])
 
 
-def _by_lesson(waiting: list[str], captures: Mapping[str, Capture], labelled: list[Capture]) -> list[str]:
-    """Frames of one stretch teach the same thing, so each that is taken lowers the worth of the others."""
+def _by_informativeness(waiting: list[str], captures: Mapping[str, Capture], labelled: list[Capture]) -> list[str]:
+    """Frames of one stretch are alike, so each that is taken lowers the score of the others."""
     taken = Counter(capture.group for capture in labelled)
-    worths = {one: sum(captures[one].lessons.values()) for one in waiting}
-    for one in sorted(waiting, key=lambda one: -worths[one]):
+    scores = {one: sum(captures[one].informativeness.values()) for one in waiting}
+    for one in sorted(waiting, key=lambda one: -scores[one]):
         taken[captures[one].group] += 1
-        worths[one] /= taken[captures[one].group] ** 0.5
-    return sorted(waiting, key=lambda one: -worths[one])
+        scores[one] /= taken[captures[one].group] ** 0.5
+    return sorted(waiting, key=lambda one: -scores[one])
 
 
 def _without_near_duplicates(done: list[str], waiting: list[str], captures: Mapping[str, Capture]) -> list[str]:

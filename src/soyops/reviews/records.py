@@ -67,9 +67,10 @@ class Capture(Frozen):
     version: int | None  # that made the detections
     classes: tuple[str, ...]
     detections: list[Labelled]
-    lessons: dict[str, float] = {}  # why it would teach, each from 0 to 1
+    # The aliases are the names in the stored format.
+    informativeness: dict[str, float] = Field(default={}, alias="lessons")  # by reason, each from 0 to 1
     group: str = ""
-    split: CaptureSplit = Field(default="train", alias="side")  # its name in the stored format
+    split: CaptureSplit = Field(default="train", alias="side")
 
 
 class Decision(Frozen):

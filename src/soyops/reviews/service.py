@@ -66,7 +66,7 @@ class ReviewService:
         queue = self.queue(review_id)
         if not (capture := queue.capture(review_id)):
             raise Gone
-        lessons = sorted(capture.lessons.items(), key=lambda lesson: -lesson[1])
+        lessons = sorted(capture.informativeness.items(), key=lambda lesson: -lesson[1])
         reasons = [reason for reason, worth in lessons if worth >= _LEAST_LESSON]
         return Sheet(
             review_id=review_id,

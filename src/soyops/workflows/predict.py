@@ -26,7 +26,7 @@ from soyops.inference.processing import EVALUATION_MIN_SCORE
 from soyops.inference.video import is_video
 from soyops.reports.coco_results import CocoResults
 from soyops.reports.predictions import AnswersJson, CountsCsv, PredictionFormat, PreLabels, drawer
-from soyops.reviews.capture import Capturer, Shot
+from soyops.reviews.capture import Capturer, PredictedPhoto
 from soyops.workspace.context import Context, is_bundle_path
 
 FORMATS: dict[str, type[PredictionFormat]] = {
@@ -269,10 +269,12 @@ def capturing(
         if prediction.is_mosaic:  # too large to review as one photo
             return replace(prediction, review={"field": field, "review_id": None})
         if frame is None:
-            review_id = capturer.offer(field, Shot(path.read_bytes(), name, latest.image, prediction, detector), True)
+            review_id = capturer.offer(
+                field, PredictedPhoto(path.read_bytes(), name, latest.image, prediction, detector), True
+            )
         elif frame % _FRAMES_A_CAPTURE == 0:
             content, name = upright_jpeg(picture, quality=95), f"{name}_frame{frame:06}.jpg"
-            review_id = capturer.offer(field, Shot(content, name, latest.image, prediction, detector), True)
+            review_id = capturer.offer(field, PredictedPhoto(content, name, latest.image, prediction, detector), True)
         return replace(prediction, review={"field": field, "review_id": review_id})
 
     try:
