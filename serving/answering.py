@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi import HTTPException, Request
 
+from soyops.core.drawing import class_colour
 from soyops.core.errors import InputError
 from soyops.core.images import upright_jpeg
 from soyops.core.names import check_field_name
 from soyops.core.threads import THREADS
 from soyops.inference.detector import Detector
 from soyops.reports.page import data_uri
+from soyops.reports.predictions import CountsCsv
+from soyops.reports.spreadsheet import cell_text
 from soyops.serving import metrics, uploads
 from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_WAITING
 from soyops.serving.models import Models
@@ -72,7 +75,7 @@ class Answerer:
         try:
             with metrics.stage(name, "decode"):
                 image = detector.decode(photo.file, query, MAX_DECODED_PIXELS)
-            preview = {"preview": _preview(photo)} if query.preview else {}
+            extras = _preview(photo, detector) if query.preview else {}
         except InputError as error:
             metrics.PHOTOS.labels(name, "refused").inc()
             return {"file": photo.name, "error": str(error)}
@@ -83,12 +86,17 @@ class Answerer:
             self.recent.note(detector, image, prediction)
         if shadow := self.models.shadows.get(name):
             shadow.offer(photo.read, query, detector.version, prediction)
+        if query.row:
+            extras["row"] = [(column, cell_text(cell)) for column, cell in CountsCsv().entry(prediction).items()]
         if query.field:
             fields = None if prediction.is_mosaic else self._fields
             review_id = fields and fields.capture(query.field, photo, image, prediction, detector)
-            return prediction.to_dict() | preview | {"field": query.field, "review_id": review_id}
-        return prediction.to_dict() | preview
+            return prediction.to_dict() | extras | {"field": query.field, "review_id": review_id}
+        return prediction.to_dict() | extras
 
 
-def _preview(photo: uploads.Upload) -> str:
-    return data_uri("image/jpeg", upright_jpeg(photo.file, _PREVIEW_SIDE, 85, MAX_DECODED_PIXELS))
+def _preview(photo: uploads.Upload, detector: Detector) -> dict[str, Any]:
+    return {
+        "preview": data_uri("image/jpeg", upright_jpeg(photo.file, _PREVIEW_SIDE, 85, MAX_DECODED_PIXELS)),
+        "legend": [{"label": name, "colour": class_colour(place)} for place, name in enumerate(detector.classes)],
+    }

@@ -3,15 +3,17 @@
 import re
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from soyops.core.drawing import class_colour
+from soyops.reports.predictions import CountsCsv
 from soyops.serving import metrics, schemas
 from soyops.serving.access import require_own_site
 from soyops.serving.answering import Answerer
+from soyops.serving.limits import MAX_CSV_COLUMNS
 from soyops.serving.pages import add_pages
 from soyops.serving.refusals import HANDLERS
 
@@ -53,6 +55,16 @@ async def detect(name: str, request: Request, query: Annotated[schemas.DetectQue
     if query.field:
         require_own_site(request)
     return JSONResponse(await _answerer().answer(name, request, query))
+
+
+@app.post("/v1/counts.csv", response_class=Response, responses=schemas.CSV_RESPONSES)
+def counts_csv(table: schemas.CountsTable) -> Response:
+    """The table that `soyops predict --out` writes, from answers that were asked for with `row`."""
+    rows = [dict(photo.row) | {"file": photo.file} for photo in table.images]
+    if len({column for row in rows for column in row}) > MAX_CSV_COLUMNS:
+        raise HTTPException(400, f"The rows have over {MAX_CSV_COLUMNS:,} columns.")
+    failed = [failure.model_dump() for failure in table.failed]
+    return Response(CountsCsv().render_mixed(rows + failed), media_type="text/csv")
 
 
 @app.get("/metrics", include_in_schema=False)

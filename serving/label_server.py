@@ -13,7 +13,7 @@ from soyops.serving.access import KeyGuard, require_key_beyond_loopback
 from soyops.serving.pages import add_pages
 from soyops.serving.refusals import HANDLERS
 from soyops.serving.reviews import router
-from soyops.serving.uploads import ReviewSizeGuard
+from soyops.serving.uploads import JsonSizeGuard
 
 
 def serve_reviews(service: ReviewService, host: str, port: int, on_start: Callable[[str], None]) -> None:
@@ -25,7 +25,7 @@ def serve_reviews(service: ReviewService, host: str, port: int, on_start: Callab
     app.include_router(router)
     add_pages(app, home="review.html")
     on_start(web_address(host, port))
-    server = uvicorn.Server(uvicorn.Config(KeyGuard(ReviewSizeGuard(app)), address, port, log_level="warning"))
+    server = uvicorn.Server(uvicorn.Config(KeyGuard(JsonSizeGuard(app)), address, port, log_level="warning"))
     # In a thread, because a notebook's own event loop has the main one.
     with on_stop(lambda: setattr(server, "should_exit", True)), ThreadPoolExecutor(1) as thread:
         thread.submit(server.run).result()

@@ -7,7 +7,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from soyops.core.schema import Frozen
 from soyops.inference.checks import WarningKind
 from soyops.inference.options import PredictOptions
-from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
+from soyops.serving.limits import (
+    MAX_CSV_COLUMNS,
+    MAX_CSV_ROWS,
+    MAX_DECODED_PIXELS,
+    MAX_JSON_BYTES,
+    MAX_PHOTOS,
+    MAX_SILENT_SECONDS,
+    MAX_UPLOAD_BYTES,
+)
 
 
 class DetectQuery(PredictOptions):
@@ -18,7 +26,13 @@ class DetectQuery(PredictOptions):
     )
     file: str | None = Field(default=None, max_length=500, description="A name for a photo that is sent raw.")
     batch: bool = Field(default=False, description="Answer with `images` and `failed` even for one photo.")
-    preview: bool = Field(default=False, description="Add a small upright JPEG of the photo, without its metadata.")
+    preview: bool = Field(
+        default=False, description="Add a small upright JPEG of the photo, without its metadata, and `legend`."
+    )
+    row: bool = Field(default=False, description="Add the photo's row of the table of counts.")
+
+
+Row = list[tuple[str, str]]  # pairs of text, since JavaScript reorders keys such as "1" and writes 3.0 as 3
 
 
 class Detection(Frozen):
@@ -49,6 +63,11 @@ class PhotoWarning(Frozen):
     message: str = Field(description="The cause, and what to do about it.")
 
 
+class ClassColour(Frozen):
+    label: str
+    colour: str
+
+
 class Photo(Frozen):
     file: str | None
     width: int
@@ -64,6 +83,8 @@ class Photo(Frozen):
     field: str | None = None
     review_id: str | None = Field(default=None, description="With a field. Null if the photo was not kept.")
     preview: str = Field(default="", description="A data URI, where it was asked for.")
+    legend: list[ClassColour] = Field(default=[], description="With `preview`: the model's classes, in order.")
+    row: Row = Field(default=[], description="Each column's name and cell, where it was asked for.")
 
 
 class Named(Frozen):
@@ -91,6 +112,16 @@ class ServedModel(Named):
     fields: dict[str, int] = Field(description="The version of each field that has its own.")
 
 
+class CountedPhoto(Frozen):
+    file: str
+    row: Row = Field(description="From the photo's answer. Its `file` is replaced by the one above.")
+
+
+class CountsTable(Frozen):
+    images: list[CountedPhoto] = Field(min_length=1, max_length=MAX_CSV_ROWS)
+    failed: list[Failure] = Field(default=[], max_length=MAX_CSV_ROWS)
+
+
 class Refusal(BaseModel):
     detail: str
 
@@ -116,6 +147,11 @@ REFUSALS = KEY_REFUSAL | {
         503: "The registry has not been read since the service started.",
     }.items()
 }
+CSV_RESPONSES = KEY_REFUSAL | {
+    200: {"content": {"text/csv": {}}},
+    400: {"model": Refusal, "description": f"The rows have over {MAX_CSV_COLUMNS:,} columns."},
+    413: {"model": Refusal, "description": f"The request is over {MAX_JSON_BYTES // 10**6} MB."},
+}
 REVIEW_REFUSALS = KEY_REFUSAL | {
     status: {"model": Refusal, "description": meaning}
     for status, meaning in {
@@ -123,7 +159,7 @@ REVIEW_REFUSALS = KEY_REFUSAL | {
         403: "It came from a page of another site.",
         404: "No photo has that id.",
         409: "The photo has a review that the request does not name as `revision`.",
-        413: f"The review is over {MAX_REVIEW_BYTES // 10**6} MB.",
+        413: f"The review is over {MAX_JSON_BYTES // 10**6} MB.",
         503: "The store cannot be reached.",
     }.items()
 }

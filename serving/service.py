@@ -11,7 +11,7 @@ from soyops.serving.api import RequestCounter, app
 from soyops.serving.models import Models
 from soyops.serving.options import ServiceOptions
 from soyops.serving.recent import RecentPhotos
-from soyops.serving.uploads import ReviewSizeGuard
+from soyops.serving.uploads import JsonSizeGuard
 
 _OPTIONS = ServiceOptions.from_environment()
 if not _OPTIONS.exported:  # a Bento has neither MLflow nor what reviews need
@@ -60,5 +60,5 @@ class SoyOps:
         self._stopping.close()
 
 
-for _middleware in (ReviewSizeGuard, RequestCounter, KeyGuard):
+for _middleware in (JsonSizeGuard, RequestCounter, KeyGuard):
     SoyOps.add_asgi_middleware(_middleware)  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from soyops.inference.options import PredictOptions
-from soyops.serving.limits import MAX_HELD_BYTES, MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
+from soyops.serving.limits import MAX_HELD_BYTES, MAX_JSON_BYTES, MAX_PHOTOS, MAX_SILENT_SECONDS, MAX_UPLOAD_BYTES
 
 
 class Upload(NamedTuple):
@@ -29,7 +29,7 @@ class _Parser(MultiPartParser):
     spool_max_size = MAX_UPLOAD_BYTES  # only a few requests are parsed at once
 
 
-class ReviewSizeGuard:
+class JsonSizeGuard:
     """FastAPI reads a JSON body whole, before any route sees it."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -41,12 +41,12 @@ class ReviewSizeGuard:
         async def counting() -> Message:
             nonlocal received
             message = await receive()
-            if (received := received + len(message.get("body", b""))) > MAX_REVIEW_BYTES:
-                raise HTTPException(413, f"The review is over {MAX_REVIEW_BYTES // 10**6} MB.")
+            if (received := received + len(message.get("body", b""))) > MAX_JSON_BYTES:
+                raise HTTPException(413, f"The request is over {MAX_JSON_BYTES // 10**6} MB.")
             return message
 
-        is_review = scope.get("path", "").startswith(("/v1/reviews", "/v1/queues"))
-        await self._app(scope, counting if is_review else receive, send)
+        is_photo = scope.get("path", "").startswith("/v1/models/")
+        await self._app(scope, receive if is_photo else counting, send)
 
 
 def new_body() -> IO[bytes]:

@@ -203,7 +203,7 @@ def test_a_stack_names_its_pages_in_one_list(options, tmp_path):
         (tiff(*FIVE), "5 pages.*GTIFF_DIR:R"),
         (bands(GREEN, RED, OTHER, role="description", marks=("Green", "Red", "NIR")), "1 Green, 2 Red, 3 NIR"),
         (tiff(PHOTO, PHOTO), "2 photos as pages"),
-        (LAYOUTS["unmarked planes"][:-200], "cannot be decoded"),
+        (LAYOUTS["unmarked planes"][:-200], "is damaged"),
     ],
     ids=["bands", "pages", "no blue", "photos", "cut"],
 )

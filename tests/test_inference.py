@@ -143,7 +143,7 @@ def test_predict_goes_on_past_a_bad_photo(workspace, photo, bundle):
     good, bad = csv.DictReader((workspace / "counts.csv").read_text("utf-8-sig").splitlines())
     assert (good["file"], int(good["total"])) == ("'=new/sub/豆荚.JPG", len(image["detections"]))
     assert int(good["seeds"]) == image["totals"]["seeds"] == sum(int(one["label"][0]) for one in image["detections"])
-    assert (bad["total"], "cannot be decoded" in bad["error"]) == ("", True)
+    assert (bad["total"], "is damaged" in bad["error"]) == ("", True)
     assert Image.open(workspace / "drawn" / "sub" / "豆荚.JPG.boxes.jpg").size == (768, 576)
     assert "among the photos" in soyops(workspace, "predict", "=new", "--draw", "=new/x", expect=2).stderr
     assert "no champion" in soyops(workspace, "predict", photo, expect=2).stderr

@@ -46,8 +46,10 @@ export function notify(message) {
   $("notice").hidden = !message;
 }
 
+export const UNREACHABLE = "The service cannot be reached. Check the connection, and try again.";
+
 /** A header holds bytes, and the service compares them with the key's UTF-8. */
-function keyHeaders() {
+export function keyHeaders() {
   const key = sessionStorage.getItem("key");
   return new Headers(key ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {});
 }
@@ -62,13 +64,25 @@ export async function request(path, { json, ...options } = {}) {
     options.body = JSON.stringify(json);
   }
   const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new ServiceError("The service cannot be reached. Check the connection, and try again.", 0);
+    throw new ServiceError(UNREACHABLE, 0);
   });
+  return accepted(response, headers);
+}
+
+/** A fault in a request, under the name of the field that has it. @param {{loc: (string | number)[], msg: string}} fault */
+function describeFault({ loc, msg }) {
+  const field = String(loc.findLast((part) => typeof part === "string")).replaceAll("_", " ");
+  const cause = msg.replace(/^(?:Input|String|List)(?= should)|^Value error,/, "").trim();
+  return `${field.replace(/^./, (first) => first.toUpperCase())}${cause.startsWith("should") ? "" : ":"} ${cause.replace(/\.?$/, ".")}`;
+}
+
+/** The response, unless it is a refusal. @param {Response} response @param {Headers} headers those of the request */
+export async function accepted(response, headers) {
   $("unlock").hidden = response.status !== 401;
   if (response.status === 401) throw new ServiceError(headers.has("Authorization") ? "That is not the service's key." : "Enter the service's key to go on.", 401);
   if (response.ok) return response;
-  const { detail } = await response.json().catch(() => ({ detail: `The service answered ${response.status}. Try again.` }));
-  const message = Array.isArray(detail) ? detail.map((fault) => fault.msg).join(" ") : detail;
+  const { detail = `The service answered ${response.status}. Try again.` } = await response.json().catch(() => ({}));
+  const message = Array.isArray(detail) ? detail.map(describeFault).join(" ") : detail;
   throw new ServiceError(message, response.status);
 }
 

@@ -63,7 +63,7 @@ def test_a_preview_is_upright_and_has_no_gps(client, photo):
 def test_bad_uploads_get_a_4xx_with_the_cause(client, jpeg):
     for request, status, words in [
         ({"content": b""}, 400, "empty"),
-        ({"content": jpeg[:2000]}, 400, "cannot be decoded"),
+        ({"content": jpeg[:2000]}, 400, "is damaged"),
         ({"json": {"file": "photo.jpg"}}, 400, "not an image"),
         ({"content": saved(Image.new("1", (9000, 9000)), "PNG")}, 400, "over 64,000,000 pixels"),
         ({"content": saved(Image.new("1", (20000, 20000)), "PNG")}, 400, "pixels"),
@@ -155,7 +155,9 @@ def test_the_api_keeps_to_its_document(client, jpeg, tmp_path):
     key = {"Authorization": client.headers["Authorization"]}
     operation = schemathesis.openapi.from_url(address, headers=key)["/v1/models/{name}/detect"]["POST"]
     for request in ({"content": jpeg}, {"files": [("file", jpeg), ("file", b"")]}):
-        answer = client.post(DETECT, params={"ground_width": 1, "preview": True}, **request).raise_for_status()
+        answer = client.post(
+            DETECT, params={"ground_width": 1, "preview": True, "row": True}, **request
+        ).raise_for_status()
         answer.request.read()
         operation.validate_response(answer)
 
@@ -170,7 +172,7 @@ def test_the_api_keeps_to_its_document(client, jpeg, tmp_path):
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as s; s()", "run", address, *options]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "Tested: 7" in run.stdout
+    assert "Tested: 8" in run.stdout
 
 
 def test_a_taken_port_is_refused_plainly(client, first_run):

@@ -52,7 +52,7 @@ def test_on_a_phone_a_photo_gets_its_boxes_and_counts(client, phone, jpeg):
     phone.get_by_label("Ground width").blur()
     expect(phone.locator("tr", has_text="Ground in m²")).to_have_text("Ground in m²3")
     phone.evaluate(DROP, ["cut.jpg", list(jpeg[:2000])])
-    expect(phone.locator("article .problem")).to_contain_text("cannot be decoded")
+    expect(phone.locator("article .problem")).to_contain_text("is damaged")
     assert not faults
     assert all(url.startswith((str(client.base_url), "data:")) for url in asked)
 

@@ -103,7 +103,7 @@ def decode_image(
     except (InputError, MemoryError):
         raise
     except Exception as error:  # on a damaged file, each codec raises errors of its own
-        raise InputError(f"{name} cannot be decoded ({error}). Copy it again from its origin.") from None
+        raise InputError(f"{name} is damaged or cut short. Copy it again from its origin.") from error
 
 
 def file_name(source: ImageSource) -> str | None:

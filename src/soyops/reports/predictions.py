@@ -15,7 +15,7 @@ from soyops.core.outputs import OutputKind
 from soyops.inference.batch import OnPrediction, folder_of
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import is_video
-from soyops.reports.spreadsheet import csv_bytes, csv_line
+from soyops.reports.spreadsheet import csv_bytes, csv_line, merged_columns
 
 _DRAWING_SUFFIX = ".boxes.jpg"
 # A camera's JPEG has metadata between these two segments.
@@ -69,6 +69,11 @@ class CountsCsv(PredictionFormat):
             yield csv_line(row.values()) if header else csv_bytes([header := list(row), list(row.values())])
         for file, error in failures.items():
             yield csv_line([file, *[""] * (len(header) - 2), error])
+
+    def render_mixed(self, rows: Sequence[Mapping[str, Any]]) -> bytes:
+        """For photos that differ in their settings or their model's version, and so in their columns."""
+        empty = dict.fromkeys(merged_columns(rows), "")
+        return b"".join(self.render((empty | dict(row) for row in rows), {}))
 
 
 class AnswersJson(PredictionFormat):
