@@ -59,7 +59,7 @@ def for_cluster(pipeline: Any, cluster: ClusterSettings, services: Services, rec
     def placed(*arguments: Any) -> Any:
         outputs = define(*arguments)
         for key, value in outputs._asdict().items() if receipt else ():
-            if outputs.__annotations__[key] is str:
+            if type(outputs).__annotations__[key] is str:
                 leave_receipt(key=f"{receipt}/{key}", text=value).set_caching_options(False)
         for task in tasks_being_defined():
             place(task, cluster, services)

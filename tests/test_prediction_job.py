@@ -184,13 +184,13 @@ def test_drawings_and_the_counts_of_release_0_3_are_replaced(job, tmp_path):
 
 
 @pytest.fixture
-def dim_second_photo(detector, monkeypatch):
-    answer, warnings = detector.answer, (PhotoWarning("dim", "Add light."),)
-    monkeypatch.setattr(
-        detector,
-        "answer",
-        lambda source, options: replace(answer(source, options), warnings=warnings * ("0002" in source.name)),
-    )
+def dim_second_photo(monkeypatch):
+    answer, warnings = Detector.answer, (PhotoWarning("dim", "Add light."),)
+
+    def with_warning(detector, source, options):
+        return replace(answer(detector, source, options), warnings=warnings * ("0002" in source.name))
+
+    monkeypatch.setattr(Detector, "answer", with_warning)
 
 
 @pytest.mark.usefixtures("dim_second_photo")

@@ -287,17 +287,18 @@ def test_unlabelled_photos_taken_as_background_never_erase_labels(root, tmp_path
 KILLER = """
 import os, sys
 from pathlib import Path
-from soyops.data import adding, objects, versions
 from soyops.data.settings import DataSettings
-adding.validate_dataset = lambda *arguments: None  # only to start faster
+from soyops.versioning import dvc_internals, versions
+from soyops.workflows import add_data
+add_data.validate_dataset = lambda *arguments: None  # only to start faster
 module, name = sys.argv[3].split(".")
 setattr(globals()[module], name, lambda *arguments: os.kill(os.getpid(), 9))
-adding.add_source(Path(sys.argv[1]), Path(sys.argv[2]), DataSettings())
+add_data.add_source(Path(sys.argv[1]), Path(sys.argv[2]), DataSettings())
 """
 
 
 @pytest.mark.skipif(os.name == "nt", reason="there is no SIGKILL")
-@pytest.mark.parametrize("moment", ["objects.store_listing", "versions.write_atomically"])
+@pytest.mark.parametrize("moment", ["dvc_internals.store_listing", "versions.write_atomically"])
 def test_a_kill_during_an_import_leaves_the_old_version_whole(filled, tmp_path, moment):
     pin, before, source = current_pin(filled), snapshot(filled / "data"), write(tmp_path / "more", YOLO)
     assert subprocess.run([sys.executable, "-c", KILLER, filled, source, moment]).returncode == -9

@@ -84,8 +84,7 @@ def test_a_deleted_model_stops_being_served_also_after_a_restart(following, work
 
 
 def test_a_registry_that_was_lost_and_made_anew_takes_no_model_away(following, workspace, tmp_path, caplog):
-    (tmp_path / "other").mkdir()
-    Context.open(tmp_path / "other").registry.names()
+    Context.create(tmp_path / "other", {}).registry.names()
     shutil.copytree(workspace / ".soyops" / "serving", tmp_path / "other" / ".soyops" / "serving")
     models = Models()
     poller = RegistryPoller(models, ServiceOptions(workspace=tmp_path / "other"))

@@ -26,7 +26,6 @@ from soyops.inference.processing import EVALUATION_MIN_SCORE
 from soyops.inference.video import is_video
 from soyops.reports.coco_results import CocoResults
 from soyops.reports.predictions import AnswersJson, CountsCsv, PredictionFormat, PreLabels, drawer
-from soyops.reviews.capture import Capturer, PredictedPhoto
 from soyops.workspace.context import Context, is_bundle_path
 
 FORMATS: dict[str, type[PredictionFormat]] = {
@@ -37,7 +36,7 @@ FORMATS: dict[str, type[PredictionFormat]] = {
 }
 _EXAMPLES = 5
 Notify = Callable[[str], None]
-_FRAMES_A_CAPTURE = 15
+_FRAMES_PER_CAPTURE = 15
 
 
 class Results:
@@ -252,6 +251,8 @@ def capturing(
     notify: Callable[[str], None],
 ) -> Iterator[tuple[Callable[[ImageSource], Prediction], OnPrediction]]:
     """The two steps for `predict_each`. At the end, it says what was queued."""
+    from soyops.reviews.capture import Capturer, PredictedPhoto  # a field terminal lacks its libraries
+
     outcomes: list[str] = []
     settings, latest = context.settings, threading.local()
     capturer = Capturer(context.store, settings.evolution, settings.data.group_by, outcomes.append)
@@ -272,7 +273,7 @@ def capturing(
             review_id = capturer.offer(
                 field, PredictedPhoto(path.read_bytes(), name, latest.image, prediction, detector), True
             )
-        elif frame % _FRAMES_A_CAPTURE == 0:
+        elif frame % _FRAMES_PER_CAPTURE == 0:
             content, name = upright_jpeg(picture, quality=95), f"{name}_frame{frame:06}.jpg"
             review_id = capturer.offer(field, PredictedPhoto(content, name, latest.image, prediction, detector), True)
         return replace(prediction, review={"field": field, "review_id": review_id})
