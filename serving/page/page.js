@@ -1,112 +1,104 @@
-import { $, call, element, notify, onUnlock, svgElement } from "./common.js";
+// The counting page. What a person does changes the list of trays, and the page is drawn from that list.
+import { Card } from "./card.js";
+import { $, notify, onUnlock, ServiceError } from "./common.js";
+import { counted } from "./figures.js";
+import { Sender } from "./sender.js";
+import { checkedSettings, offerModels, restoreSettings } from "./settings.js";
+import { arrange, downloadCsv, Table } from "./table.js";
+import { isWaiting, nameOf, TrayList } from "./trays.js";
 
-const decimal = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
-const TOTALS = {
-  pods: ["Pods", String],
-  seeds: ["Seeds", String],
-  seeds_per_pod: ["Seeds per pod", decimal],
-  stand_count: ["Stand count", String],
-  weeds: ["Weeds", String],
-  weed_cover: ["Under weed boxes", (share) => `${decimal(100 * share)}%`],
-  square_metres: ["Ground in m²", decimal],
-  stand_count_per_square_metre: ["Stand per m²", decimal],
-  weeds_per_square_metre: ["Weeds per m²", decimal],
+/** @import { Tray } from "./trays.js" */
+
+const MAX_MEGABYTES = 50; // the service's limit, which it would only tell after the whole upload
+const list = new TrayList();
+const sender = new Sender(list);
+const card = new Card(list);
+/** @type {Map<string, Table>} */
+const tables = new Map();
+let selectedId = 0;
+
+/** @param {Tray} tray */
+function statusOf(tray) {
+  if (!isWaiting(tray)) return tray.problem ? "Not counted" : "";
+  const upload = sender.uploads.get(tray.id);
+  if (!upload) return "Waiting";
+  return upload.share < 1 ? `Sending… ${Math.floor(100 * upload.share)}%` : "Counting…";
+}
+
+/** @param {number} waiting */
+function describeConnection(waiting) {
+  const { obstacle } = sender;
+  if (!obstacle) return "";
+  const cause = obstacle.status ? obstacle.message : "The service cannot be reached.";
+  return waiting ? `${cause} ${counted(waiting, "photo")} will be sent as soon as possible.` : cause;
+}
+
+/** @param {string} model */
+function tableOf(model) {
+  const table = tables.get(model) ?? new Table(model, { select, retry: (id) => sender.retry(id), download: () => download(model) });
+  tables.set(model, table);
+  return table;
+}
+
+function draw() {
+  const { all: trays, removed } = list;
+  offerModels(sender.models);
+  const connection = describeConnection(trays.filter(isWaiting).length);
+  Object.assign($("connection"), { textContent: connection, hidden: !connection });
+  $("removed-name").textContent = removed ? `Removed ${nameOf(removed)}.` : "";
+  $("removed").hidden = !removed;
+  $("trays").hidden = !trays.length;
+
+  const selected = trays.find(({ id }) => id === selectedId) ?? trays.at(-1);
+  if (!selected) return;
+  selectedId = selected.id;
+  card.draw(selected, statusOf(selected));
+  const byModel = [...Map.groupBy(trays, ({ settings }) => settings.model)];
+  for (const [model, own] of byModel) tableOf(model).draw(own, selected, statusOf);
+  arrange($("tables"), byModel.map(([model]) => tableOf(model).element));
+}
+
+/** @param {number} id */
+function select(id) {
+  selectedId = id;
+  draw();
+  $("tray-name").scrollIntoView({ block: "nearest" });
+}
+
+/** @param {File[]} files */
+async function addPhotos(files) {
+  const settings = !$("settings").hidden && checkedSettings();
+  if (!settings) return;
+  const [tooLarge, taken] = [true, false].map((isOver) => files.filter(({ size }) => size > MAX_MEGABYTES * 1e6 === isOver));
+  notify(tooLarge.map(({ name }) => `${name} is over ${MAX_MEGABYTES} MB. Count it with \`soyops predict\`.`).join(" "));
+  navigator.storage?.persist();
+  for (const file of taken) {
+    const id = await list.add(file, settings);
+    if (file === taken[0]) select(id);
+  }
+}
+
+/** @param {string} model */
+async function download(model) {
+  notify("");
+  await list.load();
+  await downloadCsv(model, list.all.filter(({ settings }) => settings.model === model));
+}
+
+/** @param {unknown} error */
+function explain(error) {
+  if (error instanceof ServiceError) return error.message;
+  if (error instanceof Error && error.name === "QuotaExceededError") return "This browser has no room for more photos. Download the CSV, and start a new list.";
+  return `The last change was not made. Reload the page, and try again. The browser says: ${error}`;
+}
+
+const photos = $("photos", HTMLInputElement);
+// Before the camera opens, since a photo that it takes is stored nowhere else.
+photos.onclick = (event) => checkedSettings() || event.preventDefault();
+photos.onchange = () => {
+  addPhotos([...photos.files ?? []]);
+  photos.value = "";
 };
-let queue = Promise.resolve();
-let latest = [];
-
-async function listModels() {
-  try {
-    const models = await call("v1/models");
-    $("model").replaceChildren(...models.map(({ model }) => new Option(model, model)));
-    $("question").hidden = !models.length;
-    notify(models.length ? "" : "No model is approved yet. Run `soyops models approve NAME:VERSION`, then reload.");
-  } catch (error) {
-    notify(error.message);
-  }
-}
-
-function addRow(table, heading, ...values) {
-  const row = table.tBodies[0].insertRow();
-  row.appendChild(document.createElement("th")).append(...heading);
-  for (const value of values) row.insertCell().textContent = value;
-}
-
-function show(card, answer, { classes, colours }) {
-  const { totals, waived = {}, waived_totals: waivedTotals = [] } = answer;
-  const mark = (isWaived) => (isWaived ? [element("span", { className: "waived" }, "waived")] : []);
-  const notes = Object.entries(waived).map(([name, reason]) => `The gate waived ${name}, so its count may be far off. The reason: ${reason}`);
-  card.querySelector(".warnings").append(...answer.warnings.map(({ message }) => element("p", {}, message)));
-  card.querySelector(".waivers").append(...notes.map((note) => element("p", {}, note)));
-  const overlay = card.querySelector("svg");
-  card.querySelector("img").src = answer.preview;
-  overlay.setAttribute("viewBox", `0 0 ${answer.width} ${answer.height}`);
-  for (const [name, count] of Object.entries(answer.counts)) {
-    const colour = colours[classes.indexOf(name)] ?? "#fff"; // white for a class that only a field knows
-    const layer = overlay.appendChild(svgElement("g", { stroke: colour }));
-    for (const { score, xyxy: [x, y, right, bottom] } of answer.detections.filter(({ label }) => label === name)) {
-      const box = layer.appendChild(svgElement("rect", { x, y, width: right - x, height: bottom - y }));
-      box.appendChild(svgElement("title")).textContent = `${name} ${score.toFixed(2)}`;
-    }
-    const shown = element("input", { type: "checkbox", checked: true });
-    shown.onchange = () => layer.toggleAttribute("hidden", !shown.checked);
-    const swatch = element("span", { className: "swatch" });
-    swatch.style.background = colour;
-    const legend = document.createElement("label");
-    legend.append(shown, swatch, name, ...mark(Object.hasOwn(waived, name)));
-    const density = totals.per_square_metre ? [`${decimal(totals.per_square_metre[name])} / m²`] : [];
-    addRow(card.querySelector(".counts"), [legend], count, ...density);
-  }
-  if (!("pods" in totals)) addRow(card.querySelector(".totals"), ["All objects", ...mark(notes.length)], answer.detections.length);
-  for (const [key, [heading, format]] of Object.entries(TOTALS)) {
-    if (totals[key] != null) addRow(card.querySelector(".totals"), [heading, ...mark(waivedTotals.includes(key))], format(totals[key]));
-  }
-  card.querySelector(".status").textContent = `${answer.width} × ${answer.height}, counted by ${answer.model}:${answer.version}`;
-  if (answer.review_id) card.querySelector(".status").append(" · ", element("a", { href: `review#photo=${answer.review_id}` }, "Review it"));
-  card.querySelector(".answer").hidden = false;
-}
-
-async function count(card, file, model, query) {
-  const body = new FormData();
-  body.append("file", file);
-  try {
-    const answer = await call(`v1/models/${encodeURIComponent(model)}/detect?${query}`, { method: "POST", body });
-    const served = (await call("v1/models")).find((one) => one.model === model);
-    show(card, answer, served ?? { classes: [], colours: [] });
-  } catch (error) {
-    Object.assign(card.querySelector(".status"), { className: "status problem", textContent: error.message });
-  }
-}
-
-function send(files) {
-  if ($("question").hidden || !$("question").reportValidity()) return;
-  const model = $("model").value;
-  const query = new URLSearchParams({ preview: true, tile: $("tile").checked });
-  if ($("ground-width").value) query.set("ground_width", $("ground-width").value);
-  if ($("field").value.trim()) query.set("field", $("field").value);
-  latest = files.map((file) => {
-    const card = $("result").content.firstElementChild.cloneNode(true);
-    card.querySelector("h2").textContent = file.name;
-    queue = queue.then(() => count(card, file, model, query));
-    return { file, card };
-  });
-  $("results").prepend(...latest.map(({ card }) => card));
-}
-
-$("photos").onchange = ({ target }) => {
-  send([...target.files]);
-  target.value = "";
-};
-// Figures on the page must match the settings above them.
-for (const id of ["model", "ground-width", "tile"]) {
-  $(id).onchange = () => {
-    if (!$("question").reportValidity()) return;
-    for (const { card } of latest) card.remove();
-    send(latest.map(({ file }) => file));
-  };
-}
-$("question").onsubmit = (event) => event.preventDefault();
-onUnlock(listModels);
 document.ondragover = (event) => {
   event.preventDefault();
   document.body.classList.add("dragging");
@@ -115,6 +107,35 @@ document.ondragleave = () => document.body.classList.remove("dragging");
 document.ondrop = (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  send([...event.dataTransfer.files]);
+  addPhotos([...event.dataTransfer?.files ?? []]);
 };
-listModels();
+
+$("tray-name").oninput = () => list.update(selectedId, { name: $("tray-name", HTMLInputElement).value });
+// The second click of a double one would remove the tray that has taken this one's place.
+$("remove").onclick = ({ detail }) => detail < 2 && list.remove(selectedId);
+$("undo").onclick = async () => {
+  const { removed } = list;
+  if (!removed) return;
+  await list.update(removed.id, { isRemoved: false });
+  select(removed.id);
+};
+$("retry").onclick = () => sender.retry(selectedId);
+$("resend").onclick = () => {
+  const settings = checkedSettings();
+  if (settings) sender.retry(selectedId, { settings });
+};
+$("clear").onclick = () => confirm(`Delete the list of ${counted(list.all.length, "tray")}? Download the CSV first if you need it.`) && list.clear();
+
+onUnlock(() => {
+  notify("");
+  sender.connect();
+});
+addEventListener("unhandledrejection", ({ reason }) => {
+  notify(explain(reason));
+  $("notice").scrollIntoView({ block: "nearest" });
+});
+// Also on the way back from another page, when the browser may have kept this one frozen.
+addEventListener("pageshow", () => list.load());
+sender.addEventListener("change", draw);
+restoreSettings();
+sender.connect();
