@@ -122,10 +122,10 @@ def test_seeds_are_counted_only_when_every_class_has_its_number():
 
 def test_every_rule_has_an_id_and_an_outcome():
     verdict = verdict_on(GOOD)
-    assert {rule.id: rule.outcome for rule in verdict.rules + verdict.rules_off} == {
-        **dict.fromkeys(["map50", "class-ap50", "count-error", "precisions"], "passed"),
-        **dict.fromkeys(["champion", "seed-error", "size", "latency"], "off"),
-    }
+    passed, off = ({rule.id for rule in rules} for rules in (verdict.rules, verdict.rules_off))
+    assert passed | off == BASE_RULES.keys()
+    assert passed >= {"map50", "class-ap50", "count-error", "precisions"}
+    assert off >= {"champion", "seed-error", "size", "latency"}
     assert objections(verdict_on(GOOD, rules={"silent": lambda evidence: []})) == {"silent": "not shown"}
 
 

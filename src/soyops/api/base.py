@@ -1,10 +1,15 @@
 """What the parts of `Workspace` share."""
 
+import inspect
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from soyops.core.errors import InputError, SoyOpsError, explain
+from soyops.core.files import expand_home
 from soyops.core.names import check_field_name
 from soyops.core.text import harmless
 from soyops.data import BoxFormat, FormatName
@@ -24,8 +29,25 @@ class ReadingOptions(TypedDict, total=False):
     box_format: BoxFormat
 
 
+@contextmanager
+def explained() -> Iterator[None]:
+    """What a command calls bad input, such as a read-only folder, is an InputError in Python too."""
+    try:
+        yield
+    except Exception as error:
+        message, exit_code = explain(error)
+        if isinstance(error, SoyOpsError) or exit_code != InputError.exit_code:
+            raise
+        raise InputError(message) from error
+
+
 class Commands:
     """Every call reads soyops.yaml afresh, so an edit takes effect at once."""
+
+    def __init_subclass__(cls) -> None:
+        for name, method in list(vars(cls).items()):
+            if inspect.isfunction(method) and not name.startswith("_"):
+                setattr(cls, name, explained()(method))
 
     def __init__(self, root: Path | None, quiet: bool = False) -> None:
         self._root, self._quiet = root, quiet
@@ -39,7 +61,7 @@ class Commands:
 
 
 def as_path(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises on a file called ~draft.jpg)
+    return Path(expand_home(path))
 
 
 def optional_path(path: PathLike | None) -> Path | None:
@@ -56,4 +78,6 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def data_settings(reading: ReadingOptions, group_by: str | None = None) -> dict[str, Any]:
+    if unknown := [key for key in reading if key not in ReadingOptions.__annotations__]:
+        raise InputError(f"There is no option called {unknown[0]}. Check its spelling, or give it in `settings`.")
     return {f"data.{key}": value for key, value in {**reading, "group_by": group_by}.items()}

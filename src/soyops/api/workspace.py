@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from soyops.api.base import PathLike, as_path, optional_field, optional_path
+from soyops.api.base import PathLike, as_path, explained, optional_field, optional_path
 from soyops.api.models import ModelCommands
 from soyops.api.pipelines import Changes, PipelineCommands
 from soyops.api.results.base import Table
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Workspace(PipelineCommands, ModelCommands, ServerCommands):
     """One detection job's folder, with its settings, data, models and reviews.
 
-    Progress goes to stderr, unless `quiet` is set. Bad input raises `soyops.InputError`, which says what to mend.
+    Progress goes to stderr, unless `quiet` is set. Bad input raises `soyops.InputError`, which says what to do.
     """
 
     def __init__(self, folder: PathLike | None, *, quiet: bool = False) -> None:
@@ -34,6 +34,7 @@ class Workspace(PipelineCommands, ModelCommands, ServerCommands):
         super().__init__(Context.open(optional_path(folder)).root, quiet)
 
     @classmethod
+    @explained()
     def create(
         cls, folder: PathLike, *, preset: str | None = None, settings: Changes | None = None, quiet: bool = False
     ) -> Self:

@@ -11,8 +11,13 @@ from pathlib import Path
 
 from soyops.core.errors import InputError
 
+STATE_FOLDER = ".soyops"
 STATE_VARIABLE = "SOYOPS_STATE"
 _LITTER = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__", "lost+found"})
+
+
+def expand_home(path: str | os.PathLike[str]) -> str:
+    return os.path.expanduser(path)  # noqa: PTH111  (Path's own raises on a file called ~draft.jpg)
 
 
 def is_litter(name: str) -> bool:
@@ -114,6 +119,3 @@ def file_sha256(path: Path) -> str:
 def user_cache() -> Path:
     """For what has no workspace to live in."""
     return Path(os.environ.get(STATE_VARIABLE) or Path.home() / ".cache" / "soyops")
-
-
-STATE_FOLDER = ".soyops"

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, Self, overload
 import numpy as np
 
 from soyops.core.errors import InputError, SoyOpsError
+from soyops.core.files import expand_home
 from soyops.core.images import MAX_PIXELS, DecodedImage, ImageSource, decode_image, file_name, read_whole
 from soyops.core.threads import map_in_threads
 from soyops.inference.adaptation import Adaptation, FittedImage, fitted
@@ -70,7 +72,7 @@ class Detector:
     def __call__(self, source: ImageSource, min_score: float | None = None, **options: Any) -> Prediction: ...
     @overload
     def __call__(
-        self, source: list[Any] | tuple[Any, ...], min_score: float | None = None, **options: Any
+        self, source: list[Any] | tuple[Any, ...] | Iterator[Any], min_score: float | None = None, **options: Any
     ) -> list[Prediction]: ...
 
     def __call__(self, source: Any, min_score: float | None = None, *, bgr: bool = False, **options: Any) -> Any:
@@ -85,13 +87,17 @@ class Detector:
                 photo = photo[..., ::-1]
             elif hasattr(photo, "read"):  # it may be closed by the time the prediction is plotted
                 photo = read_whole(photo)
+            elif path := file_name(photo):
+                photo = expand_home(path)
             return replace(self.answer(photo, chosen), photo=photo)
 
-        return list(map_in_threads(predict, source)) if isinstance(source, list | tuple) else predict(source)
+        is_several = isinstance(source, list | tuple | Iterator) and not hasattr(source, "read")
+        return list(map_in_threads(predict, source)) if is_several else predict(source)
 
     def batch(self, path: str | os.PathLike[str], **options: Any) -> Batch:
         """Every photo in a folder, or every frame of a video. It goes on past a bad file."""
-        return predict_files(partial(self.answer, options=PredictOptions.parse(**options)), files_at(Path(path))[0])
+        files, _ = files_at(Path(expand_home(path)))
+        return predict_files(partial(self.answer, options=PredictOptions.parse(**options)), files)
 
     def answer(self, source: ImageSource, options: PredictOptions) -> Prediction:
         return self.detect(self.decode(source, options), options, file_name(source))

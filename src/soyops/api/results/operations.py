@@ -17,8 +17,12 @@ class Counts(Result):
     failures: dict[str, str]  # for each file that could not be read, the cause and the remedy
     shown: Table = Field(exclude=True)
 
+    @property
+    def exit_code(self) -> int:
+        return InputError.exit_code if self.failures else 0
+
     def _rows(self) -> list[Row]:
-        return [*self.rows, *({"file": file, "error": error} for file, error in self.failures.items())]
+        return [*self.rows, *({"file": file, "warnings": "", "error": error} for file, error in self.failures.items())]
 
     def _parts(self) -> Sequence[str | Table]:
         return [self.shown, "\n".join(self.failures.values())]
