@@ -72,10 +72,7 @@ async function addPhotos(files) {
   const [tooLarge, taken] = [true, false].map((isOver) => files.filter(({ size }) => size > MAX_MEGABYTES * 1e6 === isOver));
   notify(tooLarge.map(({ name }) => `${name} is over ${MAX_MEGABYTES} MB. Count it with \`soyops predict\`.`).join(" "));
   navigator.storage?.persist();
-  for (const file of taken) {
-    const id = await list.add(file, settings);
-    if (file === taken[0]) select(id);
-  }
+  if (taken.length) select(await list.add(taken, settings));
 }
 
 /** @param {string} model */
@@ -88,7 +85,7 @@ async function download(model) {
 /** @param {unknown} error */
 function explain(error) {
   if (error instanceof ServiceError) return error.message;
-  if (error instanceof Error && error.name === "QuotaExceededError") return "This browser has no room for more photos. Download the CSV, and start a new list.";
+  if (error instanceof Error && error.name === "QuotaExceededError") return "This browser has no room for these photos. Add fewer at once, or download the CSV and start a new list.";
   return `The last change was not made. Reload the page, and try again. The browser says: ${error}`;
 }
 

@@ -24,7 +24,7 @@
  * @property {Settings} settings
  * @property {Answer} [answer]
  * @property {string} [problem]
- * @property {boolean} [isRemoved] The tray that was removed last is kept, so that it can be put back.
+ * @property {boolean} [isRemoved] It can be put back until another tray is added or removed.
  */
 
 const NAME = "soyops-counting";
@@ -84,14 +84,14 @@ export class TrayList extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  /** @param {File} file @param {Settings} settings */
-  async add(file, settings) {
-    const [id] = await this.#write(async (trays, photos) => {
-      const id = Number(await resultOf(trays.add({ file: file.name, name: file.name, settings })));
-      photos.put(file, id);
-      return [id];
+  /** All of them or none. Gives the first one's id. @param {File[]} files @param {Settings} settings */
+  async add(files, settings) {
+    const [first] = await this.#write(async (trays, photos, previews) => {
+      const keys = await Promise.all(files.map(({ name }) => resultOf(trays.add({ file: name, name, settings }))));
+      keys.forEach((key, place) => photos.put(files[place], key));
+      return [...keys.map(Number), ...await this.#eraseRemoved(trays, photos, previews)];
     });
-    return id;
+    return first;
   }
 
   /** @param {number} id @param {Partial<Tray>} changes */
@@ -111,13 +111,7 @@ export class TrayList extends EventTarget {
 
   /** @param {number} id */
   remove(id) {
-    return this.#write(async (trays, ...pictures) => {
-      /** @type {Tray[]} */
-      const all = await resultOf(trays.getAll());
-      const earlier = all.filter((tray) => tray.isRemoved && tray.id !== id).map((tray) => tray.id);
-      erase([trays, ...pictures], earlier);
-      return [...earlier, ...await change(trays, id, { isRemoved: true })];
-    });
+    return this.#write(async (trays, ...pictures) => [...await this.#eraseRemoved(trays, ...pictures), ...await change(trays, id, { isRemoved: true })]);
   }
 
   /** Only the trays that this tab knows of, since only those were shown. */
@@ -133,6 +127,13 @@ export class TrayList extends EventTarget {
   /** @param {number} id @returns {Promise<string | undefined>} */
   preview(id) {
     return this.#transact("readonly", (_trays, _photos, previews) => resultOf(previews.get(id)));
+  }
+
+  /** @param {IDBObjectStore} trays @param {IDBObjectStore[]} pictures */
+  async #eraseRemoved(trays, ...pictures) {
+    /** @type {Tray | undefined} */
+    const stored = this.removed && await resultOf(trays.get(this.removed.id)); // it may just have been put back
+    return stored?.isRemoved ? erase([trays, ...pictures], [stored.id]) : [];
   }
 
   /** @param {(...stores: IDBObjectStore[]) => Promise<number[]>} work gives the trays that it changed */

@@ -131,6 +131,7 @@ def test_twenty_trays_outlast_a_visit_to_review_and_download_as_predict_writes_t
 
 def test_trays_are_named_removed_and_put_back_and_every_tab_agrees(phone, client, jpeg):
     page, other = phone.page, CountingPage(phone.page.context.new_page(), client)
+    page.bring_to_front()
     phone.add(jpeg, "image.jpg", "image.jpg", "image.jpg")
     phone.expect_total("3 trays")
     assert len(phone.sent + other.sent) == 3

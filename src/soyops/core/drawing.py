@@ -12,7 +12,7 @@ from soyops.core.images import Pixels
 
 # Bright enough to stand out on soil and leaves, and to carry black text.
 PALETTE = ("#ffd400", "#00d5ff", "#ff5fd2", "#ff7a2f", "#7cff4f", "#b69cff", "#ff5a5a", "#2fffc6", "#ffffff")
-_IGNORE_COLOUR = "#9a9a9a"
+IGNORE_COLOUR = "#9a9a9a"
 _WIDE_COVERAGE_FONTS = (
     "NotoSansCJK-Regular.ttc",
     "wqy-microhei.ttc",
@@ -33,7 +33,7 @@ def draw_boxes(pixels: Pixels, boxes: Boxes, classes: Sequence[str], captions: b
     # In a mosaic the objects are tiny, and lines and text that suit the picture's size would bury them.
     unit = min(max(image.size), 25 * np.sqrt(np.median(boxes.areas))) if boxes else 0
     for xyxy, class_id, ignore in zip(boxes.xyxy.tolist(), boxes.class_ids, boxes.ignore, strict=True):
-        colour = _IGNORE_COLOUR if ignore else class_colour(class_id)
+        colour = IGNORE_COLOUR if ignore else class_colour(class_id)
         canvas.rectangle(xyxy, outline=colour, width=max(2, round(unit / 600)))
     if captions:
         _caption(canvas, image.width, boxes[~boxes.ignore], classes, size=max(10, round(unit / 75)))

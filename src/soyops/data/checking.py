@@ -81,9 +81,10 @@ class Check:
 
 
 @contextmanager
-def check_source(source: Path, settings: DataSettings, training_size: Callable[[Dataset], int]) -> Iterator[Check]:
+def check_source(
+    source: Path, settings: DataSettings, inspector: Inspector, training_size: Callable[[Reading], int]
+) -> Iterator[Check]:
     """The photos' paths hold until the block ends. `training_size` gives the size that training would choose."""
-    inspector = Inspector()
     with open_source(source, settings, inspector) as reading:
         report_conflicting_copies(reading)
         if not reading.problems:
@@ -96,7 +97,7 @@ def check_source(source: Path, settings: DataSettings, training_size: Callable[[
         # The readers have already proved what the built-in expectations say.
         if settings.expectations and photos:
             problems += run_expectations(dataset, settings, built_in=False)[1]
-        image_size = training_size(dataset)
+        image_size = training_size(reading)
         short_sides = _short_sides(dataset, image_size)
         if photos:
             warnings += _advice(dataset, short_sides, image_size, settings)

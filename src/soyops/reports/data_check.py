@@ -29,6 +29,7 @@ def render_data_check(check: Check) -> str:
         summary=check.summary(),
         problems=check.problems[:_PROBLEMS_SHOWN],
         splits=splits,
+        split_headings=[f"Boxes in {split}" for split in splits],
         classes=_class_rows(check, [dataset.subset(split).box_counts() for split in splits]),
         size_headings=[f"under {SMALL_SIDE}", *(f"from {edge}" for edge in _SIZE_EDGES)],
         leaks=[(leak, _pictures(leak.example, dataset, 280)) for leak in check.leaks[:_LEAKS_SHOWN]],
@@ -45,15 +46,14 @@ def _class_rows(check: Check, counts_by_split: list[Any]) -> list[dict[str, Any]
     rows = []
     for class_id, (name, sides) in enumerate(zip(check.dataset.classes, check.short_sides, strict=True)):
         showing = np.unique(owners[class_ids == class_id])
+        groups = len({photos[place].group for place in showing})
+        by_split = [counts[class_id] for counts in counts_by_split]
         rows.append(
             {
                 "name": name,
                 "colour": class_colour(class_id),
-                "boxes": len(sides),
                 "bar": len(sides) / most,
-                "photos": len(showing),
-                "groups": len({photos[place].group for place in showing}),
-                "by_split": [int(counts[class_id]) for counts in counts_by_split],
+                "counts": [f"{count:,}" for count in (len(sides), len(showing), groups, *by_split)],
                 "median": float(np.median(sides)),
                 "sizes": np.bincount(np.digitize(sides, _SIZE_EDGES), minlength=len(_SIZE_EDGES) + 1) / len(sides),
             }

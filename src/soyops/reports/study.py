@@ -86,7 +86,7 @@ def _against_baseline(row: Row) -> str:
 
 
 def _plot(summary: Summary) -> str:
-    plot = Figure(figsize=(9, 4.2), layout="constrained")
+    plot = Figure(figsize=(5.6, 4.2 + 0.22 * len(summary.rows)), layout="constrained")
     axes = plot.add_subplot(
         xlabel="milliseconds a photo, file to boxes", ylabel="mAP50 on test, with the seeds' spread"
     )
@@ -98,6 +98,6 @@ def _plot(summary: Summary) -> str:
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     names = [row.variant for row in rows]
-    for text in plot.legend(marks, names, loc="outside right upper", frameon=False).get_texts():  # type: ignore[call-overload]
+    for text in plot.legend(marks, names, loc="outside lower left", frameon=False).get_texts():  # type: ignore[call-overload]
         text.set_parse_math(False)
     return figure_uri(plot)

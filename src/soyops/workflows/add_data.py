@@ -53,7 +53,7 @@ def add_source(
     if source.resolve() == (root / versions.DATA_FOLDER).resolve() and versions.read_pin(root):
         return update_dataset(root, settings, group_by=group_by, require_split=require_split)
     with versions.locked(root):
-        stored, inspector = _load(root), _inspector(root)
+        stored, inspector = _load(root), workspace_inspector(root)
         with open_source(source, settings, inspector, stored.labelled.classes) as reading:
             report_conflicting_copies(reading)
             reading.require_usable(settings)
@@ -65,7 +65,7 @@ def add_source(
 def add_labelled(root: Path, labelled: Dataset, settings: DataSettings) -> AddResult:
     """Photos that a person has just labelled, so their labels replace any others."""
     with versions.locked(root):
-        inspector = _inspector(root)
+        inspector = workspace_inspector(root)
         inspector.inspect([str(photo.path) for photo in labelled.photos], remember_files=False)
         reading = Reading(Path("soyops label"), labelled, [], frozenset())
         return _apply(
@@ -94,10 +94,16 @@ def update_dataset(
             photos = tuple(replace(photo, split=None, retired=False) for photo in photos)
             change.messages.append("Started a new split. Earlier models may have learned from its held-out photos.")
         change.stored = replace(stored, labelled=replace(stored.labelled, photos=photos))
-        return _apply(root, change, settings, _inspector(root), require_split or new_split)
+        return _apply(root, change, settings, workspace_inspector(root), require_split or new_split)
 
 
-def _inspector(root: Path) -> Inspector:
+def preview_add(root: Path | None, reading: Reading, inspector: Inspector, settings: DataSettings) -> Dataset:
+    """The data set, with its split, that adding this source would give. Nothing is written."""
+    change = _merge(root or Path(), _load(root) if root else StoredData(), reading, inspector, None, restore=False)
+    return _group_and_split(change, settings, inspector)[1]
+
+
+def workspace_inspector(root: Path) -> Inspector:
     return Inspector(versions.scratch_folder(root) / "photos-1.sqlite")
 
 
@@ -164,12 +170,19 @@ def _merge(
     return change
 
 
-def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspector, require_split: bool) -> AddResult:
+def _group_and_split(
+    change: _Change, settings: DataSettings, inspector: Inspector
+) -> tuple[StoredData, Dataset, list[str]]:
     labelled = change.stored.labelled
     _inspect_forgotten(labelled, inspector)
     labelled = replace(labelled, photos=tuple(assign_groups(labelled.photos, inspector, settings)))
     stored = replace(change.stored, labelled=labelled, class_of_label=map_labels(labelled, settings.classes))
-    dataset, messages = extend_split(stored.dataset(), settings, _usable_own_split(change, labelled))
+    return stored, *extend_split(stored.dataset(), settings, _usable_own_split(change, labelled))
+
+
+def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspector, require_split: bool) -> AddResult:
+    stored, dataset, messages = _group_and_split(change, settings, inspector)
+    labelled = stored.labelled
     if require_split:
         require_sound_split(dataset)
     pairs = zip(labelled.photos, dataset.photos, strict=True)
