@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 from harness import eventually, snapshot, soyops
 
-from soyops import Detector
 from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
 from soyops.core.roles import Roles
 from soyops.inference.checks import PhotoWarning
+from soyops.inference.detector import Detector
 from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import read_frames
@@ -36,9 +36,8 @@ def detector(bundle):
 
 
 @pytest.fixture
-def job(bundle, detector, trays, tmp_path, monkeypatch):
-    """On five photos and a broken one. The network is compiled once for all the tests."""
-    monkeypatch.setattr(Detector, "load", lambda *_, **__: detector)
+def job(bundle, trays, tmp_path):
+    """On five photos and a broken one."""
     (photos := tmp_path / "photos").mkdir()
     for path in sorted((trays / "images").iterdir())[:5]:
         shutil.copy(path, photos)
