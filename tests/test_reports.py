@@ -17,7 +17,7 @@ from soyops.reports.study import write_study_tables
 from soyops.training.plan import plan_training
 from soyops.workspace.context import Context
 
-WIDTHS = (390, 560, 820, 1440)  # a phone, MLflow's pane, a tablet, a desktop
+WIDTHS = (390, 514, 820, 1440)  # a phone, MLflow's pane, a tablet, a desktop
 SIZE_WH = (1200, 900)
 LONG = "Amaranthus_retroflexus_seedling_with_two_true_leaves"
 CLASSES = [LONG, *(f"weed {number}" for number in range(12))]
