@@ -96,13 +96,14 @@ def test_changed_added_and_removed_photos_are_not_taken_from_before_the_stop(job
     assert job.out.read_bytes() == unbroken(job)
 
 
-def test_other_options_or_another_model_start_anew(job, stop, detector, monkeypatch):
+def test_other_options_or_another_model_start_anew(job, stop, bundle, tmp_path):
     stop(job)
     assert "starts anew" in run(other := replace(job, options=PredictOptions(min_score=0.9)))
     assert job.out.read_bytes() == unbroken(other)
     stop(job)
-    monkeypatch.setattr(detector, "identity", detector.identity.model_copy(update={"bundle_hash": "another"}))
-    assert "starts anew" in run(job)
+    other = shutil.copytree(bundle.folder, tmp_path / "other")
+    (other / "manifest.json").write_text(bundle.manifest.model_copy(update={"parameters": 1}).model_dump_json())
+    assert "starts anew" in run(replace(job, model=str(other)))
 
 
 def write_video(path, count):
@@ -133,11 +134,11 @@ def test_the_command_goes_on_after_a_kill(job, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["csv", "json"])
-def test_memory_does_not_grow_with_the_boxes(job, detector, monkeypatch, kind):
-    def crowded(source, options):
+def test_memory_does_not_grow_with_the_boxes(job, monkeypatch, kind):
+    def crowded(detector, source, options):
         return Prediction(str(source), (9, 9), ("pod",), Boxes(np.ones((200, 4)), np.zeros(200)), Roles())
 
-    monkeypatch.setattr(detector, "answer", crowded)
+    monkeypatch.setattr(Detector, "answer", crowded)
     for number in range(400):
         (job.source / f"{number}.jpg").touch()
     run(replace(job, source=job.source / "0.jpg", format=kind))  # the imports
@@ -215,7 +216,8 @@ def test_shards_carry_warnings_and_replace_no_labels(job, first_run, tmp_path):
     summary = shards.merge_shards(plan, list(map(shards.ShardResult.model_validate_json, stored)))
     assert (summary["photos"], summary["failed"], summary["warnings"]) == (5, 1, {"dim": 1})
     prefix = f"{job.source}{os.sep}".encode()
-    assert job.out.read_bytes().replace(prefix, b"") == unbroken(job).replace(prefix, b"")
+    whole = unbroken(replace(job, context=context, model="pods:1"))
+    assert job.out.read_bytes().replace(prefix, b"") == whole.replace(prefix, b"")
     job.out.write_text("file,class,xmin,ymin,xmax,ymax")
     with pytest.raises(InputError, match="not replaced"):
         shards.plan_shards(context, "pods:1", None, str(job.source), str(job.out), 2, PredictOptions())
