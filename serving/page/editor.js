@@ -1,274 +1,271 @@
-// Boxes on a photo: drawing, changing and undoing them, with zoom and pan. Boxes are in the photo's own pixels.
-import { svgElement } from "./common.js";
+// Draws a photo with its boxes, and turns what the mouse, fingers and keys do there into edits.
+import { BoxList } from "./boxes.js";
+import { $, svgElement } from "./common.js";
+import { Viewport, clamp } from "./viewport.js";
+
+/** @import { Box } from "./boxes.js" */
+/**
+ * @typedef {object} Drag
+ * @property {number[]} start
+ * @property {boolean} pans
+ * @property {number[] | null} edges Those of the selected box that it moves. Null draws a new box.
+ * @property {Box} [preview] The box as it would be if the drag ended now.
+ */
 
 // Which of left, top, right and bottom each handle moves.
 const HANDLES = [[0, 1], [2, 1], [0, 3], [2, 3], [0], [1], [2], [3]];
-const DRAG_PIXELS = 4;
-const MAX_ZOOM = 16;
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const WHOLE_BOX = [0, 1, 2, 3];
+// In screen pixels, for a mouse. A finger gets twice as much.
+const [MIN_DRAG, TAP_SLACK, HANDLE_REACH] = [4, 4, 10];
+
+/** @param {Box} box */
 const area = ({ xyxy: [left, top, right, bottom] }) => (right - left) * (bottom - top);
+/** @param {number[]} xyxy */
+const shortSide = ([left, top, right, bottom]) => Math.min(right - left, bottom - top);
+/** @param {number[]} corners */
 const ordered = ([a, b, c, d]) => [Math.min(a, c), Math.min(b, d), Math.max(a, c), Math.max(b, d)];
+/** @param {number[]} xyxy */
+const rectangle = ([x, y, right, bottom]) => ({ x, y, width: right - x, height: bottom - y });
+/** @param {number[]} from @param {number[]} to */
+const between = (from, to) => to.map((value, axis) => value - from[axis]);
+/** @param {PointerEvent} event */
+const bluntness = ({ pointerType }) => (pointerType === "touch" ? 2 : 1);
 
 export class Editor {
-  boxes = [];
-  selected = null;
-  label = "";
+  /** While it is set, as by a held space bar, a drag pans. */
   panning = false;
-  #size = [1, 1];
-  #view = { x: 0, y: 0, scale: 1 };
-  #past = [];
-  #future = [];
+  #list = new BoxList([], [1, 1], () => {});
+  #viewport = new Viewport();
+  /** @type {Map<Box, SVGRectElement>} */
+  #drawn = new Map();
+  /** @type {Map<number, number[]>} */
   #pointers = new Map();
+  /** @type {Drag | null} */
   #drag = null;
+  #stage = $("stage");
+  #classes;
 
-  constructor(stage, { colourOf, onChange, onNoClass }) {
-    Object.assign(this, { stage, colourOf, onChange, onNoClass });
-    [this.photo, this.overlay] = stage.children;
+  /** @param {{colourOf: (label: string) => string, labelForNewBox: () => string}} classes An empty label refuses the box. */
+  constructor(classes) {
+    this.#classes = classes;
+    const stage = this.#stage;
     stage.onpointerdown = (event) => this.#down(event);
     stage.onpointermove = (event) => this.#move(event);
     stage.onpointerup = stage.onpointercancel = (event) => this.#up(event);
     stage.oncontextmenu = (event) => event.preventDefault();
     stage.addEventListener("wheel", (event) => {
       event.preventDefault();
-      this.zoom(Math.exp(-event.deltaY * (event.deltaMode || event.ctrlKey ? 0.02 : 0.002)), this.#point(event));
+      this.#viewport.zoom(Math.exp(-event.deltaY * (event.deltaMode || event.ctrlKey ? 0.02 : 0.002)), this.#point(event));
+      this.#drawView();
     }, { passive: false });
-    new ResizeObserver(() => (this.fitted ? this.fit() : this.pan(0, 0))).observe(stage);
+    new ResizeObserver(() => this.#measure()).observe(stage);
   }
 
-  get canUndo() { return this.#past.length > 0; }
-  get canRedo() { return this.#future.length > 0; }
   get isDragging() { return this.#drag !== null; }
 
-  open(url, size, boxes) {
-    this.photo.src = url;
-    [this.photo.width, this.photo.height] = this.#size = size;
-    [this.boxes, this.selected, this.#past, this.#future] = [structuredClone(boxes), null, [], []];
-    this.fit();
-    this.onChange();
+  /** @param {BoxList} list @param {HTMLImageElement} image */
+  draw(list, image) {
+    if (list !== this.#list) {
+      [this.#list, this.#drag] = [list, null];
+      $("photo").replaceWith(Object.assign(image, { id: "photo", alt: "", draggable: false, width: list.size[0], height: list.size[1] }));
+      this.#viewport.openPhoto(list.size);
+      this.#measure();
+    }
+    const present = new Set(list.boxes);
+    for (const [box, rect] of this.#drawn) {
+      if (present.has(box)) continue;
+      rect.remove();
+      this.#drawn.delete(box);
+    }
+    const layer = $("boxes");
+    for (const box of list.boxes) {
+      const rect = this.#drawn.get(box) ?? layer.appendChild(svgElement("rect", { ...rectangle(box.xyxy), class: "box" }));
+      const colour = this.#classes.colourOf(box.label);
+      if (rect.getAttribute("stroke") !== colour) rect.setAttribute("stroke", colour);
+      this.#drawn.set(box, rect);
+    }
+    this.#drawView();
   }
 
-  change(edit) {
-    const before = structuredClone(this.boxes);
-    edit();
-    this.#commit(before);
-  }
-
-  undo() { this.#travel(this.#past, this.#future); }
-  redo() { this.#travel(this.#future, this.#past); }
-
-  remove() {
-    this.change(() => (this.boxes = this.boxes.filter((box) => box !== this.selected)));
-    this.select(null);
-  }
-
-  relabel(label) {
-    this.label = label;
-    this.change(() => this.selected && this.selected.label !== label && Object.assign(this.selected, { label, score: null }));
-  }
-
-  select(box) {
-    this.selected = box;
-    this.draw();
-    this.onChange();
-  }
-
-  step(by) {
-    if (!this.boxes.length) return;
-    const band = ({ xyxy }) => Math.floor((8 * xyxy[1]) / this.#size[1]);
-    const inOrder = this.boxes.toSorted((a, b) => band(a) - band(b) || a.xyxy[0] - b.xyxy[0]);
-    const box = inOrder.at(this.selected ? (inOrder.indexOf(this.selected) + by) % inOrder.length : Math.min(by, 0));
-    const [left, top, right, bottom] = this.#onScreen(box.xyxy);
-    const { clientWidth: width, clientHeight: height } = this.stage;
-    if (left < 0 || top < 0 || right > width || bottom > height) this.pan((width - left - right) / 2, (height - top - bottom) / 2);
-    this.select(box);
-  }
-
-  addInMiddle() {
-    if (!this.label) return this.onNoClass();
-    const [x, y] = this.#inPhoto([this.stage.clientWidth / 2, this.stage.clientHeight / 2]);
-    const reach = 40 / this.#view.scale;
-    const box = { label: this.label, xyxy: this.#inside([x - reach, y - reach, x + reach, y + reach]) };
-    this.change(() => this.boxes.push((this.selected = box)));
-  }
-
-  nudge(across, down, resizes) {
-    if (!this.selected) return this.pan(-60 * across, -60 * down);
-    const [x, y] = [across, down].map((sign) => (3 * sign) / this.#view.scale);
-    const [left, top, right, bottom] = this.selected.xyxy;
-    const resized = [left, top, Math.max(left + 1, right + x), Math.max(top + 1, bottom + y)];
-    const xyxy = resizes ? this.#inside(resized) : this.#shifted(this.selected.xyxy, x, y);
-    this.change(() => Object.assign(this.selected, { xyxy, score: null }));
+  /** Around the selected box, if there is one. @param {number} factor */
+  zoom(factor) {
+    const { selected } = this.#list;
+    const [left, top, right, bottom] = selected ? this.#viewport.toScreen(selected.xyxy) : [];
+    this.#viewport.zoom(factor, selected ? [(left + right) / 2, (top + bottom) / 2] : this.#viewport.middle);
+    this.revealSelected();
   }
 
   fit() {
-    this.#view.scale = this.#fitScale();
-    this.pan(0, 0);
-    this.fitted = true;
+    this.#viewport.fit();
+    this.#drawView();
   }
 
-  zoom(factor, [x, y] = [this.stage.clientWidth / 2, this.stage.clientHeight / 2]) {
-    const view = this.#view;
-    const scale = clamp(view.scale * factor, this.#fitScale(), Math.max(MAX_ZOOM, this.#fitScale()));
-    const ratio = scale / view.scale;
-    this.#view = { scale, x: x - (x - view.x) * ratio, y: y - (y - view.y) * ratio };
-    this.fitted = false;
-    this.pan(0, 0);
+  revealSelected() {
+    if (this.#list.selected) this.#viewport.reveal(this.#list.selected.xyxy);
+    this.#drawView();
   }
 
-  pan(across, down) {
-    const view = this.#view;
-    const kept = (offset, room, side) => {
-      const spare = room - side * view.scale;
-      return spare > 0 ? spare / 2 : clamp(offset, spare - 40, 40);
-    };
-    view.x = kept(view.x + across, this.stage.clientWidth, this.#size[0]);
-    view.y = kept(view.y + down, this.stage.clientHeight, this.#size[1]);
-    this.draw();
+  addInMiddle() {
+    const label = this.#classes.labelForNewBox();
+    const [x, y] = this.#viewport.middle;
+    if (label) this.#list.add({ label, xyxy: this.#inside(this.#viewport.toPhoto([x - 40, y - 40, x + 40, y + 40])) }, true);
   }
 
-  draw() {
-    const { x, y, scale } = this.#view;
-    this.photo.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
-    const drawn = document.createDocumentFragment();
-    for (const box of this.boxes) {
-      const [left, top, right, bottom] = this.#onScreen(box.xyxy);
-      const place = { x: left, y: top, width: right - left, height: bottom - top };
-      drawn.append(svgElement("rect", { ...place, stroke: this.colourOf(box.label), class: box === this.selected ? "box selected" : "box" }));
-    }
-    if (this.selected) {
-      const { label, score, xyxy } = this.selected;
-      for (const [, [across, down]] of this.#handles()) {
-        drawn.append(svgElement("rect", { x: across - 4, y: down - 4, width: 8, height: 8, class: "handle" }));
-      }
-      const [left, top] = this.#onScreen(xyxy);
-      const caption = drawn.appendChild(svgElement("text", { x: Math.max(2, left), y: Math.max(14, top - 9), fill: this.colourOf(label) }));
-      caption.textContent = score ? `${label} ${score.toFixed(2)}` : label;
-    }
-    this.overlay.replaceChildren(drawn);
+  /** Moves or resizes the selected box. Without one, it pans. @param {number[]} direction @param {boolean} resizes */
+  nudge(direction, resizes) {
+    const { selected } = this.#list;
+    if (selected) {
+      const by = direction.map((sign) => (3 * sign) / this.#viewport.scale);
+      const xyxy = this.#moved(selected.xyxy, resizes ? [2, 3] : WHOLE_BOX, by);
+      if (shortSide(xyxy) >= Math.min(1, shortSide(selected.xyxy))) this.#list.changeSelected({ xyxy });
+    } else this.#viewport.pan(direction.map((sign) => -60 * sign));
+    this.revealSelected();
   }
 
+  #measure() {
+    if (this.#stage.clientWidth) this.#viewport.resizeStage([this.#stage.clientWidth, this.#stage.clientHeight]);
+    this.#drawView();
+  }
+
+  /** All that a pan or a drag changes. Its work does not grow with the number of boxes. */
+  #drawView() {
+    const { offset: [x, y], scale } = this.#viewport;
+    $("plane").style.transform = `translate(${x}px, ${y}px)`;
+    $("photo").style.transform = `scale(${scale})`;
+    const zoom = `scale(${scale})`;
+    if ($("boxes").getAttribute("transform") !== zoom) $("boxes").setAttribute("transform", zoom);
+    const active = this.#drag?.preview ?? this.#list.selected;
+    $("selection").replaceChildren(...(active ? this.#selection(active) : []));
+  }
+
+  /** @param {Box} box */
+  #selection(box) {
+    const [edges, colour] = [this.#viewport.toScreen(box.xyxy), this.#classes.colourOf(box.label)];
+    const handles = this.#handles(box).map(({ point: [x, y] }) => svgElement("rect", { x: x - 4, y: y - 4, width: 8, height: 8, class: "handle" }));
+    const caption = svgElement("text", { x: Math.max(2, edges[0]), y: Math.max(14, edges[1] - 9), fill: colour });
+    caption.textContent = box.score ? `${box.label} ${box.score.toFixed(2)}` : box.label;
+    return [svgElement("rect", { ...rectangle(edges), stroke: colour, class: "selected" }), ...handles, caption];
+  }
+
+  /** @param {PointerEvent} event */
   #down(event) {
     event.preventDefault();
-    document.activeElement.blur();
-    this.stage.setPointerCapture(event.pointerId);
-    const start = this.#point(event);
+    if (document.activeElement instanceof HTMLElement) document.activeElement.blur();
+    this.#stage.setPointerCapture(event.pointerId);
+    const [start, pans] = [this.#point(event), this.panning || event.button > 0];
     this.#pointers.set(event.pointerId, start);
-    if (this.#pointers.size > 1) return this.#abandon(); // the first finger of a pinch draws nothing
-    const pans = this.panning || event.button > 0;
-    const sides = pans ? null : this.#grip(start, event.pointerType);
-    this.#drag = { start, pans, sides, before: structuredClone(this.boxes), from: this.selected?.xyxy, moved: false };
+    // The first finger of a pinch draws nothing.
+    this.#drag = this.#pointers.size > 1 ? null : { start, pans, edges: this.#gripped(start, bluntness(event)) };
+    this.#drawView();
   }
 
+  /** @param {PointerEvent} event */
   #move(event) {
-    const point = this.#point(event);
-    const last = this.#pointers.get(event.pointerId);
+    const [point, last] = [this.#point(event), this.#pointers.get(event.pointerId)];
     if (!last) return this.#showCursor(point);
     this.#pointers.set(event.pointerId, point);
-    if (this.#pointers.size === 2) return this.#pinch(event.pointerId, last, point);
+    const [other] = [...this.#pointers.values()].filter((one) => one !== point);
     const drag = this.#drag;
-    if (!drag) return;
-    if (drag.pans) return this.pan(point[0] - last[0], point[1] - last[1]);
-    const [across, down] = [0, 1].map((axis) => point[axis] - drag.start[axis]);
-    if (!drag.moved && Math.hypot(across, down) < DRAG_PIXELS * (event.pointerType === "touch" ? 2 : 1)) return;
-    if (!drag.sides) {
-      if (!this.label) return void (this.#abandon(), this.onNoClass());
-      const corner = this.#inPhoto(drag.start);
-      Object.assign(drag, { from: [...corner, ...corner], sides: [2, 3], draws: true });
-      this.boxes.push((this.selected = { label: this.label }));
-    }
-    drag.moved = true;
-    const shift = [across, down].map((pixels) => pixels / this.#view.scale);
-    const stretched = drag.from.map((value, side) => value + (drag.sides.includes(side) ? shift[side % 2] : 0));
-    this.selected.xyxy = drag.sides.length === 4 ? this.#shifted(drag.from, ...shift) : this.#inside(ordered(stretched));
-    this.selected.score = null;
-    this.draw();
+    if (other) this.#pinch(other, last, point);
+    else if (drag?.pans) this.#viewport.pan(between(last, point));
+    else if (drag && (drag.preview || Math.hypot(...between(drag.start, point)) >= MIN_DRAG * bluntness(event))) this.#stretch(drag, point);
+    this.#drawView();
   }
 
+  /** @param {Drag} drag @param {number[]} point */
+  #stretch(drag, point) {
+    const { selected } = this.#list;
+    if (drag.edges && selected) {
+      const by = between(drag.start, point).map((pixels) => pixels / this.#viewport.scale);
+      drag.preview = { label: selected.label, xyxy: ordered(this.#moved(selected.xyxy, drag.edges, by)) };
+      return;
+    }
+    const label = this.#classes.labelForNewBox();
+    if (label) drag.preview = { label, xyxy: this.#inside(ordered(this.#viewport.toPhoto([...drag.start, ...point]))) };
+    else this.#drag = null;
+  }
+
+  /** @param {PointerEvent} event */
   #up(event) {
     this.#pointers.delete(event.pointerId);
     const drag = this.#drag;
-    if (!drag) return;
-    const [left, top, right, bottom] = drag.moved ? this.#onScreen(this.selected.xyxy) : [];
-    const isSliver = drag.sides?.length < 4 && Math.min(right - left, bottom - top) < 2;
-    if (event.type === "pointercancel" || isSliver) return this.#abandon();
     this.#drag = null;
-    if (drag.draws) this.selected = null; // or choosing the next box's class would change this one's
-    if (drag.moved) this.#commit(drag.before);
-    else if (!drag.pans) this.#selectAt(drag.start);
+    if (drag && !drag.pans && event.type === "pointerup") {
+      const { preview, edges } = drag;
+      if (!preview) this.#selectAt(drag.start, TAP_SLACK * bluntness(event));
+      else if (edges === WHOLE_BOX || shortSide(preview.xyxy) * this.#viewport.scale >= 2) {
+        if (edges) this.#list.changeSelected(preview);
+        else this.#list.add(preview, false); // if it were selected, choosing the next box's class would change this one's
+      }
+    }
+    this.#drawView();
   }
 
-  #pinch(id, last, point) {
-    const [, other] = [...this.#pointers].find(([key]) => key !== id);
-    const distance = (from) => Math.max(1, Math.hypot(from[0] - other[0], from[1] - other[1]));
-    this.zoom(distance(point) / distance(last), [(last[0] + other[0]) / 2, (last[1] + other[1]) / 2]);
-    this.pan((point[0] - last[0]) / 2, (point[1] - last[1]) / 2);
+  /** @param {number[]} other The finger that stayed. @param {number[]} last @param {number[]} point */
+  #pinch(other, last, point) {
+    const [before, after] = [last, point].map((finger) => Math.max(1, Math.hypot(...between(other, finger))));
+    this.#viewport.zoom(after / before, last.map((value, axis) => (value + other[axis]) / 2));
+    this.#viewport.pan(between(last, point).map((pixels) => pixels / 2));
   }
 
-  #abandon() {
-    if (this.#drag?.moved) [this.boxes, this.selected] = [this.#drag.before, null];
-    this.#drag = null;
-    this.draw();
+  /**
+   * Of the boxes that hold the point, the smallest comes first, and each further tap takes the next. A box that the
+   * point only lies near is taken when none holds it.
+   * @param {number[]} point @param {number} slack
+   */
+  #selectAt(point, slack) {
+    const { boxes, selected } = this.#list;
+    const near = boxes.filter((box) => this.#distance(box, point) <= slack);
+    const holding = near.filter((box) => this.#distance(box, point) === 0).sort((a, b) => area(a) - area(b));
+    const under = holding.length ? holding : near.sort((a, b) => this.#distance(a, point) - this.#distance(b, point)).slice(0, 1);
+    this.#list.select(under[selected ? under.indexOf(selected) + 1 : 0] ?? (under.length > 1 ? under[0] : null));
   }
 
-  // Where boxes overlap, the smallest comes first, and each further click takes the next.
-  #selectAt(point) {
-    const under = this.boxes.filter((box) => this.#covers(box, point, 3)).sort((a, b) => area(a) - area(b));
-    this.select(under[under.indexOf(this.selected) + 1] ?? (under.length > 1 ? under[0] : null));
+  /** Only the selected box is gripped, so that a new one can be drawn across others. @param {number[]} point @param {number} blunt */
+  #gripped(point, blunt) {
+    const { selected } = this.#list;
+    if (!selected) return null;
+    const isWithin = this.#distance(selected, point) === 0;
+    const reach = Math.min(HANDLE_REACH * blunt, isWithin ? (shortSide(selected.xyxy) * this.#viewport.scale) / 3 : Infinity);
+    const gaps = this.#handles(selected).map((handle) => ({ ...handle, gap: Math.hypot(...between(handle.point, point)) }));
+    const [nearest] = gaps.sort((a, b) => a.gap - b.gap);
+    return nearest.gap <= reach ? nearest.edges : isWithin ? WHOLE_BOX : null;
   }
 
-  // Only the selected box is gripped, so that a new one can be drawn across others.
-  #grip(point, pointerType) {
-    if (!this.selected) return null;
-    const [left, top, right, bottom] = this.#onScreen(this.selected.xyxy);
-    const within = this.#covers(this.selected, point, 0);
-    const reach = Math.min(pointerType === "touch" ? 22 : 9, within ? Math.min(right - left, bottom - top) / 3 : Infinity);
-    const gap = ([, [x, y]]) => Math.hypot(x - point[0], y - point[1]);
-    const nearest = this.#handles().sort((a, b) => gap(a) - gap(b))[0];
-    return gap(nearest) <= reach ? nearest[0] : within ? [0, 1, 2, 3] : null;
-  }
-
+  /** @param {number[]} point */
   #showCursor(point) {
-    const sides = this.#grip(point, "mouse");
-    const compass = sides && [[1, "n"], [3, "s"], [0, "w"], [2, "e"]].map(([side, letter]) => (sides.includes(side) ? letter : "")).join("");
-    this.stage.style.cursor = this.panning ? "grab" : !sides ? "" : sides.length === 4 ? "move" : `${compass}-resize`;
+    const edges = this.#gripped(point, 1);
+    const compass = edges?.toReversed().map((edge) => "wnes"[edge]).join("");
+    this.#stage.style.cursor = this.panning ? "grab" : !edges ? "" : edges === WHOLE_BOX ? "move" : `${compass}-resize`;
   }
 
-  #handles() {
-    const edges = this.#onScreen(this.selected.xyxy);
-    const along = (sides, axis) => edges[sides.find((side) => side % 2 === axis)] ?? (edges[axis] + edges[axis + 2]) / 2;
-    const isRoomy = Math.min(edges[2] - edges[0], edges[3] - edges[1]) > 36;
-    return HANDLES.filter((sides) => isRoomy || sides.length === 2).map((sides) => [sides, [along(sides, 0), along(sides, 1)]]);
+  /** @param {Box} box */
+  #handles(box) {
+    const onScreen = this.#viewport.toScreen(box.xyxy);
+    return HANDLES.filter((edges) => shortSide(onScreen) > 36 || edges.length === 2).map((edges) => ({
+      edges,
+      point: [0, 1].map((axis) => onScreen[edges.find((edge) => edge % 2 === axis) ?? -1] ?? (onScreen[axis] + onScreen[axis + 2]) / 2),
+    }));
   }
 
-  #commit(before) {
-    if (JSON.stringify(before) !== JSON.stringify(this.boxes)) [this.#past, this.#future] = [[...this.#past, before], []];
-    this.select(this.selected);
+  /** In screen pixels, and 0 inside the box. @param {Box} box @param {number[]} point */
+  #distance(box, [x, y]) {
+    const [left, top, right, bottom] = this.#viewport.toScreen(box.xyxy);
+    return Math.hypot(x - clamp(x, left, right), y - clamp(y, top, bottom));
   }
 
-  #travel(from, to) {
-    if (!from.length) return;
-    to.push(this.boxes);
-    this.boxes = from.pop();
-    this.select(null);
+  /** A whole box keeps its size at the photo's border. @param {number[]} xyxy @param {number[]} edges @param {number[]} by */
+  #moved(xyxy, edges, by) {
+    const shift = edges === WHOLE_BOX ? by.map((pixels, axis) => clamp(pixels, -xyxy[axis], this.#list.size[axis] - xyxy[axis + 2])) : by;
+    return this.#inside(xyxy.map((value, edge) => value + (edges.includes(edge) ? shift[edge % 2] : 0)));
   }
 
-  #covers(box, [x, y], slack) {
-    const [left, top, right, bottom] = this.#onScreen(box.xyxy);
-    return x >= left - slack && x <= right + slack && y >= top - slack && y <= bottom + slack;
-  }
+  /** @param {number[]} xyxy */
+  #inside(xyxy) { return xyxy.map((value, edge) => Math.round(100 * clamp(value, 0, this.#list.size[edge % 2])) / 100); }
 
-  #shifted(xyxy, x, y) {
-    const shift = [x, y].map((by, axis) => clamp(by, -xyxy[axis], this.#size[axis] - xyxy[axis + 2]));
-    return xyxy.map((value, side) => value + shift[side % 2]);
-  }
-
-  #fitScale() { return Math.max(1e-3, Math.min((this.stage.clientWidth - 16) / this.#size[0], (this.stage.clientHeight - 16) / this.#size[1])); }
-  #inside(xyxy) { return xyxy.map((value, side) => clamp(value, 0, this.#size[side % 2])); }
-  #onScreen(xyxy) { return xyxy.map((value, side) => value * this.#view.scale + (side % 2 ? this.#view.y : this.#view.x)); }
-  #inPhoto([x, y]) { return [(x - this.#view.x) / this.#view.scale, (y - this.#view.y) / this.#view.scale]; }
-
+  /** @param {MouseEvent} event */
   #point({ clientX, clientY }) {
-    const { left, top } = this.stage.getBoundingClientRect();
+    const { left, top } = this.#stage.getBoundingClientRect();
     return [clientX - left, clientY - top];
   }
 }

@@ -1,5 +1,6 @@
 """Boxes drawn on photos."""
 
+import colorsys
 import contextlib
 import functools
 from collections.abc import Sequence
@@ -10,8 +11,13 @@ from PIL import Image, ImageDraw, ImageFont
 from soyops.core.boxes import Boxes
 from soyops.core.images import Pixels
 
-# Bright enough to stand out on soil and leaves, and to carry black text.
-PALETTE = ("#ffd400", "#00d5ff", "#ff5fd2", "#ff7a2f", "#7cff4f", "#b69cff", "#ff5a5a", "#2fffc6", "#ffffff")
+# Bright enough to stand out on soil and leaves, and to carry black text. After the first nine, each is the colour that
+# differs most, in CIELAB, from those before it.
+_PALETTE = (
+    *("#ffd400", "#00d5ff", "#ff5fd2", "#ff7a2f", "#7cff4f", "#b69cff", "#ff5a5a", "#2fffc6", "#ffffff", "#78962d"),
+    *("#e100ff", "#ffd287", "#0f9678", "#ff96b4", "#e1ff78", "#b4e1a5", "#00b44b", "#c3785a", "#00a5ff", "#b48700"),
+)
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 IGNORE_COLOUR = "#9a9a9a"
 _WIDE_COVERAGE_FONTS = (
     "NotoSansCJK-Regular.ttc",
@@ -23,7 +29,10 @@ _WIDE_COVERAGE_FONTS = (
 
 
 def class_colour(class_id: int) -> str:
-    return PALETTE[class_id % len(PALETTE)]
+    if class_id < len(_PALETTE):
+        return _PALETTE[class_id]
+    shares = colorsys.hsv_to_rgb(class_id * _GOLDEN_RATIO % 1, 0.35 + 0.6 * (class_id * 2**0.5 % 1), 1)
+    return "#" + bytes(round(255 * share) for share in shares).hex()
 
 
 def draw_boxes(pixels: Pixels, boxes: Boxes, classes: Sequence[str], captions: bool = True) -> Pixels:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage
 
 from soyops.core.boxes import Boxes, pairwise_iou
-from soyops.core.images import Pixels, decode_image, fit_long_side
+from soyops.core.images import ImageSource, Pixels, decode_image, fit_long_side
 
 _SIDE = 320  # photos are compared at this size, and the pixels below are its pixels
 _MARGIN = 13  # ORB finds nothing near an edge, which is where tiles overlap, so the photo is padded
@@ -74,8 +73,8 @@ def overlap_scores(thumbnails: NDArray[np.uint8], pairs: NDArray[np.intp]) -> ND
     return np.asarray((sums / np.sqrt(shared[:, None] * shared)).max(axis=(1, 2)))
 
 
-def read_view(path: Path | str, boxes: Boxes, features: int) -> View:
-    image = decode_image(path, _SIDE)
+def read_view(photo: ImageSource, boxes: Boxes, features: int) -> View:
+    image = decode_image(photo, _SIDE)
     side = min(_SIDE, max(image.size_wh))
     pixels = fit_long_side(image, side)
     grey = np.pad(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), _MARGIN, "edge")

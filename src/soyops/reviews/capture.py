@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from soyops.reviews.quota import MAX_WAITING, trim
 from soyops.reviews.ranking import informativeness_of
 from soyops.reviews.records import Capture, Labelled, Subject, now
 from soyops.reviews.settings import EvolutionSettings
+from soyops.reviews.uploads import UploadSequences, is_unnamed
 from soyops.storage.base import Store
 
 MAX_FIELDS = 500
@@ -42,11 +42,15 @@ class PredictedPhoto:
         return len(self.content) + self.image.pixels.nbytes
 
 
+def printable_name(file: str) -> str:
+    """It may become a file's name again, in an export."""
+    return "".join(letter if letter.isprintable() else "_" for letter in file.replace("\\", "/"))[-_MAX_NAME:]
+
+
 def describe(content: bytes, image: DecodedImage, file: str, **rest: Any) -> Capture:
     facts = facts_of(hashlib.sha256(content).hexdigest(), image)._asdict()
     del facts["orientation"], facts["taken"]
-    # It may become a file's name again, in an export.
-    name = "".join(letter if letter.isprintable() else "_" for letter in file.replace("\\", "/"))[-_MAX_NAME:]
+    name = printable_name(file)
     name += "" if suffix_of(name) in PHOTO_SUFFIXES else facts["suffix"]
     return Capture(file=name, time=now(), **facts, **rest)
 
@@ -61,6 +65,7 @@ class Capturer:
         self._thread, self._room = ThreadPoolExecutor(1), threading.Condition()
         self._unsaved_bytes = 0
         self._queues: dict[str, Queue] = {}
+        self._sequences = UploadSequences()
         self._untrimmed = 1.0  # at 1, the queues are trimmed
         self._failure = ""
 
@@ -85,7 +90,7 @@ class Capturer:
     def _keep(self, queue: Queue, review_id: str, predicted: PredictedPhoto) -> None:
         try:
             queue = self._declared(queue)
-            queue.add(review_id, self._capture(queue, predicted), predicted.content)
+            queue.add(review_id, self._capture(queue, review_id, predicted), predicted.content)
             self._on_outcome("kept")
             self._failure = ""
             self._untrimmed += _TRIMS_PER_QUOTA * max(len(predicted.content) / self._quota_bytes, 1 / MAX_WAITING)
@@ -109,13 +114,11 @@ class Capturer:
             queue.declare()
         return self._queues.setdefault(queue.key, queue)
 
-    def _capture(self, queue: Queue, predicted: PredictedPhoto) -> Capture:
-        # A camera or a phone may send every photo as image.jpg.
-        upload = None if re.search(r"[\d/]", predicted.file or "") else self._next_upload(queue)
+    def _capture(self, queue: Queue, review_id: str, predicted: PredictedPhoto) -> Capture:
         capture = describe(
             predicted.content,
             predicted.image,
-            predicted.file or f"upload {upload}",
+            predicted.file or "",
             version=predicted.detector.version,
             classes=predicted.detector.classes,
             detections=[Labelled.model_construct(**one) for one in predicted.prediction.detections],
@@ -123,19 +126,14 @@ class Capturer:
                 predicted.image.pixels, predicted.prediction, predicted.detector.bundle.manifest
             ),
         )
-        group, split = (
-            split_of_upload(queue.key, upload, capture.time.date())
-            if upload
-            else split_of_named(queue.key, capture.file, capture.sha256, [self._group_by], self._settings.gap_frames)
-        )
-        return capture.model_copy(update={"group": group, "split": split})
-
-    def _next_upload(self, queue: Queue) -> int:
-        """Replicas that race get one number for photos of one moment, which belong together anyway."""
-        key = f"{queue.folder}/uploads"
-        number = int(self._store.read(key) or 0) + 1
-        self._store.write(key, str(number).encode())
-        return number
+        file, gap_frames = capture.file, self._settings.gap_frames
+        if is_unnamed(predicted.file):
+            upload = self._sequences.place(queue, review_id, capture, predicted.content)
+            file = file if predicted.file else f"upload {upload.number}{capture.suffix}"
+            group, split = split_of_upload(queue.key, upload.first, upload.frame, gap_frames)
+        else:
+            group, split = split_of_named(queue.key, file, capture.sha256, [self._group_by], gap_frames)
+        return capture.model_copy(update={"file": file, "group": group, "split": split})
 
     def _trim(self) -> None:
         self._untrimmed = 0

@@ -102,6 +102,8 @@ def import_reviews(store: Store, source: Path, reviewer: str, replaces: bool = F
         review = queue.check(one, decision.model_copy(update={"reviewer": reviewer, "revision": revision}))
         try:
             if not latest or (latest.decision, latest.detections) != (review.decision, review.detections):
+                if latest and latest.revision > revision:  # also where an earlier import is what was replaced
+                    raise Conflict(latest)
                 queue.append(one, review)
             outcomes[f"{decision.decision}ed"] += 1
         except Conflict:

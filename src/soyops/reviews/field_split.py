@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from datetime import date
 
 from soyops.data.grouping import frame_of, series_named
 from soyops.reviews.records import CaptureSplit
@@ -10,7 +9,6 @@ from soyops.reviews.records import CaptureSplit
 TEST_SHARE = 1 / 4
 # A video is cut into blocks, which take these splits in turn.
 _BLOCKS: tuple[CaptureSplit, ...] = ("test", "gap", "train", "train", "train", "gap")
-_UPLOADS = "uploads"
 
 
 def split_of_named(
@@ -31,13 +29,12 @@ def whole_group(queue_key: str, file: str, patterns: Sequence[str | None]) -> tu
     return draw_group(queue_key, title) if reason and not (frame and frame.video == title) else None
 
 
-def split_of_upload(queue_key: str, number: int, day: date) -> tuple[str, CaptureSplit]:
-    """Photos with no name may be a camera's stream, so they are cut as one video is, a block each, from 1.
-
-    The gate takes each day's uploads for one video.
-    """
-    stretch, split = _stretch(queue_key, _UPLOADS, number - 1)
-    return f"{day} {stretch}", split
+def split_of_upload(queue_key: str, first: int, frame: int, gap_frames: int) -> tuple[str, CaptureSplit]:
+    """A sequence of unnamed uploads is cut as a video is. A photo by itself is a sequence of one frame."""
+    sequence = f"upload {first}"
+    stretch, split = _stretch(queue_key, sequence, block := frame // gap_frames)
+    # Until it is cut, it is an ordinary group, which a fine-tuning may still find to be part of a longer video.
+    return stretch if block else sequence, split
 
 
 def draw_group(queue_key: str, group: str) -> tuple[str, CaptureSplit]:

@@ -18,12 +18,13 @@ from soyops.core.names import field_key
 from soyops.core.schema import Frozen
 from soyops.core.threads import map_in_threads
 from soyops.data.classes import plain_spelling
-from soyops.reviews.records import FORMAT_VERSION, Batch, Capture, Decision, Labelled, Review, Subject, now
+from soyops.reviews.records import FORMAT_VERSION, Batch, Capture, ClassPlaces, Decision, Labelled, Review, Subject, now
 from soyops.storage.base import Entry, Store
 
 FOLDER = "reviews"
 QUEUE_KEY, REVIEW_ID = r"[0-9a-f]{12}", r"[0-9a-f]{32}"
 EXPORTED = ".exported"
+CLASSES_FILE = "classes.json"
 _DROPPED = b"dropped"
 _FILE = re.compile(rf"({REVIEW_ID})\.(?:capture\.json|review-(\d+)\.json)")
 _OVERHANG_PIXELS = 2
@@ -84,8 +85,9 @@ class Queue:
         if not self.find(self.store, self.key):
             self.store.create(f"{FOLDER}/queues/{self.key}.json", self.subject.model_dump_json().encode())
 
-    def new_id(self) -> str:
-        return self.key + secrets.token_hex(10)
+    def new_id(self, identity: str | None = None) -> str:
+        """A random one or, for an `identity`, always the same."""
+        return self.key + (hashlib.sha256(identity.encode()).hexdigest()[:20] if identity else secrets.token_hex(10))
 
     def add(self, review_id: str, capture: Capture, photo: bytes) -> None:
         self.store.write(f"{self.folder}/{review_id}.photo", photo)
@@ -131,6 +133,9 @@ class Queue:
             latest = later
         return latest
 
+    def is_waiting(self, review_id: str) -> bool:
+        return not (latest := self.latest_review(review_id)) or latest.decision == "reopen"
+
     def last_reopening(self, review_id: str) -> int:
         """The revision that the photo's first review since it last joined the queue follows."""
         latest = self.latest_review(review_id)
@@ -142,10 +147,21 @@ class Queue:
         found = {one: self.review(one, revision) for one, revision in contents.revisions.items() if revision}
         return {one: review for one, review in found.items() if review and review.decision != "reopen"}
 
+    def model_classes(self, contents: Contents) -> list[str]:
+        """Of every model that made a capture, the earliest first."""
+        captures = sorted(self.captures(contents.revisions).values(), key=lambda capture: capture.time)
+        return list(dict.fromkeys(name for capture in captures for name in capture.classes))
+
+    def reviewed_classes(self, contents: Contents) -> list[str]:
+        return sorted({box.label for review in self.reviews(contents).values() for box in review.detections})
+
+    def class_places(self) -> list[str | None]:
+        return ClassPlaces.model_validate_json(self.store.read(f"{self.folder}/{CLASSES_FILE}") or b"{}").names
+
     def classes(self, capture: Capture) -> list[str]:
         """The model's, then those that reviewers have added."""
-        added = {box.label for review in self.reviews(self.contents()).values() for box in review.detections}
-        return [*capture.classes, *sorted(added - set(capture.classes))]
+        added = [*filter(None, self.class_places()), *self.reviewed_classes(self.contents())]
+        return list(dict.fromkeys([*capture.classes, *added]))
 
     def decide(self, review_id: str, decision: Decision) -> Review:
         return self.append(review_id, self.check(review_id, decision))
@@ -154,7 +170,7 @@ class Queue:
         """The review that the decision would make."""
         if not (capture := self.capture(review_id)):
             raise Gone
-        boxes = {"accept": capture.detections, "correct": decision.detections, "discard": []}[decision.decision] or []
+        boxes = {"accept": capture.detections, "correct": decision.detections}.get(decision.decision) or []
         return Review(
             revision=decision.revision + 1,
             decision=decision.decision,
@@ -175,10 +191,10 @@ class Queue:
             return review
         if self.store.read(file) == _DROPPED:
             raise Gone
-        current = self.latest_review(review_id)
-        if current and current == review.model_copy(update={"time": current.time}):  # the same request, sent again
-            return current
-        raise Conflict(current)
+        stored = self.review(review_id, review.revision)
+        if stored and stored == review.model_copy(update={"time": stored.time}):  # the same request, sent again
+            return stored
+        raise Conflict(self.latest_review(review_id))
 
     def drop(self, review_id: str) -> bool:
         """It first takes the place of the photo's first review, so it never drops one that has been reviewed."""

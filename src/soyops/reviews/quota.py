@@ -1,9 +1,10 @@
-"""Keeping the photos that wait within their quota. Reviewed and exported ones neither count nor are dropped."""
+"""Keeping the photos that wait within their quota. Reviewed, exported and open ones neither count nor are dropped."""
 
 import re
 import time
 from collections.abc import Iterable
 
+from soyops.reviews.claims import current_claims
 from soyops.reviews.queue import EXPORTED, REVIEW_ID, Queue
 from soyops.reviews.ranking import rank_queue
 
@@ -31,8 +32,12 @@ def trim(queues: Iterable[Queue], quota_bytes: float) -> int:
 
 def _waiting_sizes(queue: Queue) -> dict[str, int]:
     contents, long_ago = queue.contents(), time.time() - _ABANDONED_SECONDS
+    is_claimed = any(file.startswith("claims/") for file in contents.files)  # which saves most queues a request
+    opened = set(current_claims(queue).values() if is_claimed else ())
     sizes = {
-        one: 0 for one, revision in contents.revisions.items() if not revision and one + EXPORTED not in contents.files
+        one: 0
+        for one, revision in contents.revisions.items()
+        if not revision and one + EXPORTED not in contents.files and one not in opened
     }
     for file, entry in contents.files.items():
         review_id = file.partition(".")[0]

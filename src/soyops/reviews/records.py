@@ -1,4 +1,4 @@
-"""What a queue stores. No record is ever changed."""
+"""What a queue stores. Captures, reviews and batches are never changed."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -33,8 +33,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+ClassName = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(class_name)]
+
+
 class Labelled(Frozen):
-    label: Annotated[str, Field(min_length=1, max_length=200), AfterValidator(class_name)]
+    label: ClassName
     score: float | None = None
     xyxy: list[float] = Field(min_length=4, max_length=4, description="In pixels of the full-size photo as shown.")
 
@@ -76,7 +79,7 @@ class Capture(Frozen):
 class Decision(Frozen):
     """What a reviewer sends."""
 
-    decision: Literal["accept", "correct", "discard"]
+    decision: Literal["accept", "correct", "discard", "reopen"] = Field(description="`reopen` makes it wait again.")
     detections: list[Labelled] | None = Field(default=None, max_length=MAX_BOXES, description="All the photo's boxes.")
     revision: int = Field(default=0, ge=0, lt=10**6, description="That of the review which this one replaces.")
     reviewer: Annotated[str, Field(max_length=100), AfterValidator(_tidy_text)] = ""
@@ -100,6 +103,12 @@ class Review(Frozen):
     @property
     def gives_labels(self) -> bool:
         return self.decision in ("accept", "correct")
+
+
+class ClassPlaces(Frozen):
+    """The queue's class list. None is the place of a class that was removed."""
+
+    names: list[str | None] = []
 
 
 class Batch(Frozen):

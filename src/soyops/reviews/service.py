@@ -1,18 +1,23 @@
 """What the review page asks of the queues."""
 
-import contextlib
-import time
+from collections.abc import Collection
 
-from soyops.core.drawing import PALETTE
+from pydantic import Field
+
+from soyops.core.drawing import class_colour, draw_boxes
+from soyops.core.images import decode_image, encode_jpeg, fit_long_side
 from soyops.core.schema import Frozen
+from soyops.reviews import claims
+from soyops.reviews.class_list import include_classes
+from soyops.reviews.gallery import GalleryEntry, GalleryFilter, GalleryPage, entry_of, page_of
 from soyops.reviews.queue import Contents, Gone, Queue
-from soyops.reviews.ranking import rank_queue
-from soyops.reviews.records import Labelled, Review
+from soyops.reviews.ranking import Ranking, rank_queue
+from soyops.reviews.records import Capture, Labelled, Review, as_boxes
 from soyops.reviews.settings import EvolutionSettings
 from soyops.storage.base import Store
 
-_CLAIM_SECONDS = 900
-_LEAST_LESSON = 0.3
+THUMBNAIL_SIDE = 400
+_MIN_INFORMATIVENESS = 0.3  # of a reason that is shown
 _IN_GAP = "not learned from, since it lies between test and training frames"
 
 
@@ -27,7 +32,14 @@ class QueueSummary(Frozen):
     needed: int | None
 
 
-class Sheet(Frozen):
+class ClassList(Frozen):
+    classes: list[str]
+    numbers: list[int] = Field(description="Each class's number, from 1. It never changes, and is the class's key.")
+    colours: list[str]
+    removable: list[str] = Field(description="The classes that no model has.")
+
+
+class PhotoDetails(ClassList):
     """One photo as a reviewer sees it."""
 
     review_id: str
@@ -35,16 +47,14 @@ class Sheet(Frozen):
     width: int
     height: int
     version: int | None
-    classes: list[str]
-    colours: tuple[str, ...] = PALETTE
     detections: list[Labelled]
     reasons: list[str]
     review: Review | None
 
 
-class Turn(Frozen):
+class NextPhoto(Frozen):
     queue: QueueSummary
-    sheet: Sheet | None
+    photo: PhotoDetails | None
 
 
 class ReviewService:
@@ -62,40 +72,85 @@ class ReviewService:
         queues = [self.queue(queue.key) for queue in Queue.every(self._store) if queue.subject.field]
         return [self._survey(queue, queue.contents())[0] for queue in queues]
 
-    def sheet(self, review_id: str) -> Sheet:
-        queue = self.queue(review_id)
-        if not (capture := queue.capture(review_id)):
+    def capture(self, review_id: str) -> Capture:
+        if not (capture := self.queue(review_id).capture(review_id)):
             raise Gone
-        lessons = sorted(capture.informativeness.items(), key=lambda lesson: -lesson[1])
-        reasons = [reason for reason, worth in lessons if worth >= _LEAST_LESSON]
-        return Sheet(
+        return capture
+
+    def details(self, review_id: str, contents: Contents | None = None) -> PhotoDetails:
+        queue, capture = self.queue(review_id), self.capture(review_id)
+        ranked = sorted(capture.informativeness.items(), key=lambda pair: -pair[1])
+        reasons = [reason for reason, score in ranked if score >= _MIN_INFORMATIVENESS]
+        return PhotoDetails(
             review_id=review_id,
-            classes=queue.classes(capture),
             reasons={"test": ["a random check"], "gap": [_IN_GAP], "train": reasons}[capture.split],
             review=queue.latest_review(review_id),
             **capture.model_dump(include={"file", "width", "height", "version", "detections"}),
+            **self.class_list(queue, contents, capture.classes).model_dump(),
         )
 
-    def next_turn(self, key: str, seat: str, passed: list[str]) -> Turn:
-        """The first photo that is not open at another seat. Each browser tab is a seat."""
+    def class_list(self, queue: Queue, contents: Contents | None = None, predicted: Collection[str] = ()) -> ClassList:
+        """`predicted` are the classes of a capture that may be newer than `contents`."""
+        contents = contents or queue.contents()
+        of_models = [*queue.model_classes(contents), *predicted]
+        places = include_classes(queue, [*of_models, *queue.reviewed_classes(contents)])
+        named = {place: name for place, name in enumerate(places) if name}
+        return ClassList(
+            classes=list(named.values()),
+            numbers=[place + 1 for place in named],
+            colours=[class_colour(place) for place in named],
+            removable=[name for name in named.values() if name not in of_models],
+        )
+
+    def next_photo(self, key: str, tab: str, passed: Collection[str]) -> NextPhoto:
+        """Claims the first photo that no other tab has open."""
         queue = self.queue(key)
         contents = queue.contents()
-        summary, waiting = self._survey(queue, contents)
-        claims = self._claims(queue, contents)
-        own, waiting = claims.pop(seat, None), [one for one in waiting if one not in passed]
-        free = [one for one in waiting if one not in claims.values()]
-        chosen = own if own in free else next(iter(free), None) or self._more(queue) or next(iter(waiting), None)
-        if chosen:
-            with contextlib.suppress(OSError):  # a claim only saves double work
-                queue.store.write(f"{queue.folder}/seats/{seat}", chosen.encode())
-        return Turn(queue=summary, sheet=self.sheet(chosen) if chosen else None)
+        summary, ranking = self._survey(queue, contents)
+        with claims.choosing(queue):
+            claimed = claims.current_claims(queue)
+            own, unavailable = claimed.pop(tab, None), {*passed, *claimed.values()}
+            free = sorted((one for one in ranking.waiting if one not in unavailable), key=lambda one: one != own)
+            # Somebody may have reviewed the photo since the survey.
+            chosen = next((one for one in free if queue.is_waiting(one)), None)
+            claims.claim(queue, tab, chosen or "")
+        return NextPhoto(queue=summary, photo=self.details(chosen, contents) if chosen else None)
 
-    def _more(self, queue: Queue) -> str | None:
-        """A photo from beyond the queue. A field has none."""
+    def gallery(self, key: str, wanted: GalleryFilter) -> GalleryPage:
+        """The latest reviews first, and then the other photos in the queue's order."""
+        queue = self.queue(key)
+        contents = queue.contents()
+        reviews, ranking = queue.reviews(contents), self._rank(queue, contents)
+        listed = [*sorted(reviews, key=lambda one: reviews[one].time, reverse=True), *ranking.waiting, *ranking.skipped]
+        listed, left_out = wanted.id or listed, set(ranking.skipped)
+        captures = queue.captures(one for one in listed if one in contents.revisions)
+        entries = (
+            entry_of(one, captures[one], reviews.get(one), contents.revisions[one], one in left_out)
+            if one in captures
+            else self._entry_without_capture(one)
+            for one in listed
+        )
+        return page_of([entry for entry in entries if entry], wanted)
+
+    def thumbnail(self, review_id: str) -> bytes:
+        """A JPEG with the latest review's boxes or, while the photo waits, the model's."""
+        queue, capture = self.queue(review_id), self.capture(review_id)
+        review = None if queue.is_waiting(review_id) else queue.latest_review(review_id)
+        detections = (review or capture).detections
+        classes = [name or "" for name in include_classes(queue, [*capture.classes, *(b.label for b in detections)])]
+        pixels = fit_long_side(decode_image(queue.photo(review_id), THUMBNAIL_SIDE, stored=True), THUMBNAIL_SIDE)
+        boxes = as_boxes(detections, classes).scaled(pixels.shape[1] / capture.width, pixels.shape[0] / capture.height)
+        return encode_jpeg(draw_boxes(pixels, boxes, classes, captions=False), 80)
+
+    def _rank(self, queue: Queue, contents: Contents) -> Ranking:
+        return rank_queue(queue, contents)
+
+    def _entry_without_capture(self, review_id: str) -> GalleryEntry | None:
+        """A field's photos all have a capture."""
         return None
 
-    def _survey(self, queue: Queue, contents: Contents) -> tuple[QueueSummary, list[str]]:
-        ranking = rank_queue(queue, contents)
+    def _survey(self, queue: Queue, contents: Contents) -> tuple[QueueSummary, Ranking]:
+        ranking = self._rank(queue, contents)
         summary = QueueSummary(
             queue=queue.key,
             model=queue.subject.model,
@@ -106,13 +161,4 @@ class ReviewService:
             new=queue.new_reviews(contents),
             needed=self._needed,
         )
-        return summary, ranking.waiting
-
-    def _claims(self, queue: Queue, contents: Contents) -> dict[str, str]:
-        claims = {}
-        for file, entry in contents.files.items():
-            if file.startswith("seats/") and time.time() - entry.modified > _CLAIM_SECONDS:
-                queue.store.delete(f"{queue.folder}/{file}")
-            elif file.startswith("seats/"):
-                claims[file.removeprefix("seats/")] = (queue.store.read(f"{queue.folder}/{file}") or b"").decode()
-        return claims
+        return summary, ranking
