@@ -34,7 +34,7 @@ def add(queue, seed, score=0.5, split="train", quality=90, boxes=(BOX,), classes
     """The photo SEED.jpg. Those of one score wait in the order in which they were added."""
     content, review_id = scene(seed, quality), queue.new_id()
     known = {"version": 1, "classes": classes, "detections": list(boxes), "group": str(seed), "split": split}
-    capture = describe(content, decode_image(content), f"{seed}.jpg", lessons={"a": score}, **known)
+    capture = describe(content, decode_image(content), f"{seed}.jpg", informativeness={"a": score}, **known)
     queue.add(review_id, capture, content)
     return review_id
 
@@ -58,6 +58,7 @@ class Reviewer:
 
     def __init__(self, page):
         self.page, self.boxes, self.notice = page, page.locator(".box"), page.locator("#notice")
+        page.clock.install()  # it runs as usual, and can be wound on
 
     def button(self, name):
         return self.page.get_by_role("button", name=name).first
@@ -65,6 +66,7 @@ class Reviewer:
     def sees(self, file):
         """Until the photo has been in view for long enough to decide."""
         expect(self.page.locator("#file")).to_have_text(file)
+        self.page.clock.fast_forward(1000)
         expect(self.button("Discard photo")).to_be_enabled()
 
     def press(self, *keys):

@@ -31,9 +31,9 @@ def reviewer(browser, served, field):
         page = (beside.page.context if beside else browser.new_context(viewport=viewport, **options)).new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.add_init_script(f"sessionStorage.setItem('key', {KEY!r})")
-        page.clock.install()  # it runs as usual, and can be wound on
+        person = Reviewer(page)
         page.goto(f"{address}/review#{part}")
-        return Reviewer(page)
+        return person
 
     yield open_page
     assert not faults

@@ -172,7 +172,7 @@ def test_the_api_keeps_to_its_document(client, jpeg, tmp_path):
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as s; s()", "run", address, *options]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "Tested: 8" in run.stdout
+    assert "Tested: 13" in run.stdout
 
 
 def test_a_taken_port_is_refused_plainly(client, first_run):

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from harness import add_settings, blocking_rules, eventually, snapshot, soyops, started
 from playwright.sync_api import expect
+from reviews.builders import TABLET, Reviewer, queues_at
 
 from soyops import Detector
 from soyops.core.servers import require_free_port
@@ -32,27 +33,11 @@ def registry(workspace):
     return opened
 
 
-def on_screen(page, x, y, width=768):
-    place = page.locator("#photo").bounding_box()
-    return place["x"] + x * place["width"] / width, place["y"] + y * place["width"] / width
-
-
-def drag(page, start, end):
-    page.mouse.move(*on_screen(page, *start))
-    page.mouse.down()
-    page.mouse.move(*on_screen(page, *end), steps=3)
-    page.mouse.up()
-
-
-def shows(page, name):
-    expect(page.locator("#file")).to_contain_text(name)
-    expect(page.locator("#stage")).not_to_have_class("busy")
-
-
 def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, field_trays, browser, add_version):
     add_settings(workspace, "evolution: {min_reviews: 16, steps: 60}")
     (first, truth), *others = field_trays.items()
     page, faults, base_data = browser.new_page(), [], snapshot(workspace / "data")
+    ann = Reviewer(page)
     page.on("pageerror", lambda error: faults.append(error))
     with running_service(workspace) as client:
 
@@ -65,16 +50,16 @@ def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, f
         page.get_by_label("Field, to keep").fill(FIELD)
         page.locator("#photos").set_input_files(first)
         page.get_by_role("link", name="Review it").click()
-        shows(page, first.name)
+        ann.sees(first.name)
         expect(page.locator("#queue option")).to_have_text([FIELD])
         page.keyboard.press("3")
-        drag(page, (100, 100), (180, 150))
+        ann.drag((100, 100), (180, 150))
         page.keyboard.press("1")  # for the next box
         for _ in range(5):  # boxes that overlap are selected in turn
-            if not page.locator("#overlay text", has_text=re.compile("^3-seed$")).count():
-                page.mouse.click(*on_screen(page, 140, 125))
-        drag(page, (180, 150), (200, 170))
-        drag(page, (150, 130), (160, 135))
+            if not page.locator("#selection text", has_text=re.compile("^3-seed$")).count():
+                ann.click(140, 125)
+        ann.drag((180, 150), (200, 170))
+        ann.drag((150, 130), (160, 135))
         with page.expect_request("**/v1/reviews/*") as sent:
             page.keyboard.press("Enter")
         expect(page.locator("#progress-text")).to_have_text("1 of 16 reviews to the next fine-tuning · 0 waiting")
@@ -161,8 +146,8 @@ def test_a_breeder_labels_a_folder_from_nothing_by_touch_and_keys(tmp_path, fiel
     root, folder, port = tmp_path / "new", next(iter(field_trays)).parent, require_free_port("127.0.0.1", 0)
     soyops(tmp_path, "init", root)
     address, name = f"http://127.0.0.1:{port}", "<b>一粒</b>"
-    page = browser.new_page(viewport={"width": 820, "height": 1180}, has_touch=True, is_mobile=True)
-    fingers = page.context.new_cdp_session(page)
+    page = browser.new_page(viewport=TABLET, has_touch=True, is_mobile=True)
+    ann, fingers = Reviewer(page), page.context.new_cdp_session(page)
 
     def touch(*moments):
         for kind, points in zip(["touchStart"] + ["touchMove"] * 9, moments, strict=False):
@@ -170,48 +155,35 @@ def test_a_breeder_labels_a_folder_from_nothing_by_touch_and_keys(tmp_path, fiel
             fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": placed})
         fingers.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
-    def is_up():
-        try:
-            return httpx.get(f"{address}/v1/queues").json()
-        except httpx.TransportError:
-            return None
-
     with started(root, "label", folder, "--port", port) as process:
-        (queue,) = eventually(is_up)
+        (queue,) = eventually(lambda: queues_at(address)).json()
         for headers in ({"Origin": "http://other.example"}, {"Sec-Fetch-Site": "same-site"}, {"Host": "other.example"}):
-            refused = httpx.post(f"{address}/v1/queues/{queue['queue']}/next", json={"seat": "0" * 8}, headers=headers)
+            refused = httpx.post(f"{address}/v1/queues/{queue['queue']}/next", json={"tab": "0" * 8}, headers=headers)
             assert refused.status_code == 403
         page.goto(address)
-        shows(page, "/0.jpg")
-        page.get_by_label("New class").fill(name)
-        page.get_by_role("button", name="Add").tap()
+        ann.sees(f"{folder.name}/0.jpg")
+        ann.add_class(name)
         before = page.locator("#photo").bounding_box()["width"]
         touch([(350, 500), (450, 500)], [(325, 500), (475, 500)], [(300, 500), (500, 500)])
         assert page.locator("#photo").bounding_box()["width"] == pytest.approx(2 * before, rel=0.01)
         expect(page.locator(".box")).to_have_count(0)
-        touch([on_screen(page, 300, 250)], [on_screen(page, 350, 280)], [on_screen(page, 400, 300)])
+        touch([ann.on_screen(300, 250)], [ann.on_screen(350, 280)], [ann.on_screen(400, 300)])
         for key in ("b", "Delete", "Control+z", "Control+z"):
             page.keyboard.press(key)
-        expect(page.locator("#classes button")).to_have_text([f"{name}11"])
+        expect(page.locator("#classes .choose")).to_have_text([f"{name}11"])
         page.get_by_role("button", name="Save labels").tap()
-        shows(page, "/1.jpg")
+        ann.sees(f"{folder.name}/1.jpg")
 
-        other = httpx.post(
-            f"{address}/v1/queues/{queue['queue']}/next", json={"seat": page.evaluate("sessionStorage.seat")}
-        )
-        httpx.put(
-            f"{address}/v1/reviews/{other.json()['sheet']['review_id']}",
-            json={"decision": "discard", "reviewer": "<u>"},
-        )
+        httpx.put(f"{address}/v1/reviews/{page.url.partition('=')[2]}", json={"decision": "discard", "reviewer": "<u>"})
         page.keyboard.press("Enter")
-        expect(page.locator("#conflict-text")).to_contain_text("<u> discarded it")
+        expect(page.locator("#conflict-text")).to_contain_text("discarded by <u>")
         page.get_by_role("button", name="Keep theirs").tap()
-        shows(page, "/10.jpg")
+        ann.sees(f"{folder.name}/10.jpg")
         assert page.evaluate("document.documentElement.scrollWidth") == 820
         process.kill()
 
     with started(root, "label", folder, "--port", port) as process:
-        assert [(one["reviewed"], one["waiting"]) for one in eventually(is_up)] == [(2, 14)]
+        assert [(one["reviewed"], one["waiting"]) for one in eventually(lambda: queues_at(address)).json()] == [(2, 14)]
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0, process.log()
     dataset = load_dataset(root / "data")

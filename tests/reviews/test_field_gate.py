@@ -1,5 +1,4 @@
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from soyops.evaluation.metrics import evaluate
 from soyops.gate.comparison import Comparison, source_of
 from soyops.gate.rules import FIELD_RULES, Evidence, judge
 from soyops.gate.verdict import FieldGateSettings, GateSettings
-from soyops.reviews.field_split import split_of_named, split_of_upload
+from soyops.reviews.field_split import split_of_named
 
 CLASSES = ("soy", "weed")
 GAIN, BASE = "Gain in mAP50 on the field, over version 1", "mAP50 on the base, against version 1"
@@ -24,7 +23,7 @@ def row(*counts):
     return Boxes([[20 * n, 0, 20 * n + 10, 10] for n in places], [n // 200 for n in places])
 
 
-def played(truth, ours, theirs, classes=CLASSES, groups=None):
+def comparison_of(truth, ours, theirs, classes=CLASSES, groups=None):
     """Each of `ours` and `theirs` lists how many of each class were found in each photo, by default its own group."""
     groups = groups or map(str, range(len(ours)))
     photos = tuple(Photo(group, group, Path(), (9999, 10), row(*truth), group, "test") for group in groups)
@@ -33,8 +32,8 @@ def played(truth, ours, theirs, classes=CLASSES, groups=None):
     return Comparison(Dataset(classes, photos), *scores, 1, classes, found)
 
 
-BETTER = played((10, 0), [(9, 0), (10, 0), (9, 0), (8, 0)], [(5, 0), (5, 0), (6, 0), (4, 0)])
-KEPT = played((10, 5), [(9, 4)] * 4, [(9, 4)] * 4)
+BETTER = comparison_of((10, 0), [(9, 0), (10, 0), (9, 0), (8, 0)], [(5, 0), (5, 0), (6, 0), (4, 0)])
+KEPT = comparison_of((10, 5), [(9, 4)] * 4, [(9, 4)] * 4)
 
 
 def evidence_of(field, base, known=CLASSES, **settings):
@@ -53,7 +52,7 @@ def objections(*compared, **settings):
 
 def test_a_clear_gain_passes_and_a_class_that_the_field_lacks_is_judged_on_the_base():
     assert objections([BETTER], [KEPT]) == {}
-    traded = played((10, 5), [(10, 3)] * 4, [(7, 4)] * 4)
+    traded = comparison_of((10, 5), [(10, 3)] * 4, [(7, 4)] * 4)
     assert objections([BETTER], [traded]) == {"AP50 of weed on the base": "failed"}
 
 
@@ -62,27 +61,27 @@ def test_a_clear_gain_passes_and_a_class_that_the_field_lacks_is_judged_on_the_b
     [([10, 6, 7, 7], [5, 7, 7, 7], "failed"), ([8, 8], [8, 8], "failed"), ([10], [2], "not shown")],
 )
 def test_a_gain_that_could_be_luck_does_not_pass(ours, theirs, outcome):
-    field = played((10, 0), [(n, 0) for n in ours], [(n, 0) for n in theirs])
+    field = comparison_of((10, 0), [(n, 0) for n in ours], [(n, 0) for n in theirs])
     assert objections([field], [KEPT]) == {GAIN: outcome}
 
 
 def test_forgetting_fails_in_whichever_precision_it_shows():
-    worse = played((10, 5), [(9, 4), (9, 4), (8, 4), (8, 4)], [(9, 4)] * 4)
+    worse = comparison_of((10, 5), [(9, 4), (9, 4), (8, 4), (8, 4)], [(9, 4)] * 4)
     assert objections([BETTER, BETTER], [KEPT, worse]) == {BASE: "failed"}
     assert objections([BETTER], [worse], base_margin=0.05) == {}
 
 
 def test_a_new_species_must_reach_its_floor_and_be_shown():
-    base = played((10, 0), [(9, 0)] * 4, [(9, 0)] * 4)
+    base = comparison_of((10, 0), [(9, 0)] * 4, [(9, 0)] * 4)
     for weeds, expected in ((4, {}), (1, {"AP50 of weed on the field": "failed"})):
-        assert objections([played((10, 5), [(10, weeds)] * 4, [(5, 0)] * 4)], [base], known=("soy",)) == expected
+        assert objections([comparison_of((10, 5), [(10, weeds)] * 4, [(5, 0)] * 4)], [base], known=("soy",)) == expected
     assert objections([BETTER], [base], known=("soy",)) == {"AP50 of weed": "not shown"}
     assert objections([BETTER], [base], known=("soy",), waive={"weed": "too rare"}) == {}
 
 
 @pytest.mark.parametrize(("before", "after", "passes"), [(8, 0, False), (8, 2, False), (8, 6, True), (0, 0, False)])
 def test_a_weak_class_can_still_fail(before, after, passes):
-    base = played((10, 100), [(9, after)] * 2, [(9, before)] * 2)
+    base = comparison_of((10, 100), [(9, after)] * 2, [(9, before)] * 2)
     assert objections([BETTER], [base], base_margin=0.1) == ({} if passes else {"AP50 of weed on the base": "failed"})
 
 
@@ -101,7 +100,7 @@ def test_a_weak_class_can_still_fail(before, after, passes):
 )
 def test_the_agreement_rule_is_never_dropped(reviewed, found_after, outcome):
     classes = tuple("abcdefghijkl")  # the last is new
-    base = played([10] * 11, [found_after], [[9] * 11], classes)
+    base = comparison_of([10] * 11, [found_after], [[9] * 11], classes)
     evidence = replace(
         evidence_of([base], [base], classes[:-1], min_agreement=0.65),
         reviewed_boxes=dict(zip(classes, reviewed, strict=True)),
@@ -110,11 +109,10 @@ def test_the_agreement_rule_is_never_dropped(reviewed, found_after, outcome):
     assert [rule.outcome for rule in judge(evidence, FIELD_RULES).rules if rule.id == "agreement"] == [outcome]
 
 
-def test_a_videos_stretches_and_a_days_uploads_are_one_source():
+def test_a_videos_stretches_are_one_source():
     stretches = {split_of_named("q", f"row7_frame{n}.jpg", "", [], 90)[0] for n in range(0, 3000, 90)}
-    uploads = {split_of_upload("q", n, date(2026, 6, 1 + n // 12))[0] for n in range(1, 24)}
     assert len(stretches) > 10
-    assert [len(set(map(source_of, groups))) for groups in (stretches, uploads)] == [1, 2]
+    assert len(set(map(source_of, stretches))) == 1
 
 
 def share_that_pass(stretches_per_video, gain, trials, groups_of=lambda video, n: f"f: v{video}, test stretch {n}"):
@@ -124,7 +122,7 @@ def share_that_pass(stretches_per_video, gain, trials, groups_of=lambda video, n
     for _ in range(trials):
         luck = np.repeat(random.normal(0, 0.06, len(stretches_per_video)), stretches_per_video)
         ours, theirs = (random.binomial(40, recall, len(luck))[:, None] for recall in (0.5 + gain + luck, 0.5 - luck))
-        compared = played([40], ours, theirs, ("soy",), groups)
+        compared = comparison_of([40], ours, theirs, ("soy",), groups)
         (rule,) = FIELD_RULES["field-gain"](evidence_of([compared], [compared]))
         passes += rule.outcome == "passed"
     return passes / trials

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
 
-import numpy as np
 import pytest
 from data.test_sequences import video
 from harness import soyops
 from lxml import etree
+from reviews.builders import BOX, add, scene
 
 from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError, SoyOpsError
@@ -28,20 +28,12 @@ from soyops.reviews.quota import trim
 from soyops.reviews.ranking import informativeness_of, rank_queue
 from soyops.reviews.records import Batch, Decision, Labelled
 from soyops.reviews.reviewed import as_source, reviewed_photos
-from soyops.reviews.service import ReviewService
-from soyops.reviews.settings import EvolutionSettings
 from soyops.storage.base import FolderStore
 from soyops.workflows.fine_tune import join_with_base
 from soyops.workspace.settings import Settings
 
-BOX = Labelled(label="soy", score=0.8, xyxy=[10, 10, 50, 40])
 OTHER = Labelled(label="weed", xyxy=[60, 20, 90, 50])
 ACCEPT, DISCARD = Decision(decision="accept"), Decision(decision="discard")
-
-
-def scene(seed, quality=90):
-    cells = np.random.default_rng(seed).integers(0, 255, (6, 8, 3), np.uint8)
-    return encode_jpeg(cells.repeat(12, 0).repeat(12, 1), quality)
 
 
 @pytest.fixture
@@ -49,17 +41,6 @@ def queue(tmp_path):
     made = Queue.of(FolderStore(tmp_path / "store"), "beans", "../北 <b>")
     made.declare()
     return made
-
-
-def add(queue, seed, score=0.5, split="train", quality=90):
-    content, review_id = scene(seed, quality), queue.new_id()
-    known = {"version": 1, "classes": ("soy",), "detections": [BOX], "group": str(seed), "split": split}
-    queue.add(
-        review_id,
-        describe(content, decode_image(content), f"{seed}.jpg", informativeness={"a": score}, **known),
-        content,
-    )
-    return review_id
 
 
 def waiting(queue):
@@ -114,7 +95,7 @@ def test_a_video_is_cut_into_stretches_with_a_gap_between_the_splits(name):
     assert not {placed[frame][0] for frame in test} & {placed[frame][0] for frame in train}
 
 
-def test_a_plot_is_never_cut_and_single_photos_are_drawn_by_lot():
+def test_a_plot_is_never_cut_and_single_photos_are_drawn_at_random():
     frames = {split_of_named("q", f"plot7_v{n % 3}_frame{n}.jpg", str(n), [r"plot\d+"], 90) for n in range(0, 3000, 50)}
     assert len(frames) == 1
     assert {split_of_named("q", f"v{n}_frame5.jpg", "", [], 90)[1] for n in range(40)} == {"train", "test"}
@@ -155,15 +136,8 @@ def test_of_reviewers_on_several_replicas_one_wins_and_the_others_are_told(queue
     with pytest.raises(Conflict):
         queue.decide(one, Decision(decision="discard", revision=5))
     queue.decide(one, Decision(decision="correct", detections=[OTHER], revision=1))
+    assert attempt(winner) == winner  # also after a later review
     assert [queue.review(one, revision).detections[0].label for revision in (1, 2)] == ["soy", "weed"]
-
-
-def test_two_seats_get_two_photos(queue):
-    first, second = add(queue, 1, 0.9), add(queue, 2, 0.1)
-    opened = [
-        ReviewService(queue.store, EvolutionSettings()).next_turn(queue.key, seat, []).sheet.review_id for seat in "aba"
-    ]
-    assert opened == [first, second, first]
 
 
 @pytest.mark.parametrize(
@@ -370,6 +344,8 @@ def test_an_import_fails_unless_every_correction_is_saved(queue, tmp_path, monke
     assert soyops(tmp_path, "reviews", "import", file, "--replace", "--json").json == {"corrected": 3}
     assert [queue.latest_review(one).revision for one in ids] == [2, 1, 1]
     assert queue.latest_review(ids[0]).detections[0].label == "weed"
+    queue.decide(ids[2], Decision(decision="discard", revision=1))
+    assert import_reviews(queue.store, file, "").outcomes == {"corrected": 2, "reviewed otherwise before": 1}
 
     for other_name in ("renamed", queue.new_id()):
         (other := tmp_path / "other.json").write_text(file.read_text().replace(ids[1], other_name))
