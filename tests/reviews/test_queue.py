@@ -344,10 +344,11 @@ def test_an_import_fails_unless_every_correction_is_saved(queue, tmp_path, monke
     assert soyops(tmp_path, "reviews", "import", file, "--replace", "--json").json == {"corrected": 3}
     assert [queue.latest_review(one).revision for one in ids] == [2, 1, 1]
     assert queue.latest_review(ids[0]).detections[0].label == "weed"
-    queue.decide(ids[2], Decision(decision="discard", revision=1))
-    assert import_reviews(queue.store, file, "").outcomes == {"corrected": 2, "reviewed otherwise before": 1}
 
     for other_name in ("renamed", queue.new_id()):
         (other := tmp_path / "other.json").write_text(file.read_text().replace(ids[1], other_name))
         (message,) = import_reviews(queue.store, other, "someone else").unsaved
         assert "labels for 1 photo were not saved" in message
+
+    queue.decide(ids[2], Decision(decision="discard", revision=1))
+    assert import_reviews(queue.store, file, "").outcomes == {"corrected": 2, "reviewed otherwise before": 1}
