@@ -61,7 +61,7 @@ def running_server(
     ready_path: str = "/readyz",
     host: str = "127.0.0.1",
 ) -> Iterator[httpx.Client]:
-    headers = {"Authorization": f"Bearer {key}".encode()} if (key := environment.get(KEY_VARIABLE)) else {}
+    headers = {b"Authorization": f"Bearer {key}".encode()} if (key := environment.get(KEY_VARIABLE)) else {}
     with (
         log_path.open("wb") as log,
         watchdog(environment) as marked,

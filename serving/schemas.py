@@ -147,7 +147,7 @@ REFUSALS = KEY_REFUSAL | {
         503: "The registry has not been read since the service started.",
     }.items()
 }
-CSV_RESPONSES = KEY_REFUSAL | {
+CSV_RESPONSES: dict[int | str, dict[str, Any]] = KEY_REFUSAL | {
     200: {"content": {"text/csv": {}}},
     400: {"model": Refusal, "description": f"The rows have over {MAX_CSV_COLUMNS:,} columns."},
     413: {"model": Refusal, "description": f"The request is over {MAX_JSON_BYTES // 10**6} MB."},

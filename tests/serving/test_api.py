@@ -15,7 +15,7 @@ from PIL import Image
 from soyops import Detector
 from soyops.core.errors import InputError
 from soyops.serving.access import KeyGuard, require_key_beyond_loopback
-from soyops.serving.limits import MAX_PHOTOS, MAX_REVIEW_BYTES, MAX_UPLOAD_BYTES, MAX_WAITING
+from soyops.serving.limits import MAX_JSON_BYTES, MAX_PHOTOS, MAX_UPLOAD_BYTES, MAX_WAITING
 
 DETECT = "/v1/models/pods/detect"
 NAMED = {"model": "pods", "version": 1}
@@ -137,7 +137,7 @@ def test_reviews_are_behind_the_key_and_refuse_bad_input(client, jpeg):
         (box % ('"a"', "[0, 0, NaN, 9]"), {}, 422),
         (box % ('"\\ud800"', "[0, 0, 9, 9]"), {}, 422),
         (box % ('"a"', "[0, 0, 9, 9999]"), {}, 400),
-        (" " * (MAX_REVIEW_BYTES + 1), {}, 413),
+        (" " * (MAX_JSON_BYTES + 1), {}, 413),
         ('{"decision": "accept"}', {}, 200),
         ('{"decision": "discard"}', {}, 409),
     ]:
