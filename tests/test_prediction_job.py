@@ -137,7 +137,7 @@ def test_the_command_goes_on_after_a_kill(job, tmp_path):
 def test_memory_does_not_grow_with_the_boxes(job, monkeypatch, kind):
     def crowded(detector, source, options):
         if source.name == "0.jpg":
-            tracemalloc.reset_peak()  # loading the model is no part of it
+            tracemalloc.clear_traces()  # the model is no part of it
         return Prediction(str(source), (9, 9), ("pod",), Boxes(np.ones((200, 4)), np.zeros(200)), Roles())
 
     monkeypatch.setattr(Detector, "answer", crowded)
