@@ -7,9 +7,8 @@ from soyops.components.definition import component
 def conclude_evolution(name: str, field: str, registered: str, batch: Input[Artifact], settings: str) -> str:
     """Records the version's reviews, and approves it if the settings allow. Returns its summary in JSON."""
     import json
-    from pathlib import Path
 
-    from soyops.components.definition import task_context
+    from soyops.components import task
     from soyops.core.events import step
     from soyops.reviews.queue import Queue
     from soyops.reviews.records import Batch
@@ -17,13 +16,13 @@ def conclude_evolution(name: str, field: str, registered: str, batch: Input[Arti
     from soyops.workspace.settings import Settings
 
     with step("conclude-evolution"):
-        context, summary = task_context(), json.loads(registered)
+        context, summary = task.context(), json.loads(registered)
         registry = context.registry
         conclude(
             registry,
             Queue.of(context.store, name, field),
             registry.version(name, summary["version"]),
-            Batch.model_validate_json(Path(batch.path).read_bytes()),
+            task.read(batch, Batch),
             Settings.model_validate_json(settings).evolution.auto_approve,
         )
         return json.dumps(summary | registry.model(name).summary(summary["version"]))

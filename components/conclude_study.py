@@ -18,22 +18,19 @@ def conclude_study(
     bundle: Output[Model],
 ) -> NamedTuple("Outputs", summary=str, has_winner=bool):  # type: ignore[valid-type]
     """Writes the table, and hands on the variant that was best on validation."""
-    from pathlib import Path
-
-    from soyops.components.definition import task_context
+    from soyops.components import task
     from soyops.core.events import step
     from soyops.core.roles import Roles
-    from soyops.data.store import load_dataset
     from soyops.registry.studies import StudyRecords
     from soyops.workflows.ablate import conclude, copy_winner
     from soyops.workspace.studies import Trial
 
     with step("conclude-study"):
-        records, dataset = StudyRecords(task_context().registry.connection, name), load_dataset(Path(data.path))
+        records, dataset = StudyRecords(task.context().registry.connection, name), task.dataset(data)
         parsed = [Trial.model_validate_json(bytes.fromhex(trial)) for trial in trials]
         summary = conclude(
-            records, study, study_run, parsed, dataset, Roles.model_validate_json(roles), Path(tables.path)
+            records, study, study_run, parsed, dataset, Roles.model_validate_json(roles), task.path(tables)
         )
         if summary.winner:
-            copy_winner(records, summary.winner, Path(checkpoint.path), Path(bundle.path))
+            copy_winner(records, summary.winner, task.path(checkpoint), task.path(bundle))
         return summary.model_dump_json(), summary.winner is not None

@@ -8,15 +8,13 @@ def export_model(
     data: Input[Dataset], checkpoint: Input[Model], data_pin: str, settings: str, bundle: Output[Model]
 ) -> None:
     """Writes the bundle, with thresholds chosen on validation."""
-    from pathlib import Path
-
+    from soyops.components import task
     from soyops.core.events import step
-    from soyops.data.store import load_dataset
     from soyops.training.settings import ExportSettings
     from soyops.versioning.versions import pin_hash
 
     with step("export-model"):
         from soyops.training.export import export_bundle
 
-        dataset, chosen = load_dataset(Path(data.path)), ExportSettings.model_validate_json(settings)
-        export_bundle(Path(checkpoint.path), dataset, pin_hash(data_pin), chosen, Path(bundle.path))
+        dataset, chosen = task.dataset(data), ExportSettings.model_validate_json(settings)
+        export_bundle(task.path(checkpoint), dataset, pin_hash(data_pin), chosen, task.path(bundle))

@@ -13,24 +13,19 @@ def gate_field_model(
     verdict: Output[Artifact],
 ) -> None:
     """Holds it against the field's model on the field's test set, and against the base champion on the base's."""
-    from pathlib import Path
-
-    from soyops.components.definition import task_context
+    from soyops.components import task
     from soyops.core.events import step
-    from soyops.core.files import write_atomically
-    from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
-    from soyops.inference.bundle import Bundle
     from soyops.workflows.gate import gate_field_model
     from soyops.workspace.settings import Settings
 
     with step("gate-field-model"):
         judgement = gate_field_model(
-            task_context().registry,
+            task.context().registry,
             name,
-            Bundle.open(Path(bundle.path)),
-            Assessment.model_validate_json(Path(assessment.path).read_bytes()),
-            load_dataset(Path(data.path)),
+            task.bundle(bundle),
+            task.read(assessment, Assessment),
+            task.dataset(data),
             Settings.model_validate_json(settings),
         )
-        write_atomically(Path(verdict.path), judgement.model_dump_json())
+        task.write(verdict, judgement)

@@ -16,28 +16,24 @@ def register_model(
 ) -> str:
     """Registers the bundle unless it is there already, and publishes its verdict. Returns a summary in JSON."""
     import json
-    from pathlib import Path
 
-    from soyops.components.definition import task_context
+    from soyops.components import task
     from soyops.core.events import step
-    from soyops.core.files import write_atomically
-    from soyops.data.store import load_dataset
     from soyops.evaluation.assessment import Assessment
     from soyops.gate.verdict import Verdict
-    from soyops.inference.bundle import Bundle
     from soyops.workflows.register import Judged, publish_verdict, register
     from soyops.workflows.train import delete_checkpoints
 
     with step("register-model"):
         judged = Judged(
-            Bundle.open(Path(bundle.path)),
-            load_dataset(Path(data.path)),
-            Assessment.model_validate_json(Path(assessment.path).read_bytes()),
-            Verdict.model_validate_json(Path(verdict.path).read_bytes()),
+            task.bundle(bundle),
+            task.dataset(data),
+            task.read(assessment, Assessment),
+            task.read(verdict, Verdict),
         )
-        context = task_context()
+        context = task.context()
         registry = context.registry
-        version, new = register(registry, name, judged, Path(checkpoint.path), data_pin)
-        write_atomically(Path(report.path), publish_verdict(registry, version, judged))
-        delete_checkpoints(context, Path(checkpoint.path))
+        version, new = register(registry, name, judged, task.path(checkpoint), data_pin)
+        task.write(report, publish_verdict(registry, version, judged))
+        delete_checkpoints(context, task.path(checkpoint))
         return json.dumps({**registry.summary(version), "new": new})

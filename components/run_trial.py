@@ -6,9 +6,7 @@ from soyops.components.definition import component
 @component
 def run_trial(data: Input[Dataset], trial: str, name: str, study_run: str, data_pin: str) -> None:
     """Trains and measures one variant with one seed, unless MLflow already has it. Its failure fails no task."""
-    from pathlib import Path
-
-    from soyops.components.definition import task_context
+    from soyops.components import task
     from soyops.core.events import step
     from soyops.versioning.versions import pin_hash
     from soyops.workflows.trial import run_trial_once
@@ -16,4 +14,4 @@ def run_trial(data: Input[Dataset], trial: str, name: str, study_run: str, data_
 
     parsed = Trial.model_validate_json(bytes.fromhex(trial))
     with step(parsed.title):
-        run_trial_once(task_context(), parsed, Path(data.path), pin_hash(data_pin), name, study_run)
+        run_trial_once(task.context(), parsed, task.path(data), pin_hash(data_pin), name, study_run)

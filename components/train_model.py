@@ -8,9 +8,7 @@ def train_model(
     data: Input[Dataset], plan: Input[Artifact], name: str, settings: str, suppression: str, checkpoint: Output[Model]
 ) -> None:
     """Trains, with its curves in MLflow as it goes. Started again, it goes on from its last checkpoint."""
-    from pathlib import Path
-
-    from soyops.components.definition import task_context
+    from soyops.components import task
     from soyops.core.events import step
     from soyops.inference.suppression import SuppressionSettings
     from soyops.training.plan import Plan
@@ -20,10 +18,10 @@ def train_model(
     with step("train-model"):
         job = TrainingJob(
             name=name,
-            data=Path(data.path),
-            plan=Plan.model_validate_json(Path(plan.path).read_bytes()),
+            data=task.path(data),
+            plan=task.read(plan, Plan),
             settings=TrainingSettings.model_validate_json(settings),
             suppression=SuppressionSettings.model_validate_json(suppression),
-            folder=Path(checkpoint.path),
+            folder=task.path(checkpoint),
         )
-        run_job(task_context(), job)
+        run_job(task.context(), job)

@@ -17,7 +17,7 @@ class Outputs(NamedTuple):
 def prediction_pipeline(
     model: str, photos: str, out: str, shards: int = 8, field: str = "", options: str = "{}"
 ) -> Outputs:
-    """Counts in every photo below a folder, a task a shard.
+    """Counts in every photo below a folder, with one task per shard.
 
     Args:
         model: NAME or NAME:VERSION.

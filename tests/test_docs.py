@@ -40,7 +40,7 @@ def test_links_lead_somewhere(page):
 def test_commands_and_their_options_exist(page):
     text = page.read_text("utf-8")
     commands = re.findall(r"^(soyops [^#&\n]*)", "".join(FENCED.findall(text)), re.MULTILINE)
-    commands += re.findall(r"`(soyops [^`\n]*)`", text)
+    commands += re.findall(r"`(soyops \w[^`\n]*)`", text)
     assert [fault for command in commands for fault in faults_in(f"`{command.strip()}`")] == []
 
 

@@ -62,7 +62,7 @@ def test_nine_uneven_videos_keep_most_weeds_for_training_and_enough_to_judge():
     assert min(validation) >= 10
 
 
-def test_a_hundred_photos_meet_the_shares_and_a_rare_class_reaches_every_side():
+def test_a_hundred_photos_meet_the_shares_and_a_rare_class_reaches_every_split():
     dataset = split(dataset_of({place: (1, 5, 4 * (place % 2), int(place % 4 == 0)) for place in range(100)}))
     assert np.allclose([len(dataset.subset(side).photos) for side in SPLITS], [70, 15, 15], atol=3)
     train, validation, test = (side[2] for side in counts(dataset))

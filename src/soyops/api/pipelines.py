@@ -53,7 +53,7 @@ class PipelineCommands(Commands):
         A refusal by the gate is a result, not an error: see `passed`. `settings` changes any setting for this run.
         """
         if os.environ.get("TORCHELASTIC_RUN_ID"):
-            raise InputError("Under torchrun, add --train-only. Afterwards run the same command once, without either.")
+            raise InputError("Under torchrun, use `soyops run --train-only`. Then run it once more without both.")
         changes = training_changes(minutes, epochs, steps, name, arch, backbone, init_from, teacher, image_size, seed)
         context = self._with_recipe(recipe, (settings or {}) | changes | given(data_settings(reading)))
         with _open_runner(context, host) as runner:

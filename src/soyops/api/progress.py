@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from soyops.core.text import harmless
 
-_SECONDS_A_LOG_LINE = 30
+_LOG_SECONDS = 30
 
 
 class PipelineDisplay:
@@ -70,6 +70,6 @@ class PipelineDisplay:
         minutes, seconds = divmod(round(event["seconds"] * (1 - done) / max(done, 1e-9)), 60)
         status = f"{minutes}:{seconds:02} left, step {event['step']}{self._validation}"
         self._bar.update(self._task, total=1, completed=done, status=status)
-        if self._bar.disable and (done == 1 or time.monotonic() - self._logged >= _SECONDS_A_LOG_LINE):
+        if self._bar.disable and (done == 1 or time.monotonic() - self._logged >= _LOG_SECONDS):
             self._logged = time.monotonic()
             self._console.print(f"  training {done:.0%}, {status}")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from soyops.cli.options import reads_labels, workspace
+from soyops.cli.options import GroupBy, Model, reads_labels, workspace
 from soyops.cli.output import JsonOption, finish
 
 app = typer.Typer(
@@ -13,7 +13,6 @@ app = typer.Typer(
 )
 
 Source = Annotated[Path, typer.Argument(metavar="SRC", help="A folder, a zip, or a label file beside its photos.")]
-GroupBy = Annotated[str | None, typer.Option(metavar="REGEX", help="Finds the video, plot or plant in a photo's name.")]
 Remote = Annotated[str | None, typer.Option(help="A DVC remote's name or URL. By default, DVC's default remote.")]
 Force = Annotated[bool, typer.Option("--force", help="Discard changes made to data/ by hand.")]
 _VERSION_HELP = "A number or hash from `soyops data log`, or a model's NAME:VERSION."
@@ -67,7 +66,7 @@ def convert(
 
 @app.command()
 def split(
-    new: Annotated[bool, typer.Option("--new", help="Forget which side each photo is on, and split afresh.")] = False,
+    new: Annotated[bool, typer.Option("--new", help="Forget the present split, and make a new one.")] = False,
     group_by: GroupBy = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -79,9 +78,7 @@ def split(
 @reads_labels
 def audit(
     source: Annotated[Path | None, typer.Argument(metavar="[SRC]", help="By default, the workspace's data.")] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's path. By default, the champion.")
-    ] = None,
+    model: Model = None,
     group_by: GroupBy = None,
     top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 50,
     as_json: JsonOption = False,

@@ -15,18 +15,19 @@ if TYPE_CHECKING:
     from soyops.api.workspace import Workspace
 
 Source = Annotated[Path | None, typer.Argument(metavar="[SRC]", help="Labelled photos to add first.")]
-GroupBy = Annotated[str | None, typer.Option(metavar="REGEX", help="Finds a photo's group in its name.")]
+GroupBy = Annotated[str | None, typer.Option(metavar="REGEX", help="Finds the video, plot or plant in a photo's name.")]
+Model = Annotated[
+    str | None, typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's folder. By default, the champion.")
+]
 Name = Annotated[str | None, typer.Option(help="The model's name in the registry.")]
 ImageSize = Annotated[int | None, typer.Option(help="A photo's longer side, a multiple of 32.")]
 Epochs = Annotated[float | None, typer.Option(help="Train for this many epochs.")]
 Minutes = Annotated[float | None, typer.Option(help="Train for this many minutes.")]
 Steps = Annotated[int | None, typer.Option(help="Train for this many steps.")]
-
-
 Field = Annotated[str | None, typer.Option(help="A field's name.")]
 MinScore = Annotated[float | None, typer.Option(min=0, max=1, help="Replaces the bundle's thresholds.")]
 GroundWidth = Annotated[
-    float | None, typer.Option(metavar="METRES", help="The ground from left to right, for numbers a square metre.")
+    float | None, typer.Option(metavar="METRES", help="The ground from left to right, for counts per square metre.")
 ]
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Assignments = Annotated[

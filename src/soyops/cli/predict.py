@@ -14,13 +14,10 @@ from soyops.core.text import counted, table
 
 def predict(
     path: Annotated[Path, typer.Argument(help="A photo, a video, or a folder of them.")],
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's folder. The workspace's champion, if left out."),
-    ] = None,
+    model: options.Model = None,
     min_score: options.MinScore = None,
     ground_width: options.GroundWidth = None,
-    tile: Annotated[bool, typer.Option("--tile", help="For a mosaic at the training photos' resolution.")] = False,
+    tile: Annotated[bool, typer.Option("--tile", help="It is a mosaic at the training photos' resolution.")] = False,
     tile_size: Annotated[
         int | None, typer.Option(metavar="PIXELS", help="Tile, with this many showing as much as a training photo.")
     ] = None,
@@ -39,15 +36,12 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Detect and count. A photo that cannot be read is listed, the rest go on, and the exit code is 2."""
-    options: dict[str, Any] = {
-        "min_score": min_score,
-        "ground_width": ground_width,
-        "tile": tile,
-        "tile_size": tile_size,
-    }
     outputs: dict[str, Any] = {"out": out, "format": kind, "ids_from": ids_from, "draw": draw}
+    tiling: dict[str, Any] = {"tile": tile, "tile_size": tile_size}
     also = ["json"] if as_json else [] if out else ["csv"]
-    with workspace().stream(path, model=model, field=field, also=also, **outputs, **options) as results:
+    with workspace().stream(
+        path, model=model, field=field, min_score=min_score, ground_width=ground_width, also=also, **outputs, **tiling
+    ) as results:
         if as_json:
             emit_pieces(results.render("json"))
         else:
@@ -62,9 +56,7 @@ def predict(
 @reads_labels
 def evaluate(
     source: Annotated[Path, typer.Argument(metavar="SRC", help="Labelled photos. They are not added.")],
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's folder. By default, the champion.")
-    ] = None,
+    model: options.Model = None,
     group_by: options.GroupBy = None,
     as_json: JsonOption = False,
     *,
@@ -80,5 +72,5 @@ def score(
     min_score: Annotated[float, typer.Option(min=0, max=1, help="For precision, recall and counts, not AP.")] = 0.25,
     as_json: JsonOption = False,
 ) -> None:
-    """Score any detector's results by the COCO method, with no cap on detections a photo."""
+    """Score any detector's results by the COCO method, with no cap on detections per photo."""
     finish(workspace().score(truth, predictions, min_score=min_score), as_json)

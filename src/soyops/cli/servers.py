@@ -7,13 +7,14 @@ import typer
 
 from soyops.cli.options import workspace
 
+Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")] = "127.0.0.1",
+    host: Address = "127.0.0.1",
     port: Port = 3000,
-    workers: Annotated[int, typer.Option(min=1, max=64, help="Processes, each with a thread a core.")] = 1,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="Processes, each with one thread per core.")] = 1,
     shadow: Annotated[
         float, typer.Option(min=0, max=1, metavar="SHARE", help="Also run the candidate on this share of the photos.")
     ] = 0,
@@ -33,7 +34,7 @@ def label(
         str | None, typer.Option(metavar="NAME[:VERSION]", help="Start from this model's boxes, and not from none.")
     ] = None,
     classes: Annotated[list[str] | None, typer.Option("--class", help="A class to offer. Repeat it for more.")] = None,
-    host: Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")] = "127.0.0.1",
+    host: Address = "127.0.0.1",
     port: Port = 3000,
 ) -> None:
     """Label photos in the browser. They join the data set when you stop this with Ctrl-C, or at `soyops run`."""

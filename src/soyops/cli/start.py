@@ -33,7 +33,7 @@ def init(
 
     space = Workspace.create(folder, preset=preset)
     text = f"Made the workspace {space.root}. Next, in that folder: soyops run PATH_TO_LABELLED_PHOTOS"
-    text += "\nIf your classes have other names, first mend `roles` in soyops.yaml." if preset else ""
+    text += "\nIf your classes have other names, first fix `roles` in soyops.yaml." if preset else ""
     print(json.dumps({"workspace": str(space.root), "model": space.settings.name}) if as_json else text)
 
 
@@ -41,7 +41,7 @@ def doctor(
     host: Annotated[str | None, typer.Option(metavar="URL", help="Also check this Kubeflow Pipelines.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the workspace, MLflow, the storage, the GPU and the runtimes. Exit 1 means that something needs mending."""
+    """Check the workspace, MLflow, the storage, the GPU and the runtimes. Exit 1 means that something needs fixing."""
     finish(workspace().doctor(host=host), as_json)
 
 

@@ -10,7 +10,7 @@ from soyops.core.schema import Frozen
 
 
 class Boxes:
-    """Parallel arrays, a row a box.
+    """Parallel arrays, one row per box.
 
     `xyxy` is in pixels of the photo as it is shown. Labels have a score of 1. `ignore` marks crowd and difficult
     regions: nothing is learned from them, and a detection inside one is neither right nor wrong.
@@ -71,7 +71,7 @@ class Boxes:
         return self.moved_to(self.xyxy.clip(0, size_wh * 2))
 
     def counts(self, class_count: int) -> NDArray[np.int64]:
-        """Objects a class. Ignore regions are not objects."""
+        """Objects per class. Ignore regions are not objects."""
         return np.bincount(self.class_ids[~self.ignore], minlength=class_count)
 
 

@@ -11,7 +11,7 @@ _READ_ONLY = "Get permission to use it, or work in a copy of your own."
 _PATH_REMEDIES = {
     **dict.fromkeys((errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG), "Check the path."),
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _READ_ONLY),
-    errno.ELOOP: "It leads through a link that points back to itself. Mend the link.",
+    errno.ELOOP: "It leads through a link that points back to itself. Fix the link.",
 }
 
 
@@ -22,7 +22,7 @@ class SoyOpsError(Exception):
 
 
 class InputError(SoyOpsError):
-    """Something that the user can mend. The message gives the file, the cause and the remedy."""
+    """Something that the user can fix. The message gives the file, the cause and the remedy."""
 
     exit_code = 2
 
@@ -50,7 +50,7 @@ def explain(error: BaseException) -> tuple[str, int]:
     elif any(sign in str(error) for sign in (os.strerror(errno.EROFS), "readonly database")):
         message, exit_code = f"The workspace is read-only. {_READ_ONLY}", 2
     elif type(error).__module__.startswith("mlflow"):
-        message = f"MLflow failed, and `soyops doctor` says what to mend. Finished steps are kept. {str(error)[:300]}"
+        message = f"MLflow failed, and `soyops doctor` says what to fix. Finished steps are kept. {str(error)[:300]}"
     return without_secrets(message), exit_code
 
 

@@ -70,11 +70,11 @@ def why_not_a_file(path: str | os.PathLike[str]) -> str | None:
         mode = os.stat(path).st_mode  # noqa: PTH116  (pathlib doubles the cost of a small file)
     except OSError as error:
         if error.errno == errno.ELOOP:
-            return "leads through a link that points back to itself. Mend or remove the link."
+            return "leads through a link that points back to itself. Fix or remove the link."
         if error.errno != errno.ENOENT:
             return f"cannot be read ({error.strerror}). Check the path and its permissions."
         if Path(path).is_symlink():
-            return f"is a link to {Path(path).readlink()}, which does not exist. Mend or remove the link."
+            return f"is a link to {Path(path).readlink()}, which does not exist. Fix or remove the link."
         return "does not exist. Check the path."
     if stat.S_ISDIR(mode):
         return "is a folder. Give a file."

@@ -3,6 +3,10 @@
 import mmap
 import os
 import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +45,24 @@ def require_empty(destination: Path) -> None:
     if os.path.lexists(destination) and (not destination.is_dir() or any(destination.iterdir())):
         raise InputError(f"{destination} is not an empty folder. Choose another, so that nothing is overwritten.")
     _require_writable_folder(destination)
+
+
+@contextmanager
+def writing_folder(destination: Path) -> Iterator[Path]:
+    """A hidden folder to write into. Its content appears when the block ends, and a failure leaves nothing behind."""
+    require_empty(destination)
+    is_new = not destination.exists()
+    partial = (destination.resolve().parent if is_new else destination) / f".{uuid.uuid4().hex}.partial"
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if is_new:
+            partial.rename(destination)
+        else:
+            for entry in sorted(partial.iterdir(), key=Path.is_file):  # photos before the labels that name them
+                entry.rename(destination / entry.name)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _require_writable_folder(folder: Path) -> None:

@@ -20,6 +20,11 @@ class Frozen(BaseModel):
         return self.model_dump_json().replace("$", "\\u0024")
 
 
+def require_known_format(origin: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"{origin} has format version {version}, and this SoyOps reads up to {newest}. Upgrade it.")
+
+
 def describe_invalid(error: ValidationError) -> str:
     """Every fault as `key: cause`, without pydantic's links and type codes."""
     faults = []
@@ -37,7 +42,7 @@ def parse_yaml(content: str | bytes, origin: object) -> Any:
     except RecursionError:
         raise InputError(too_large) from None
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{origin} is not valid YAML in UTF-8. Mend it: {' '.join(str(error).split())}") from None
+        raise InputError(f"{origin} is not valid YAML in UTF-8. Fix it: {' '.join(str(error).split())}") from None
     # Aliases can make a short file endless, so what it stands for is measured.
     pending = [(document, 0)]
     for value, depth in pending:

@@ -40,13 +40,13 @@ def _question_empty(counts: dict[str, int], empty: set[str], findings: Findings)
     # Where photos of one or two objects are as common, photos of none are only natural.
     if not drawn or (usual := median(drawn)) < _DENSE or len(empty) <= sum(count <= 2 for count in drawn):
         return
-    sides = defaultdict(list)
+    by_split = defaultdict(list)
     for labels in findings.labels:
         if labels.photo in counts:
-            side = findings.splits.get(labels.photo) or labels.split or split_named_in(labels.photo.rpartition("/")[0])
-            sides[side].append(labels.photo in empty)
-    is_side_undone = any(len(flags) >= _MANY and all(flags) for flags in sides.values())
-    if not is_side_undone and (len(empty) < _MANY or len(empty) <= _MANY_SHARE * len(counts)):
+            split = findings.splits.get(labels.photo) or labels.split or split_named_in(labels.photo.rpartition("/")[0])
+            by_split[split].append(labels.photo in empty)
+    has_empty_split = any(len(flags) >= _MANY and all(flags) for flags in by_split.values())
+    if not has_empty_split and (len(empty) < _MANY or len(empty) <= _MANY_SHARE * len(counts)):
         if len(empty) >= _NOTABLE_SHARE * len(counts):
             findings.warnings.append(
                 f"Took {counted(len(empty), 'photo')} with no boxes as background: {some(sorted(empty))}. To leave out "

@@ -30,16 +30,16 @@ class Leak:
     group: str
     reasons: list[str]
     photos: list[Photo]
-    example: tuple[Photo, Photo]  # on different sides
+    example: tuple[Photo, Photo]  # in different splits
 
     @property
-    def sides(self) -> dict[str, int]:
+    def splits(self) -> dict[str, int]:
         counts = Counter(photo.split for photo in self.photos)
         return {split: counts[split] for split in SPLITS if counts[split]}
 
     def __str__(self) -> str:
-        sides = ", ".join(f"{count} in {split}" for split, count in self.sides.items())
-        return f"{self.group} ({', '.join(self.reasons)}): {sides}"
+        counts = ", ".join(f"{count} in {split}" for split, count in self.splits.items())
+        return f"{self.group} ({', '.join(self.reasons)}): {counts}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Check:
                 {
                     "group": leak.group,
                     "reasons": leak.reasons,
-                    "splits": leak.sides,
+                    "splits": leak.splits,
                     "photos": [photo.name for photo in leak.photos],
                 }
                 for leak in self.leaks
@@ -145,7 +145,6 @@ def _advice(
     if doubled := [p.name for p in dataset.photos if len({*map(bytes, p.boxes.xyxy)}) < len(p.boxes)]:
         yield f"The same box is drawn twice on {counted(len(doubled), 'photo')}: {some(doubled)}. Remove one of each."
     yield from suggest_pattern(dataset.photos, settings)
-    unsplit = replace(dataset, photos=tuple(replace(photo, split=None) for photo in dataset.photos))
     unnamed = settings.split.model_copy(update={"validation_groups": (), "test_groups": ()})
-    if fault := split_fault(extend_split(unsplit, settings.model_copy(update={"split": unnamed}))[0]):
+    if fault := split_fault(extend_split(dataset.unsplit(), settings.model_copy(update={"split": unnamed}))[0]):
         yield f"Not enough to train on by itself. {fault}"

@@ -24,21 +24,21 @@ def map_labels(labelled: Dataset, settings: ClassSettings) -> dict[str, str | No
 def find_misspellings(all_labels: Sequence[Labels], known: Sequence[str], settings: ClassSettings) -> list[Problem]:
     """Names that differ only by case or spaces. The known or commoner spelling stands, and the other is reported."""
     uses = Counter(name for labels in all_labels for name in labels.names)
-    standing: dict[str, str] = {}
-    rivals = {}
+    accepted: dict[str, str] = {}
+    misspelled = {}
     for label in [*known, *sorted(uses, key=lambda name: (-uses[name], name != name.strip(), name))]:
         if (name := settings.class_of(label)) is None:
             continue
-        first = standing.setdefault(plain_spelling(name), name)
+        first = accepted.setdefault(plain_spelling(name), name)
         is_only_padded = first == name.strip() and first not in uses  # as it was when an earlier source was added
         if first != name and not is_only_padded:
-            rivals[label] = first
+            misspelled[label] = first
     problems = []
-    for labels in all_labels if rivals else ():
-        for label in sorted(rivals.keys() & set(labels.names)):
+    for labels in all_labels if misspelled else ():
+        for label in sorted(misspelled.keys() & set(labels.names)):
             message = (
-                f"class '{label}' differs from '{rivals[label]}' only by case, spaces or the like. Mend the labels, "
-                f"or merge them in soyops.yaml with data.classes.rename: {{'{label}': '{rivals[label]}'}}."
+                f"class '{label}' differs from '{misspelled[label]}' only by case, spaces or the like. Fix the labels, "
+                f"or merge them in soyops.yaml with data.classes.rename: {{'{label}': '{misspelled[label]}'}}."
             )
             problems.append(labels.problem("class spelling", message, labels.places[labels.names.index(label)]))
     return problems

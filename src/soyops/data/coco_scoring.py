@@ -9,7 +9,8 @@ from soyops.core.errors import InputError
 from soyops.core.files import require_file
 from soyops.data.formats.coco import Id, annotation_corners, category_names, coco_id, crowd_flags, is_coco
 from soyops.data.formats.documents import parse_json
-from soyops.data.formats.labels import MALFORMED, as_unusable, number
+from soyops.data.formats.geometry import number
+from soyops.data.formats.labels import MALFORMED, as_unusable
 from soyops.data.formats.listing import shared_length
 from soyops.data.problems import Unusable
 

@@ -2,14 +2,13 @@
 
 import posixpath
 import shutil
-import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from soyops.core.outputs import require_empty
+from soyops.core.outputs import require_empty, writing_folder
 from soyops.core.text import counted
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.coco import render_coco
@@ -52,8 +51,7 @@ def convert(source: Path, destination: Path, target: Target, settings: DataSetti
         if leaks:
             messages.append(f"The source's own split leaks in {counted(len(leaks), 'group')}, so it was not kept.")
         if leaks or (target == "yolo" and not any(photo.split for photo in dataset.photos)):  # YOLO needs a `val`
-            unsplit = tuple(replace(photo, split=None) for photo in dataset.photos)
-            dataset, _ = extend_split(replace(dataset, photos=unsplit), settings)
+            dataset, _ = extend_split(dataset.unsplit(), settings)
         write_dataset(dataset, destination, target)
     if target == "yolo" and any(photo.boxes.ignore.any() for photo in dataset.photos):
         messages.append("YOLO has no ignore regions. They are in labels/*.ignore, which only SoyOps reads.")
@@ -61,25 +59,16 @@ def convert(source: Path, destination: Path, target: Target, settings: DataSetti
 
 
 def write_dataset(dataset: Dataset, destination: Path, target: Target) -> None:
-    """Photos are copied byte for byte. The labels appear last, and a failure leaves nothing behind."""
-    require_empty(destination)
+    """Photos are copied byte for byte."""
     render, photo_folder = _WRITERS[target]
     photos = _with_flat_names(dataset.photos)
-    partial = destination / f".{uuid.uuid4().hex}.partial"
-    is_new = not destination.exists()
-    try:
-        (partial / photo_folder).mkdir(parents=True)
+    with writing_folder(destination) as partial:
+        (partial / photo_folder).mkdir()
         for photo in photos:
             shutil.copyfile(photo.path, partial / photo_folder / photo.name)
         for file, text in render(Dataset(dataset.classes, photos)).items():
             (partial / file).parent.mkdir(parents=True, exist_ok=True)
             (partial / file).write_bytes(text.encode())
-    except BaseException:
-        shutil.rmtree(destination if is_new else partial, ignore_errors=True)
-        raise
-    for entry in sorted(partial.iterdir(), key=lambda entry: entry.name != photo_folder):
-        entry.rename(destination / entry.name)
-    partial.rmdir()
 
 
 def _with_flat_names(photos: Sequence[Photo]) -> tuple[Photo, ...]:

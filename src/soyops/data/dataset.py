@@ -37,6 +37,9 @@ class Dataset:
     def subset(self, split: Split) -> "Dataset":
         return Dataset(self.classes, tuple(photo for photo in self.photos if photo.split == split))
 
+    def unsplit(self) -> "Dataset":
+        return Dataset(self.classes, tuple(replace(photo, split=None) for photo in self.photos))
+
     def field_part(self) -> "Dataset":
         return Dataset(self.classes, tuple(photo for photo in self.photos if photo.field))
 

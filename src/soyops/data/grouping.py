@@ -1,4 +1,4 @@
-"""Which photos belong together, and so must stay on one side of the split."""
+"""Which photos belong together, and so must stay in one split."""
 
 import math
 import posixpath
@@ -18,7 +18,7 @@ from soyops.core.text import counted, some
 from soyops.data.dataset import Photo
 from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.inspection import Inspector
-from soyops.data.sequences import Comparer, Groups, Link, Numbering, join_sequences, recorded_side
+from soyops.data.sequences import Comparer, Groups, Link, Numbering, join_sequences, recorded_split
 from soyops.data.settings import DataSettings
 from soyops.data.similarity import find_near_duplicates
 
@@ -56,8 +56,8 @@ _MIN_MOSAIC_TILES = 30
 _MAX_MATCH_SECONDS = 0.5
 _MAX_REPEATS = 1_000_000
 _SLOW_PATTERN = (
-    "The group pattern {} takes too long to match. Simplify --group-by or data.group_by: the usual cause is a repeat "
-    "inside a repeat, as in (a+)+."
+    "The group pattern {} takes too long to match. Simplify it: the usual cause is a repeat inside a repeat, as in "
+    "(a+)+."
 )
 
 
@@ -130,8 +130,8 @@ def series_of(photos: Sequence[Photo], settings: DataSettings) -> list[tuple[str
         for place, photo in enumerate(photos)
         if series[place][1] != _PATTERN and BARE_FRAME.match(stem_of(photo.name))
     }
-    for place, side in _sides_that_repeat_names(bare).items():
-        series[place] = f"{series[place][0]}/{side}", series[place][1]
+    for place, split in _splits_that_repeat_names(bare).items():
+        series[place] = f"{series[place][0]}/{split}", series[place][1]
     return series
 
 
@@ -158,9 +158,9 @@ def suggest_pattern(photos: Sequence[Photo], settings: DataSettings) -> list[str
             if len({_matched(pattern, name) for name in names} - {None}) == len(groups_of):
                 return [
                     f"The photos' names repeat {len(groups_of)} values such as {some(divided)}, and photos that share "
-                    "a value can be on different sides of the split. If each value is one plant, plot, genotype or "
-                    f"video, keep its photos together with --group-by '{pattern}'. For data that is already split, "
-                    "pass that to `soyops data split --new`."
+                    "a value can end up in different splits. If each value is one plant, plot, genotype or video, keep "
+                    f"its photos together with `soyops data add SRC --group-by '{pattern}'`. For data that is already "
+                    "split, pass that option to `soyops data split --new`."
                 ]
     return []
 
@@ -197,7 +197,7 @@ def _compiled(pattern: str) -> regex.Pattern[str]:
             raise InputError(_SLOW_PATTERN.format(pattern))  # compiling unrolls them, and has no time limit
         return regex.compile(pattern)
     except (re.error, regex.error, OverflowError, RecursionError) as error:
-        raise InputError(f"--group-by {pattern} is not a regular expression ({error}). Mend it.") from None
+        raise InputError(f"The group pattern {pattern} is not a regular expression ({error}). Fix it.") from None
 
 
 def _matched(pattern: str, name: str) -> str | None:
@@ -242,24 +242,26 @@ def _telling(folder: str) -> str:
     )
 
 
-def _sides_that_repeat_names(names: dict[int, str]) -> dict[int, str]:
-    """One video's frames may be dealt out to `train` and `test`. But where both have a frame 0, they are two videos."""
-    side_of = cache(split_named_in)
-    sides = defaultdict(set)
+def _splits_that_repeat_names(names: dict[int, str]) -> dict[int, str]:
+    """One video's frames may lie in both `train` and `test`. But where both have a frame 0, they are two videos."""
+    split_of = cache(split_named_in)
+    splits = defaultdict(set)
     for name in names.values():
         folder = posixpath.dirname(name)
-        sides[_telling(folder), stem_of(name)].add(side_of(folder))
-    repeating = {folder for (folder, _), found in sides.items() if len(found) > 1}
+        splits[_telling(folder), stem_of(name)].add(split_of(folder))
+    repeating = {folder for (folder, _), found in splits.items() if len(found) > 1}
     folders = {place: posixpath.dirname(name) for place, name in names.items()} if repeating else {}
     return {
-        place: side for place, folder in folders.items() if _telling(folder) in repeating and (side := side_of(folder))
+        place: split
+        for place, folder in folders.items()
+        if _telling(folder) in repeating and (split := split_of(folder))
     }
 
 
 def _numberings(names: dict[int, str]) -> dict[int, Numbering]:
-    sides, numberings = _sides_that_repeat_names(names), {}
+    splits, numberings = _splits_that_repeat_names(names), {}
     for place, name in names.items():
-        folder = f"{_telling(posixpath.dirname(name))}/{sides.get(place, '')}"
+        folder = f"{_telling(posixpath.dirname(name))}/{splits.get(place, '')}"
         parts = _NUMBER.split(_original_stem(name))  # text, number, text, …
         before = "".join(parts[:-2])
         numberings[place] = Numbering(
@@ -280,7 +282,7 @@ def _with_mosaics_in_strips(
         if reason == _TILES:
             mosaics[title].append(place)
     for title, places in mosaics.items():
-        is_cut_already = len({recorded_side(photos[place]) for place in places} - {None}) > 1
+        is_cut_already = len({recorded_split(photos[place]) for place in places} - {None}) > 1
         if not is_cut_already and len(places) < max(_MIN_MOSAIC_TILES, len(photos) / 2):
             continue
         stems = {place: _original_stem(photos[place].name).removeprefix(title) for place in places}

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from soyops.core.errors import InputError
-from soyops.core.files import why_not_a_file
+from soyops.core.files import file_stamp, why_not_a_file
 from soyops.core.images import MAX_PHOTO_BYTES, DecodedImage, decode_image, is_stored_photo
 
 THUMBNAIL_SIDE = 24
@@ -137,8 +137,4 @@ class Inspector:
 
 
 def _stamp(path: str) -> str:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {path!a}"
+    return (stamp := file_stamp(path)) and f"{stamp} {path!a}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from soyops.core.text import some
 
-_CAUSES_OF_A_KIND, _EXAMPLES = 5, 5
+_CAUSES_PER_KIND, _EXAMPLES = 5, 5
 _PARTICULARS = re.compile(r"(?<!\S)(?=\S*?(?:\d|\w\.\w))\S+")  # numbers and file names
 
 
@@ -45,7 +45,7 @@ def list_problems(problems: Sequence[Problem]) -> str:
         key = (problem.kind, _PARTICULARS.sub("", problem.message))
         if key not in repeats:
             causes[problem.kind] += 1
-            key = key if causes[problem.kind] <= _CAUSES_OF_A_KIND else (problem.kind, "the rest")
+            key = key if causes[problem.kind] <= _CAUSES_PER_KIND else (problem.kind, "the rest")
         repeats[key].append(problem)
     lines = []
     for first, *others in repeats.values():

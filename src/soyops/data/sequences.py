@@ -22,7 +22,7 @@ _OVERLAPPING = "overlapping photos"
 _SEQUENCE = "one sequence"
 _FEATURES = 400  # in each photo
 _MORE_FEATURES = 1500  # for a second look, where a link was missed
-_SAMPLE = 64  # pairs: this many of the likeliest and this many by lot are compared before a search gives up
+_SAMPLE = 64  # pairs: this many of the likeliest and this many at random are compared before a search gives up
 _MIN_MOVED_SHARE = 0.1  # of neighbours, for a series of names to be a video or a photo's tiles
 _MANY = 500  # photos: beyond this, thumbnails settle the clear cases
 _CHANCE_SCORE = 1.1  # of `overlap_scores`: few unrelated photos reach it
@@ -55,24 +55,24 @@ class Groups:
     def __init__(self, photos: Sequence[Photo]) -> None:
         self.links: list[Link] = []
         self.joined = DisjointSet(range(len(photos)))
-        self._sides = [{side} if (side := recorded_side(photo)) else set() for photo in photos]
+        self._splits = [{split} if (split := recorded_split(photo)) else set() for photo in photos]
 
     def join(self, link: Link) -> None:
         self.links.append(link)
-        sides = self._sides[self.joined[link.first]] | self._sides[self.joined[link.second]]
+        splits = self._splits[self.joined[link.first]] | self._splits[self.joined[link.second]]
         self.joined.merge(link.first, link.second)
-        self._sides[self.joined[link.first]] = sides
+        self._splits[self.joined[link.first]] = splits
 
     def presume(self, places: Sequence[int]) -> None:
         """Joins photos that were not seen to overlap. That is too little to retire a held-out photo for."""
-        if len({side for place in places for side in self._sides[self.joined[place]]}) <= 1:
+        if len({split for place in places for split in self._splits[self.joined[place]]}) <= 1:
             for first, second in pairwise(places):
                 if not self.joined.connected(first, second):
                     self.join(Link(first, second, _SEQUENCE))
 
 
-def recorded_side(photo: Photo) -> str | None:
-    """Its side in a stored data set. A photo that was just read has no group, and its side is only its source's."""
+def recorded_split(photo: Photo) -> str | None:
+    """Its split in a stored data set. A photo that was just read has no group, and its split is only its source's."""
     return ("train" if photo.retired else photo.split) if photo.group else None
 
 
@@ -248,7 +248,7 @@ class _Search:
                 continue
             usual = [self._colour_jump(at) for at in near]
             ways = [way[:_NEAR] for way, end in ((gap, gap[0] - 1), (gap[::-1], gap[-1] + 1)) if end in steps]
-            # With the camera moving on both sides, a gap is seldom the end of a video.
+            # With the camera moving before and after it, a gap is seldom the end of a video.
             limit = 1.5 * max(usual) if len(ways) == 2 and len(gap) <= _NEAR else 2 * np.median(usual)
             for way in ways:
                 for at in way:

@@ -13,10 +13,10 @@ class SplitSettings(Frozen):
     train: float = Field(default=0.7, gt=0, lt=1)
     validation: float = Field(default=0.15, gt=0, lt=1)
     test: float = Field(default=0.15, gt=0, lt=1)
-    # Group names, or patterns with `*`. A side that is named holds exactly those groups.
+    # Group names, or patterns with `*`. A split that is named holds exactly those groups.
     validation_groups: tuple[str, ...] = ()
     test_groups: tuple[str, ...] = ()
-    min_test_boxes: int = Field(default=10, ge=1)  # a class, to judge it
+    min_test_boxes: int = Field(default=10, ge=1)  # per class, to judge it
     seed: int = 0
 
     @model_validator(mode="after")

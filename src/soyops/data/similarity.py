@@ -23,7 +23,7 @@ _CHUNK = 128
 
 
 def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts]) -> list[tuple[int, int]]:
-    """Pairs of places in `photos`. A search tree proposes a few neighbours a photo, and each pair is then tested."""
+    """Pairs of places in `photos`. A search tree proposes a few neighbours per photo, and each pair is then tested."""
     if len(photos) < 2:
         return []
     thumbnails = thumbnails_of([facts[photo.sha256] for photo in photos])

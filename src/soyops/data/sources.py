@@ -53,7 +53,7 @@ class Reading:
         if self.problems and not (settings.skip_bad and self.labelled.photos):
             is_only_a_question = all(problem.kind == "empty photos" for problem in self.problems)
             can_skip = self.labelled.photos and not is_only_a_question
-            remedy = "Mend them, or pass --skip-bad to go on without those photos." if can_skip else ""
+            remedy = "Fix them, or pass --skip-bad to go on without those photos." if can_skip else ""
             heading = f"{self.source} has {counted(len(self.problems), 'problem')}:"
             raise InputError(
                 "\n".join([heading, list_problems(self.problems), *_not_read(self.passed_over), remedy]).strip()
@@ -77,7 +77,7 @@ def read_dataset(source: Path, settings: DataSettings = DEFAULTS) -> Dataset:
     dataset = reading.dataset(settings)
     require_pattern_matches(settings.group_by, dataset.photos)
     photos = assign_groups(distinct(dataset.photos), inspector, settings)
-    return Dataset(dataset.classes, tuple(replace(photo, split=None) for photo in photos))
+    return Dataset(dataset.classes, tuple(photos)).unsplit()
 
 
 def distinct(photos: Sequence[Photo]) -> list[Photo]:

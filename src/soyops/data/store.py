@@ -10,6 +10,7 @@ import numpy as np
 
 from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
+from soyops.core.schema import require_known_format
 from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.data.problems import Problem
 
@@ -51,11 +52,7 @@ def read_index(index: Path, folder: Path) -> StoredData:
     try:
         with index.open("rb") as lines:
             header = json.loads(lines.readline())
-            if header["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{index} has format version {header['format_version']}, and this SoyOps reads up to "
-                    f"{FORMAT_VERSION}. Upgrade SoyOps."
-                )
+            require_known_format(index, header["format_version"], FORMAT_VERSION)
             photos = tuple(_parse_photo(json.loads(line), folder) for line in lines)
         if len(photos) != header["photos"]:
             raise ValueError(f"it lists {len(photos)} of {header['photos']} photos")
@@ -70,7 +67,7 @@ def _parse_photo(record: dict[str, Any], folder: Path) -> Photo:
     rows = np.array(record["boxes"], np.float64).reshape(-1, 5)
     ignore = np.zeros(len(rows), bool)
     ignore[record.get("ignore", [])] = True
-    side = record["split"]
+    split = record["split"]
     return Photo(
         sha256=record["sha256"],
         name=record["name"],
@@ -78,8 +75,8 @@ def _parse_photo(record: dict[str, Any], folder: Path) -> Photo:
         size_wh=(record["width"], record["height"]),
         boxes=Boxes(rows[:, 1:].copy(), rows[:, 0], ignore=ignore),
         group=record["group"],
-        split=side if side in SPLITS else None,
-        retired=side == "retired",
+        split=split if split in SPLITS else None,
+        retired=split == "retired",
         group_by=record.get("group_by"),
         past_labels=tuple(record.get("past_labels", ())),
         field=record.get("field"),

@@ -160,5 +160,5 @@ def _require_it_ran(outcome: Any, meaning: str) -> None:
     for entry in [information] if "raised_exception" in information else information.values():
         if entry["raised_exception"]:
             raise InputError(
-                f"The expectation {meaning} could not run ({entry['exception_message']}). Mend it in soyops.yaml."
+                f"The expectation {meaning} could not run ({entry['exception_message']}). Fix it in soyops.yaml."
             )

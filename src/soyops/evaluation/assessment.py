@@ -19,7 +19,7 @@ from soyops.inference.processing import EVALUATION_MIN_SCORE
 from soyops.inference.runtimes import default_engine, supported_precisions
 
 _WORST_PHOTOS = 6
-_ROUNDS, _CALLS_A_ROUND = 4, 4
+_ROUNDS, _CALLS_PER_ROUND = 4, 4
 
 
 class WorstPhoto(Frozen):
@@ -106,7 +106,7 @@ def latencies_ms(detectors: Sequence[Callable[[Path], object]], photo: Path) -> 
     seconds: list[list[float]] = [[] for _ in detectors]
     for _ in range(_ROUNDS):
         for detector, taken in zip(detectors, seconds, strict=True):
-            for _ in range(_CALLS_A_ROUND):
+            for _ in range(_CALLS_PER_ROUND):
                 started = time.perf_counter()
                 detector(photo)
                 taken.append(time.perf_counter() - started)

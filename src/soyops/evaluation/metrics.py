@@ -41,7 +41,7 @@ class Metrics(Frozen):
 class Evaluation(Frozen):
     metrics: Metrics
     precision_at_recall: dict[str, list[float]]  # at IoU 0.5, for recall 0, 0.01 … 1
-    # A row a photo, a column a class.
+    # One row per photo, and one column per class.
     labelled: list[list[int]]
     detected: list[list[int]]
     hits: list[list[int]]
@@ -52,7 +52,7 @@ class Evaluation(Frozen):
         return [sum(labelled) + sum(detected) - 2 * sum(hits) for labelled, detected, hits in rows]
 
     def tallies(self, photo: int) -> dict[str, dict[str, int]]:
-        """True positives, false positives and false negatives a class in one photo, as in FEI-YOLO's table 5."""
+        """True positives, false positives and false negatives per class in one photo, as in FEI-YOLO's table 5."""
         rows = zip(self.metrics.classes, self.labelled[photo], self.detected[photo], self.hits[photo], strict=True)
         return {name: {"tp": hits, "fp": found - hits, "fn": boxes - hits} for name, boxes, found, hits in rows}
 

@@ -21,6 +21,7 @@ _LEAST_AP50 = 0.01
 _RARE_SHARE = 0.1
 _SEED_RULE = "Error in total seeds"
 _IMPROVE = "Train longer, or label more photos like the report's worst ones."
+_KEEP_CHAMPION = "Keep the champion, or train longer."
 _REVIEW_MORE = "Review more of the field's photos."
 _WRONG_REVIEWS = (
     "The reviews may be wrong. `soyops reviews reopen NAME:VERSION` sends this version's new ones back to the queue."
@@ -142,9 +143,7 @@ def _champion(evidence: Evidence) -> Iterator[Rule]:
             yield _not_shown(name, remedy)
         else:
             limit = before - evidence.settings.champion_margin
-            yield _measured(
-                name, map50(one.candidate, judged), "at least", limit, "Keep the champion, or train longer."
-            )
+            yield _measured(name, map50(one.candidate, judged), "at least", limit, _KEEP_CHAMPION)
 
 
 # Rules for fields' models

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from soyops.core.errors import InputError
 from soyops.core.files import file_sha256, write_atomically
-from soyops.core.schema import Frozen, describe_invalid
+from soyops.core.schema import Frozen, describe_invalid, require_known_format
 from soyops.inference.drift import Reference
 from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
@@ -81,11 +81,7 @@ class Bundle:
         path = folder / MANIFEST_FILE
         try:
             content = path.read_bytes()
-            version = json.loads(content)["format_version"]
-            if version > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {version}, and this SoyOps reads up to {FORMAT_VERSION}. Upgrade it."
-                )
+            require_known_format(path, json.loads(content)["format_version"], FORMAT_VERSION)
             manifest = Manifest.model_validate_json(content)
         except FileNotFoundError:
             raise InputError(f"{folder} is not a bundle: it has no {MANIFEST_FILE}. Check the path.") from None

@@ -96,7 +96,7 @@ def _stem(features: Any) -> list[nn.Module]:
 
 def _create(name: str, weights: Path | None) -> Any:
     if not timm.is_model(name):
-        raise InputError(f"timm has no model called {name}. Mend training.backbone in soyops.yaml.")
+        raise InputError(f"timm has no model called {name}. Fix training.backbone in soyops.yaml.")
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier's weights go unused
     try:
         overlay = {"file": str(weights)} if weights else None
@@ -105,5 +105,5 @@ def _create(name: str, weights: Path | None) -> Any:
         cause = str(error).splitlines()[0]
         raise InputError(
             f"{name} cannot be built{f' from {weights}' if weights else ''} ({cause}). "
-            "Mend training.backbone or training.backbone_weights in soyops.yaml."
+            "Fix training.backbone or training.backbone_weights in soyops.yaml."
         ) from None

@@ -88,7 +88,7 @@ def _against_baseline(row: Row) -> str:
 def _plot(summary: Summary) -> str:
     plot = Figure(figsize=(5.6, 4.2 + 0.22 * len(summary.rows)), layout="constrained")
     axes = plot.add_subplot(
-        xlabel="milliseconds a photo, file to boxes", ylabel="mAP50 on test, with the seeds' spread"
+        xlabel="milliseconds per photo, file to boxes", ylabel="mAP50 on test, with the seeds' spread"
     )
     rows = [row for row in summary.rows if row.latency_ms and row.map50 is not None]
     marks = [

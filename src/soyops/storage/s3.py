@@ -81,7 +81,7 @@ class S3Store(Store):
         except (ClientError, BotoCoreError) as error:
             code = error.response["Error"].get("Code", "") if isinstance(error, ClientError) else type(error).__name__
             if code not in passing:
-                raise S3Error(f"{self.url} cannot be used ({code}). `soyops doctor` says what to mend.", code) from None
+                raise S3Error(f"{self.url} cannot be used ({code}). `soyops doctor` says what to fix.", code) from None
 
 
 class Lease:

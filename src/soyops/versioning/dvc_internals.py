@@ -132,7 +132,7 @@ def require_objects(repo: "Repo", files: Files) -> None:
 
 
 def _refill(repo: "Repo", file: str, md5: str) -> bool:
-    """Mends the cache from the workspace's own copy, if that is sound."""
+    """Repairs the cache from the workspace's own copy, if that is sound."""
     copy = Path(repo.root_dir, DATA_FOLDER, file)
     if not copy.is_file() or new_md5(content := copy.read_bytes()).hexdigest() != md5:
         return False

@@ -72,7 +72,7 @@ class Difference:
     photos_added: list[str]
     photos_removed: list[str]
     photos_relabelled: list[str]
-    photos_moved: list[str]  # to another side of the split, or retired
+    photos_moved: list[str]  # to another split, or retired
     boxes_added: int  # a box that moved or changed class counts as one removed and one added
     boxes_removed: int
     classes_added: list[str]

@@ -166,20 +166,16 @@ def commit_version(root: Path, index: bytes, new_photos: Mapping[str, Path], sum
         dvc_internals.require_cached(repo, files)
         staging.mkdir()
         try:
-            for_cache = {}
-            for file, source in {**new_photos, INDEX_FILE: None}.items():
-                content = _read_photo(source, file) if source else index
-                files[file] = md5 = dvc_internals.new_md5(content).hexdigest()
-                for_cache[md5] = staging / md5
-                for copy in (md5, f"{md5}.data"):  # apart, so that an edit in data/ cannot reach the cache
-                    (staging / copy).write_bytes(content)
-            dvc_internals.store_objects(repo, for_cache)
+            added = _add_to_cache(repo, index, new_photos, staging)
+            for md5 in added.values():  # a copy of its own, so that an edit in data/ cannot reach the cache
+                shutil.copyfile(staging / md5, staging / f"{md5}.data")
+            files |= added
             size = sum(dvc_internals.object_path(repo, md5).stat().st_size for md5 in files.values())
             pin = _render_pin(old_pin, dvc_internals.store_listing(repo, files), size, len(files))
             with switching(root):
-                for file in [*new_photos, INDEX_FILE]:
+                for file, md5 in added.items():
                     (data / file).parent.mkdir(parents=True, exist_ok=True)
-                    (staging / f"{files[file]}.data").replace(data / file)
+                    (staging / f"{md5}.data").replace(data / file)
                 write_atomically(root / PIN_FILE, pin)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -193,19 +189,16 @@ def derive_version(
 ) -> str:
     """A version beside the workspace's own, with more photos and another index. It is pushed if a remote is given."""
     with dvc_internals.open_repo(root, remote) as repo, tempfile.TemporaryDirectory() as scratch:
-        files, staged = dvc_internals.list_files(repo, pin_hash(pin)), {}
+        files = dvc_internals.list_files(repo, pin_hash(pin))
         size = _pinned_output(pin).get("size", 0)
         dvc_internals.require_objects(repo, {INDEX_FILE: files[INDEX_FILE]})
         size -= dvc_internals.object_path(repo, files[INDEX_FILE]).stat().st_size
-        for file, source in {**new_photos, INDEX_FILE: None}.items():
-            content = _read_photo(source, file) if source else index
-            files[file] = md5 = dvc_internals.new_md5(content).hexdigest()
-            staged[md5] = Path(scratch, md5)
-            size += staged[md5].write_bytes(content)
-        dvc_internals.store_objects(repo, staged)
+        added = _add_to_cache(repo, index, new_photos, Path(scratch))
+        size += sum(dvc_internals.object_path(repo, md5).stat().st_size for md5 in added.values())
+        files |= added
         version = dvc_internals.store_listing(repo, files)
         if remote:
-            dvc_internals.push_objects(repo, staged)
+            dvc_internals.push_objects(repo, added.values())
             dvc_internals.push_objects(repo, [version])
     return _render_pin(None, version, size, len(files))
 
@@ -217,11 +210,17 @@ def note_in_history(root: Path, summary: Mapping[str, Any], pin: str) -> None:
     write_atomically(history, (history.read_bytes() if history.exists() else b"") + f"{json.dumps(entry)}\n".encode())
 
 
-def _read_photo(source: Path, file: str) -> bytes:
-    content = source.read_bytes()
-    if hashlib.sha256(content).hexdigest() != Path(file).stem:
-        raise InputError(f"{source} changed while it was being added. Run the command again.")
-    return content
+def _add_to_cache(repo: "Repo", index: bytes, new_photos: Mapping[str, Path], staging: Path) -> dvc_internals.Files:
+    """Each is also left in `staging`, under its MD5. The index comes last."""
+    added = {}
+    for file, source in {**new_photos, INDEX_FILE: None}.items():
+        content = source.read_bytes() if source else index
+        if source and hashlib.sha256(content).hexdigest() != Path(file).stem:
+            raise InputError(f"{source} changed while it was being added. Run the command again.")
+        added[file] = md5 = dvc_internals.new_md5(content).hexdigest()
+        (staging / md5).write_bytes(content)
+    dvc_internals.store_objects(repo, {md5: staging / md5 for md5 in added.values()})
+    return added
 
 
 def _render_pin(old_pin: str | None, version: str, size: int, file_count: int) -> str:

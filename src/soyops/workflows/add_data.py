@@ -81,7 +81,7 @@ def update_dataset(
     require_split: bool = False,
     new_split: bool = False,
 ) -> AddResult:
-    """Applies the settings' classes, groups and split to the stored data. `new_split` forgets the ledger first."""
+    """Applies the settings' classes, groups and split to the stored data. `new_split` forgets the old split first."""
     with versions.locked(root):
         versions.require_pin(root)
         stored = _load(root)
@@ -189,14 +189,14 @@ def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspe
     photos = tuple(replace(photo, split=placed.split, retired=placed.retired) for photo, placed in pairs)
     index = render_index(replace(stored, labelled=replace(labelled, photos=photos)))
     fault = split_fault(dataset)
-    standing = [f"Not ready to train. {fault}"] if fault else describe_split(dataset, settings.split.min_test_boxes)
-    standing += suggest_pattern(photos, settings)
+    advice = [f"Not ready to train. {fault}"] if fault else describe_split(dataset, settings.split.min_test_boxes)
+    advice += suggest_pattern(photos, settings)
     if unknown := sorted({*settings.classes.rename, *settings.classes.drop} - _known_names(stored, settings)):
-        standing.append(f"data.classes in soyops.yaml names {some(unknown)}, which no box is labelled as.")
+        advice.append(f"data.classes in soyops.yaml names {some(unknown)}, which no box is labelled as.")
     pin = versions.read_pin(root)
     if pin and index == (root / versions.DATA_FOLDER / INDEX_FILE).read_bytes():
         inspector.save()
-        return AddResult(False, [*change.messages, "The data is unchanged.", *standing], dataset, pin)
+        return AddResult(False, [*change.messages, "The data is unchanged.", *advice], dataset, pin)
     validate_dataset(_at_sources(dataset, change.new_files), settings)
     boxes = int(dataset.box_counts().sum())
     summary = {"note": change.note, "photos": len(photos), "boxes": boxes, "classes": dataset.classes}
@@ -206,7 +206,7 @@ def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspe
         f"Data version {versions.pin_hash(pin)[:8]}: {counted(len(photos), 'photo')}, {counted(boxes, 'box')}, "
         f"{counted(len(dataset.classes), 'class')} ({some(dataset.classes, 8)})."
     )
-    return AddResult(True, change.messages + messages + standing, dataset, pin, len(change.new_files), change.corrected)
+    return AddResult(True, change.messages + messages + advice, dataset, pin, len(change.new_files), change.corrected)
 
 
 def _known_names(stored: StoredData, settings: DataSettings) -> set[str]:
@@ -223,17 +223,17 @@ def _inspect_forgotten(dataset: Dataset, inspector: Inspector) -> None:
 
 
 def _usable_own_split(change: _Change, grouped: Dataset) -> dict[str, Split] | None:
-    """The source's own split, if it has three sides and none leaks."""
-    sides = {split for _, split in change.own_split}
+    """The source's own split, if it has all three parts and does not leak."""
+    splits = {split for _, split in change.own_split}
     by_hash = {photo.sha256: photo for photo in grouped.photos}
     if leaks := leaking_groups([replace(by_hash[sha256], split=split) for sha256, split in change.own_split]):
         change.messages.append(
-            f"The source's own split leaks: it has {counted(len(leaks), 'group')} on more than one side "
+            f"The source's own split leaks: it has {counted(len(leaks), 'group')} in more than one part "
             f"({some(sorted(leaks))}). The photos were regrouped, and are split by group."
         )
-    elif len(sides) == 2:
-        change.messages.append("The source's own split has only two sides, so the photos are split afresh.")
-    return dict(change.own_split) if len(sides) == 3 and not leaks else None
+    elif len(splits) == 2:
+        change.messages.append("The source's own split has only two parts, so the photos are split anew.")
+    return dict(change.own_split) if len(splits) == 3 and not leaks else None
 
 
 def _at_sources(dataset: Dataset, new_files: Mapping[str, Path]) -> Dataset:

@@ -16,7 +16,7 @@ _LEAST_FREE_BYTES = 1e9
 _BAD_KEY = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and that they may list, read, write and delete there."
 _NO_ANSWER = "Check AWS_ENDPOINT_URL, and that the S3 server is running."
 _S3_REMEDIES = {
-    "NoSuchBucket": "Make the bucket, or mend its name in services.storage.",
+    "NoSuchBucket": "Make the bucket, or fix its name in services.storage.",
     "NoCredentialsError": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE.",
     **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch", "AccessDenied", "ExpiredToken"), _BAD_KEY),
     **dict.fromkeys(("EndpointConnectionError", "ConnectTimeoutError", "ReadTimeoutError"), _NO_ANSWER),

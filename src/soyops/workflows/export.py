@@ -4,14 +4,13 @@ import importlib.util
 import shutil
 import subprocess
 import sys
-import uuid
 from importlib.resources import files
 from pathlib import Path
 
 import yaml
 
 from soyops.core.errors import GateError, SoyOpsError
-from soyops.core.outputs import require_empty
+from soyops.core.outputs import writing_folder
 from soyops.registry.client import Registry
 from soyops.registry.version import Version
 
@@ -39,9 +38,7 @@ def export_version(registry: Registry, version: Version, folder: Path, as_bento:
         raise GateError(f"{version} was rejected ({version.rejection}), so it is never served. Export another version.")
     if as_bento and not registry.model(version.name).is_approved(version):
         raise GateError(f"Only approved versions are served. First run `soyops models approve {version}`.")
-    require_empty(folder)
-    partial = folder.resolve().with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with writing_folder(folder) as partial:
         registry.bundle(version).copy_to(partial)
         version.identity.save(partial)
         _copy_source(partial / "soyops")
@@ -52,13 +49,6 @@ def export_version(registry: Registry, version: Version, folder: Path, as_bento:
         (partial / "README.txt").write_text(_README.format(version=version), "utf-8")
         if as_bento:
             _describe_bento(partial, version)
-        if folder.exists():
-            for entry in partial.iterdir():
-                entry.rename(folder / entry.name)
-        else:
-            partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def build_bento(folder: Path) -> str:

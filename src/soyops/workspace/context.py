@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from soyops.core.errors import InputError
 from soyops.core.files import STATE_FOLDER, user_cache, write_atomically
 from soyops.core.names import model_name_from
-from soyops.core.schema import describe_invalid, parse_yaml
+from soyops.core.schema import describe_invalid, parse_yaml, require_known_format
 from soyops.storage.base import Store
 from soyops.storage.services import STORAGE_VARIABLE, Services, store_at
 from soyops.training.settings import TrainingSettings
@@ -52,11 +52,8 @@ class Context:
         if not (path := root / SETTINGS_FILE).is_file():
             raise InputError(f"{root} is not a workspace: it has no {SETTINGS_FILE}. Make one with `soyops init`.")
         values = parse_yaml(path.read_bytes(), path) or {}
-        version = values.get("format_version") if isinstance(values, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this SoyOps reads up to {FORMAT_VERSION}. Upgrade it."
-            )
+        if isinstance(values, dict) and isinstance(version := values.get("format_version"), int):
+            require_known_format(path, version, FORMAT_VERSION)
         return cls(root.resolve(), Settings.parse(values, str(path)))
 
     @classmethod

@@ -51,7 +51,7 @@ class Queues(Listing[Row]):
     def _parts(self) -> Sequence[str | Table]:
         keys = ("model", "field", "waiting", "skipped", "reviewed")
         rows = [[*(str(one[key]) for key in keys), f"{one['new']} of {one['needed']}"] for one in self]
-        empty = "No field has photos yet. Name one with ?field= or --field."
+        empty = "No field has photos yet. Send some with ?field=NAME, or `soyops predict PHOTOS --field NAME`."
         return [Table([*map(str.capitalize, keys), "New reviews"], rows) if rows else empty]
 
 

@@ -9,19 +9,8 @@ import numpy as np
 
 from soyops.core.text import counted
 from soyops.data.dataset import Dataset
-from soyops.data.formats.labels import (
-    MALFORMED,
-    Corners,
-    Findings,
-    Labels,
-    Shape,
-    around,
-    from_corner,
-    is_set,
-    marks_ignore,
-    number,
-    turned,
-)
+from soyops.data.formats.geometry import Corners, around, from_corner, number, turned
+from soyops.data.formats.labels import MALFORMED, Findings, Labels, Shape, is_set, marks_ignore
 from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.formats.masks import around_coco_mask
 from soyops.data.problems import Problem, Unusable

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from soyops.data.formats.labels import Findings, from_centre
+from soyops.data.formats.geometry import from_centre
+from soyops.data.formats.labels import Findings
 
 _PHOTO_KEYS = ("image", "imagefilename", "imageFilename")
 

@@ -6,19 +6,8 @@ from collections.abc import Iterable
 
 from lxml.etree import _Element
 
-from soyops.data.formats.labels import (
-    Corners,
-    Findings,
-    Labels,
-    Shape,
-    around,
-    around_ellipse,
-    from_corner,
-    is_set,
-    marks_ignore,
-    number,
-    turned,
-)
+from soyops.data.formats.geometry import Corners, around, around_ellipse, from_corner, number, turned
+from soyops.data.formats.labels import Findings, Labels, Shape, is_set, marks_ignore
 from soyops.data.formats.listing import split_named_in
 from soyops.data.problems import Unusable
 

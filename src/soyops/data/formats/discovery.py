@@ -6,18 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from soyops.data import FormatName
-from soyops.data.formats import (
-    coco,
-    createml,
-    cvat,
-    hugging_face,
-    label_studio,
-    labelme,
-    tables,
-    via,
-    voc,
-    yolo,
-)
+from soyops.data.formats import coco, createml, cvat, hugging_face, label_studio, labelme, tables, via, voc, yolo
 from soyops.data.formats.documents import parse_json, parse_json_lines, parse_xml
 from soyops.data.formats.labels import MALFORMED, UNKNOWN_LAYOUT, Findings, as_unusable
 from soyops.data.formats.listing import suffix_of

@@ -70,7 +70,7 @@ def parse_yaml(content: bytes) -> Any:
         cause = (
             "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "problem", "not UTF-8")
         )
-        message = f"is not valid YAML ({cause}). Mend it."
+        message = f"is not valid YAML ({cause}). Fix it."
         raise Unusable("unreadable file", message, mark.line + 1 if mark else None) from None
 
 
@@ -80,7 +80,7 @@ def parse_xml(content: bytes) -> etree._Element:
     except etree.XMLSyntaxError as error:
         if b"<!ENTITY" in content:
             raise Unusable("xml entities", _ENTITIES) from None
-        message = f"is not valid XML ({error.msg}). Mend it, or save it again as UTF-8."
+        message = f"is not valid XML ({error.msg}). Fix it, or save it again as UTF-8."
         raise Unusable("unreadable file", message, error.lineno) from None
     declarations = root.getroottree().docinfo.internalDTD
     if declarations is not None and declarations.entities():

@@ -9,16 +9,8 @@ import numpy as np
 
 from soyops.data import BoxFormat
 from soyops.data.formats.documents import Records, parse_yaml
-from soyops.data.formats.labels import (
-    MALFORMED,
-    Corners,
-    Findings,
-    Labels,
-    from_centre,
-    from_corner,
-    is_set,
-    number,
-)
+from soyops.data.formats.geometry import Corners, from_centre, from_corner, number
+from soyops.data.formats.labels import MALFORMED, Findings, Labels, is_set
 from soyops.data.formats.listing import split_named_in
 from soyops.data.formats.tables import Table, parse_cell
 from soyops.data.inspection import PhotoFacts, inspect_photo
@@ -128,7 +120,7 @@ def _add_objects(objects: list[_Object], file: str, findings: Findings) -> None:
             label = only_class or _first(fields, _CLASS_KEYS)
             if isinstance(label, int | float):
                 if names and f"{label:g}" not in names:
-                    raise Unusable("unknown class", f"class id {label:g} is not in the list of names. Mend either.")
+                    raise Unusable("unknown class", f"class id {label:g} is not in the list of names. Fix either.")
                 label = f"{label:g}"
             labels.add(names.get(label, label), corners(*values), line, is_set(fields.get("iscrowd")))
 

@@ -13,7 +13,8 @@ from lxml.etree import tostring
 from soyops.core.boxes import Boxes
 from soyops.core.images import PHOTO_SUFFIXES
 from soyops.data.dataset import Dataset
-from soyops.data.formats.labels import Corners, Findings, around, around_ellipse, from_corner, is_set, number, turned
+from soyops.data.formats.geometry import Corners, around, around_ellipse, from_corner, number, turned
+from soyops.data.formats.labels import Findings, is_set
 from soyops.data.formats.listing import suffix_of
 from soyops.data.formats.masks import around_brush
 from soyops.data.formats.tables import Table, parse_cell

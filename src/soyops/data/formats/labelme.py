@@ -1,9 +1,10 @@
-"""LabelMe and AnyLabeling: one JSON file of shapes a photo."""
+"""LabelMe and AnyLabeling: one JSON file of shapes per photo."""
 
 import math
 from typing import Any
 
-from soyops.data.formats.labels import Corners, Findings, Shape, around, around_ellipse, marks_ignore, number
+from soyops.data.formats.geometry import Corners, around, around_ellipse, number
+from soyops.data.formats.labels import Findings, Shape, marks_ignore
 
 _WITH_AREA = ("rectangle", "polygon", "rotation", "oriented_rectangle", "quadrilateral", "mask", "circle")
 

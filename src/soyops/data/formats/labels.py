@@ -1,6 +1,5 @@
 """What every reader produces: one photo's labels as its file gives them."""
 
-import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,11 +11,11 @@ from typing import Any, NamedTuple
 
 from soyops.data import BoxFormat
 from soyops.data.dataset import Split
+from soyops.data.formats.geometry import Corners, around, number
 from soyops.data.formats.listing import Listing
 from soyops.data.problems import Problem, Unusable
 from soyops.data.settings import ClassSettings
 
-Corners = tuple[float, float, float, float]
 SHORT_SPLIT_NAMES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 IGNORE_FLAGS = ("difficult", "iscrowd", "is_crowd", "ignore")
@@ -44,7 +43,7 @@ class Labels:
     split: Split | None = None  # the source's own
     spoiled: bool = False  # a row could not be read, and a partly labelled photo would teach the rest as background
     names: list[str] = field(default_factory=list)
-    corners: list[float] = field(default_factory=list)  # four a box
+    corners: list[float] = field(default_factory=list)  # four per box
     ignore: list[bool] = field(default_factory=list)
     places: list[int | str | None] = field(default_factory=list)  # a line, or words such as "annotation 7"
     without_area: list[tuple[str, int | str | None]] = field(default_factory=list)  # each one's name and place
@@ -183,18 +182,7 @@ def as_unusable(error: Exception) -> Unusable:
     if isinstance(error, Unusable):
         return error
     cause = f"{error} is missing" if isinstance(error, KeyError) else f"it is not laid out as expected ({error})"
-    return Unusable("malformed label", f"{cause}. Mend it, or export the labels again.")
-
-
-def number(value: Any) -> float:
-    try:
-        result = float(value.replace(",", ".") if isinstance(value, str) else value)
-    except (TypeError, ValueError, OverflowError):
-        result = math.nan
-    if not math.isfinite(result):
-        shown = "an empty value" if value in (None, "") else repr(value)
-        raise Unusable("malformed label", f"{shown} stands where a number should. Mend it.")
-    return result
+    return Unusable("malformed label", f"{cause}. Fix it, or export the labels again.")
 
 
 def is_set(flag: Any) -> bool:
@@ -203,35 +191,3 @@ def is_set(flag: Any) -> bool:
 
 def marks_ignore(attributes: Mapping[Any, Any]) -> bool:
     return any(is_set(attributes[flag]) for flag in IGNORE_FLAGS if flag in attributes)
-
-
-def from_corner(x: Any, y: Any, width: Any, height: Any) -> Corners:
-    left, top = number(x), number(y)
-    return left, top, left + number(width), top + number(height)
-
-
-def from_centre(x: Any, y: Any, width: Any, height: Any) -> Corners:
-    x, y, half_width, half_height = number(x), number(y), number(width) / 2, number(height) / 2
-    return x - half_width, y - half_height, x + half_width, y + half_height
-
-
-def around(xs: Sequence[Any], ys: Sequence[Any]) -> Corners:
-    xs, ys = [number(x) for x in xs], [number(y) for y in ys]
-    return min(xs), min(ys), max(xs), max(ys)
-
-
-def turned(corners: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:
-    """The upright box around a rectangle turned clockwise about `pivot`, by default its centre."""
-    if not degrees:
-        return corners
-    left, top, right, bottom = corners
-    pivot_x, pivot_y = pivot or ((left + right) / 2, (top + bottom) / 2)
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    offsets = [(x - pivot_x, y - pivot_y) for x in (left, right) for y in (top, bottom)]
-    return around([pivot_x + x * cos - y * sin for x, y in offsets], [pivot_y + x * sin + y * cos for x, y in offsets])
-
-
-def around_ellipse(x: Any, y: Any, radius_x: Any, radius_y: Any, degrees: float = 0) -> Corners:
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    first, second = number(radius_x), number(radius_y)
-    return from_centre(x, y, 2 * math.hypot(first * cos, second * sin), 2 * math.hypot(first * sin, second * cos))

@@ -31,7 +31,7 @@ def suffix_of(file: str) -> str:
 
 @lru_cache(maxsize=4096)
 def split_named_in(path: str) -> Split | None:
-    """The side that the innermost part of a path names, as `valid/images` or `instances_val2017` do."""
+    """The split that the innermost part of a path names, as `valid/images` or `instances_val2017` do."""
     for part in reversed(path.split("/")):
         words = list(_SPLIT_WORD.finditer(part))
         if len(words) == 1:
@@ -136,17 +136,17 @@ class Listing:
         return next(filter(None, photos), [])
 
     def _plausible(self, stem: str, folders: list[str], home: str) -> list[str]:
-        """A namesake in another plot's folder, or on another side of the split, is not the missing photo."""
+        """A namesake in another plot's folder, or in another split, is not the missing photo."""
         scope = home
         while scope and self._photos_below[scope] < 2:
             scope = posixpath.dirname(scope)
-        side = split_named_in(home)
+        split = split_named_in(home)
         return [
             photo
             for photo in self._by_stem.get(stem, ())
             if (folders and photo.split("/")[-2:-1] == folders[-1:])
             or (
                 (not scope or photo.startswith(scope + "/"))
-                and (side is None or split_named_in(posixpath.dirname(photo)) in (None, side))
+                and (split is None or split_named_in(posixpath.dirname(photo)) in (None, split))
             )
         ]

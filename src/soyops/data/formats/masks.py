@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from soyops.data.formats.labels import Corners, from_corner
+from soyops.data.formats.geometry import Corners, from_corner
 from soyops.data.problems import Unusable
 
 _MAX_PIXELS = 150_000_000

@@ -14,7 +14,8 @@ from typing import Any
 
 from soyops.core.images import PHOTO_SUFFIXES
 from soyops.data.formats.documents import parse_text
-from soyops.data.formats.labels import Corners, Findings, Labels, around, from_centre, from_corner, is_set, number
+from soyops.data.formats.geometry import Corners, around, from_centre, from_corner, number
+from soyops.data.formats.labels import Findings, Labels, is_set
 from soyops.data.formats.listing import split_named_in, stem_of, suffix_of
 from soyops.data.problems import Unusable
 

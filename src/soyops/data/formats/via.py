@@ -12,18 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from soyops.data.formats.labels import (
-    IGNORE_FLAGS,
-    Corners,
-    Findings,
-    Labels,
-    Shape,
-    around,
-    around_ellipse,
-    from_corner,
-    marks_ignore,
-    number,
-)
+from soyops.data.formats.geometry import Corners, around, around_ellipse, from_corner, number
+from soyops.data.formats.labels import IGNORE_FLAGS, Findings, Labels, Shape, marks_ignore
 from soyops.data.formats.tables import Table, parse_cell, rows_by_photo
 from soyops.data.problems import Unusable
 
@@ -221,8 +211,8 @@ def _class_name(choices: Choices, holders: list[str], markers: set[str]) -> str 
     keys = keys or [key for key in holders if _speaks_of_classes(key)]
     filled = [key for key in keys or holders if choices.get(key)]
     # Beside an attribute such as `quality`, a blank one may be named after the class.
-    if len(rivals := filled if keys or not filled else filled + [key for key in choices if key in markers]) > 1:
-        message = f"any of the attributes {', '.join(rivals)} could be the class. Rename the right one to 'class'."
+    if len(candidates := filled if keys or not filled else filled + [key for key in choices if key in markers]) > 1:
+        message = f"any of the attributes {', '.join(candidates)} could be the class. Rename the right one to 'class'."
         raise Unusable("ambiguous class", message)
     if holders:
         names = choices[filled[0]] if filled else []

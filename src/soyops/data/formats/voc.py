@@ -1,4 +1,4 @@
-"""Pascal VOC: one XML file a photo. Corners are taken as written, since LabelImg and its kin count from 0."""
+"""Pascal VOC: one XML file per photo. Corners are taken as written, since LabelImg and its kin count from 0."""
 
 import math
 import re
@@ -7,17 +7,8 @@ from lxml.builder import E
 from lxml.etree import _Element, tostring
 
 from soyops.data.dataset import Dataset
-from soyops.data.formats.labels import (
-    SHORT_SPLIT_NAMES,
-    Corners,
-    Findings,
-    around,
-    from_centre,
-    is_set,
-    marks_ignore,
-    number,
-    turned,
-)
+from soyops.data.formats.geometry import Corners, around, from_centre, number, turned
+from soyops.data.formats.labels import SHORT_SPLIT_NAMES, Findings, is_set, marks_ignore
 from soyops.data.formats.listing import stem_of
 from soyops.data.problems import Unusable
 

@@ -12,15 +12,8 @@ import yaml
 
 from soyops.data.dataset import Dataset
 from soyops.data.formats.documents import Records, parse_yaml
-from soyops.data.formats.labels import (
-    MALFORMED,
-    SHORT_SPLIT_NAMES,
-    UNKNOWN_LAYOUT,
-    Findings,
-    Labels,
-    as_unusable,
-    number,
-)
+from soyops.data.formats.geometry import number
+from soyops.data.formats.labels import MALFORMED, SHORT_SPLIT_NAMES, UNKNOWN_LAYOUT, Findings, Labels, as_unusable
 from soyops.data.formats.listing import shared_length, split_named_in, stem_of, suffix_of
 from soyops.data.problems import Problem, Unusable
 
@@ -139,7 +132,7 @@ def _names_by_id(listed: dict[Any, Any] | list[Any]) -> dict[int, str]:
 
 
 def _read_split_list(file: str, findings: Findings) -> None:
-    """`train.txt` and the like, of YOLO or of VOC's ImageSets. They say only which side a photo was on."""
+    """`train.txt` and the like, of YOLO or of VOC's ImageSets. They say only which split a photo was in."""
     if split := split_named_in(stem_of(file)):
         for line in findings.listing.read_text(file).splitlines():
             with suppress(Unusable):
@@ -179,15 +172,15 @@ def _class_list_for(folder: str, class_lists: list[_ClassList], findings: Findin
         depth = max(map(shared_depth, class_lists), default=0)
         lists = [each for each in class_lists if shared_depth(each) == depth]
     if not lists:
-        message = "no class list names the ids in these YOLO labels. Add classes.txt, a name a line, or data.yaml."
+        message = "these YOLO labels have no class list. Add data.yaml, or classes.txt with one name per line."
         findings.problems.append(Problem("no class list", folder or ".", message))
         return None
     fullest = max(lists, key=lambda each: (len(each.names), each.has_keypoints))
     for other in lists:
         # A shorter list agrees as far as it goes: LabelImg's grows as classes are met.
         for class_id, name in other.names.items():
-            if name != (rival := fullest.names.get(class_id)):
-                message = f"class {class_id} is '{name}' here and '{rival}' in {fullest.file}. Remove the wrong list."
+            if name != (known := fullest.names.get(class_id)):
+                message = f"class {class_id} is '{name}' here and '{known}' in {fullest.file}. Remove the wrong list."
                 line = None if suffix_of(other.file) in (".yaml", ".yml") else class_id + 1
                 findings.problems.append(Problem("class lists disagree", other.file, message, line))
                 return None
@@ -232,7 +225,7 @@ def _class_name(class_id: float, class_list: _ClassList) -> str:
         raise Unusable(
             "unknown class",
             f"class id {class_id:g} is not in {class_list.file}, which has {len(class_list.names)} names counted "
-            "from 0. Mend the id or the list.",
+            "from 0. Fix the id or the list.",
         )
     return name
 
