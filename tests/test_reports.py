@@ -85,7 +85,7 @@ def test_a_data_report_of_many_classes_fits_every_screen(page, tmp_path):
     (source / "test" / f"{LONG}.jpg").write_bytes(b"")
     Workspace.create(tmp_path / "space").data.check(source, report=tmp_path / "check.html")
     page.goto((tmp_path / "check.html").as_uri())
-    expect(page.locator("h1")).to_contain_text("1 problem to mend")
+    expect(page.locator("h1")).to_contain_text("1 problem to fix")
     assert_fits_every_screen(page)
 
 
