@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictStr
 
 from soyops.core.schema import Frozen
 from soyops.inference.checks import WarningKind
@@ -32,7 +32,8 @@ class DetectQuery(PredictOptions):
     row: bool = Field(default=False, description="Add the photo's row of the table of counts.")
 
 
-Row = list[tuple[str, str]]  # pairs of text, since JavaScript reorders keys such as "1" and writes 3.0 as 3
+# Pairs of text, since JavaScript reorders keys such as "1" and writes 3.0 as 3.
+Row = list[tuple[StrictStr, StrictStr]]
 
 
 class Detection(Frozen):
@@ -97,8 +98,8 @@ class OnePhoto(Photo, Named):
 
 
 class Failure(Frozen):
-    file: str | None
-    error: str
+    file: StrictStr | None
+    error: StrictStr
 
 
 class SeveralPhotos(Named):
@@ -113,7 +114,7 @@ class ServedModel(Named):
 
 
 class CountedPhoto(Frozen):
-    file: str
+    file: StrictStr
     row: Row = Field(description="From the photo's answer. Its `file` is replaced by the one above.")
 
 
