@@ -17,6 +17,7 @@ const HANDLES = [[0, 1], [2, 1], [0, 3], [2, 3], [0], [1], [2], [3]];
 const WHOLE_BOX = [0, 1, 2, 3];
 // In screen pixels, for a mouse. A finger gets twice as much.
 const [MIN_DRAG, TAP_SLACK, HANDLE_REACH] = [4, 4, 10];
+const REPAINT_MS = 150;
 
 /** @param {Box} box */
 const area = ({ xyxy: [left, top, right, bottom] }) => (right - left) * (bottom - top);
@@ -29,7 +30,7 @@ const rectangle = ([x, y, right, bottom]) => ({ x, y, width: right - x, height: 
 /** @param {number[]} from @param {number[]} to */
 const between = (from, to) => to.map((value, axis) => value - from[axis]);
 /** @param {PointerEvent} event */
-const bluntness = ({ pointerType }) => (pointerType === "touch" ? 2 : 1);
+const toleranceOf = ({ pointerType }) => (pointerType === "touch" ? 2 : 1);
 
 export class Editor {
   /** While it is set, as by a held space bar, a drag pans. */
@@ -42,6 +43,8 @@ export class Editor {
   #pointers = new Map();
   /** @type {Drag | null} */
   #drag = null;
+  #paintedScale = 1;
+  #repaintTimer = 0;
   #stage = $("stage");
   #classes;
 
@@ -84,6 +87,9 @@ export class Editor {
       if (rect.getAttribute("stroke") !== colour) rect.setAttribute("stroke", colour);
       this.#drawn.set(box, rect);
     }
+    // A dark line under each box makes it stand out on any soil. As one path, they cost far less than a filter.
+    const outlines = list.boxes.map(({ xyxy: [left, top, right, bottom] }) => `M${left} ${top}H${right}V${bottom}H${left}Z`).join("");
+    if ($("shadows").getAttribute("d") !== outlines) $("shadows").setAttribute("d", outlines);
     this.#drawView();
   }
 
@@ -124,16 +130,23 @@ export class Editor {
 
   #measure() {
     if (this.#stage.clientWidth) this.#viewport.resizeStage([this.#stage.clientWidth, this.#stage.clientHeight]);
-    this.#drawView();
+    this.#drawView(true);
   }
 
-  /** All that a pan or a drag changes. Its work does not grow with the number of boxes. */
-  #drawView() {
+  /**
+   * All that a pan, a zoom or a drag changes. The browser shifts and stretches what it has painted, whatever the number
+   * of boxes, and paints them sharp again when a zoom rests.
+   */
+  #drawView(repaints = false) {
     const { offset: [x, y], scale } = this.#viewport;
-    $("plane").style.transform = `translate(${x}px, ${y}px)`;
-    $("photo").style.transform = `scale(${scale})`;
-    const zoom = `scale(${scale})`;
-    if ($("boxes").getAttribute("transform") !== zoom) $("boxes").setAttribute("transform", zoom);
+    if (repaints || Math.abs(Math.log2(scale / this.#paintedScale)) > 1) {
+      this.#paintedScale = scale;
+      $("photo").style.transform = `scale(${scale})`;
+      $("boxes").setAttribute("transform", `scale(${scale})`);
+    }
+    $("plane").style.transform = `translate(${x}px, ${y}px) scale(${scale / this.#paintedScale})`;
+    clearTimeout(this.#repaintTimer);
+    if (scale !== this.#paintedScale) this.#repaintTimer = setTimeout(() => this.#drawView(true), REPAINT_MS);
     const active = this.#drag?.preview ?? this.#list.selected;
     $("selection").replaceChildren(...(active ? this.#selection(active) : []));
   }
@@ -142,7 +155,7 @@ export class Editor {
   #selection(box) {
     const [edges, colour] = [this.#viewport.toScreen(box.xyxy), this.#classes.colourOf(box.label)];
     const handles = this.#handles(box).map(({ point: [x, y] }) => svgElement("rect", { x: x - 4, y: y - 4, width: 8, height: 8, class: "handle" }));
-    const caption = svgElement("text", { x: Math.max(2, edges[0]), y: Math.max(14, edges[1] - 9), fill: colour });
+    const caption = svgElement("text", { x: Math.max(2, edges[0]), y: edges[1] > 24 ? edges[1] - 9 : edges[3] + 18, fill: colour });
     caption.textContent = box.score ? `${box.label} ${box.score.toFixed(2)}` : box.label;
     return [svgElement("rect", { ...rectangle(edges), stroke: colour, class: "selected" }), ...handles, caption];
   }
@@ -155,7 +168,7 @@ export class Editor {
     const [start, pans] = [this.#point(event), this.panning || event.button > 0];
     this.#pointers.set(event.pointerId, start);
     // The first finger of a pinch draws nothing.
-    this.#drag = this.#pointers.size > 1 ? null : { start, pans, edges: this.#gripped(start, bluntness(event)) };
+    this.#drag = this.#pointers.size > 1 ? null : { start, pans, edges: this.#gripped(start, toleranceOf(event)) };
     this.#drawView();
   }
 
@@ -168,7 +181,7 @@ export class Editor {
     const drag = this.#drag;
     if (other) this.#pinch(other, last, point);
     else if (drag?.pans) this.#viewport.pan(between(last, point));
-    else if (drag && (drag.preview || Math.hypot(...between(drag.start, point)) >= MIN_DRAG * bluntness(event))) this.#stretch(drag, point);
+    else if (drag && (drag.preview || Math.hypot(...between(drag.start, point)) >= MIN_DRAG * toleranceOf(event))) this.#stretch(drag, point);
     this.#drawView();
   }
 
@@ -192,7 +205,7 @@ export class Editor {
     this.#drag = null;
     if (drag && !drag.pans && event.type === "pointerup") {
       const { preview, edges } = drag;
-      if (!preview) this.#selectAt(drag.start, TAP_SLACK * bluntness(event));
+      if (!preview) this.#selectAt(drag.start, TAP_SLACK * toleranceOf(event));
       else if (edges === WHOLE_BOX || shortSide(preview.xyxy) * this.#viewport.scale >= 2) {
         if (edges) this.#list.changeSelected(preview);
         else this.#list.add(preview, false); // if it were selected, choosing the next box's class would change this one's
@@ -221,12 +234,12 @@ export class Editor {
     this.#list.select(under[selected ? under.indexOf(selected) + 1 : 0] ?? (under.length > 1 ? under[0] : null));
   }
 
-  /** Only the selected box is gripped, so that a new one can be drawn across others. @param {number[]} point @param {number} blunt */
-  #gripped(point, blunt) {
+  /** Only the selected box is gripped, so that a new one can be drawn across others. @param {number[]} point @param {number} tolerance */
+  #gripped(point, tolerance) {
     const { selected } = this.#list;
     if (!selected) return null;
     const isWithin = this.#distance(selected, point) === 0;
-    const reach = Math.min(HANDLE_REACH * blunt, isWithin ? (shortSide(selected.xyxy) * this.#viewport.scale) / 3 : Infinity);
+    const reach = Math.min(HANDLE_REACH * tolerance, isWithin ? (shortSide(selected.xyxy) * this.#viewport.scale) / 3 : Infinity);
     const gaps = this.#handles(selected).map((handle) => ({ ...handle, gap: Math.hypot(...between(handle.point, point)) }));
     const [nearest] = gaps.sort((a, b) => a.gap - b.gap);
     return nearest.gap <= reach ? nearest.edges : isWithin ? WHOLE_BOX : null;

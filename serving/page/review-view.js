@@ -125,7 +125,7 @@ export class ReviewView {
     const then = queue?.field === null ? "Stop the command with Ctrl-C, then train with `soyops run`." : "New photos join when they are sent with this field's name.";
     $("empty-text").textContent = !queue ? "No field has photos yet. Send some with a field's name, from the first page or with ?field=NAME."
       : !queue.waiting ? `Nothing is waiting. ${then}`
-        : `What is left (${counted(queue.waiting, "photo")}) ${passed.size ? "you have skipped, or " : ""}is open in another tab. The gallery opens any photo.`;
+        : `${counted(queue.waiting, "photo is", "photos are")} still waiting, but ${passed.size ? "skipped by you or " : ""}open in another tab. The gallery opens any photo.`;
     $("empty-back").hidden = !history.before();
   }
 

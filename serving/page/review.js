@@ -116,9 +116,9 @@ function askToRemoveClass(name) {
   if (!count) return void state.removeClass(name, "");
   const [dialog, replacement] = [$("removal", HTMLDialogElement), $("replacement", HTMLSelectElement)];
   $("removal-title").textContent = `Remove the class “${name}”`;
-  $("removal-text").textContent = `This photo has ${counted(count, "box", "boxes")} of it. Give them the class`;
+  $("removal-text").textContent = `Class to use instead, for ${counted(count, "box", "boxes")} on this photo:`;
   const others = state.classList.classes.filter((other) => other !== name);
-  replacement.replaceChildren(...others.map((other) => new Option(other, other)), new Option("none: delete them", ""));
+  replacement.replaceChildren(...others.map((other) => new Option(other, other)), new Option("none: delete the boxes", ""));
   dialog.returnValue = "";
   dialog.onclose = () => dialog.returnValue === "remove" && state.removeClass(name, replacement.value);
   dialog.showModal();

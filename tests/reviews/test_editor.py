@@ -53,7 +53,7 @@ def test_a_mistyped_class_can_be_removed_and_the_others_keep_their_keys(field, r
     expect(ann.button("Remove the class soy")).to_have_count(0)
     field.decide(second, Decision(decision="correct", detections=[Labelled(label="weeed", xyxy=BOX.xyxy)]))
     ann.button("Remove the class weeed").click()
-    ann.page.get_by_label("Give them the class").select_option("weed")
+    ann.page.get_by_label("Class to use instead").select_option("weed")
     ann.page.locator("#removal").get_by_role("button", name="Remove").click()
     expect(ann.notice).to_contain_text("still used in 1 saved photo")
     field.decide(second, Decision(decision="accept", revision=1))
