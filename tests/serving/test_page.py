@@ -274,6 +274,19 @@ def test_refusals_are_plain_name_their_field_and_lose_no_photo(phone, photo, jpe
     assert "is damaged" in cut["error"]
 
 
+def test_a_browser_that_has_no_room_says_so_and_keeps_the_list(browser, client, jpeg):
+    page = browser.new_page(**PHONE)
+    page.goto(str(client.base_url.join("/livez")))
+    limit = {"origin": page.evaluate("location.origin"), "quotaSize": 2_000_000}
+    page.context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", limit)
+    phone = CountingPage(page, client)
+    phone.add(jpeg, "a.jpg")
+    phone.expect_total("1 tray")
+    page.evaluate(DROP, ["large.jpg", 5_000_000])
+    expect(page.locator("#notice")).to_contain_text("no room for these photos")
+    assert [row["file"] for row in phone.downloaded_rows()] == ["a.jpg"]
+
+
 def test_a_table_that_is_too_large_is_refused(client):
     for row, status in [([[str(n), ""] for n in range(MAX_CSV_COLUMNS)], 400), ([["a", "b" * MAX_JSON_BYTES]], 413)]:
         assert client.post("/v1/counts.csv", json={"images": [{"file": "a", "row": row}]}).status_code == status
