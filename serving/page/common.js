@@ -40,6 +40,9 @@ export function svgElement(name, attributes = {}) {
   return made;
 }
 
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun, plural = `${noun}s`) => `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
+
 /** @param {string} message */
 export function notify(message) {
   $("notice").textContent = message;

@@ -12,13 +12,10 @@ import { element } from "./common.js";
  */
 
 /** @param {number} value */
-export const whole = (value) => value.toLocaleString("en");
+const whole = (value) => value.toLocaleString("en");
 
 /** @param {number} value */
 export const decimal = (value) => (value >= 1000 ? whole(Math.round(value)) : value.toLocaleString("en", { maximumSignificantDigits: 3 }));
-
-/** @param {number} count @param {string} noun */
-export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 /** @param {boolean} isWaived */
 export const waivedMark = (isWaived) => (isWaived ? [element("span", { className: "waived" }, "waived")] : []);

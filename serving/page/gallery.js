@@ -1,8 +1,7 @@
 // Draws the gallery: one page of a queue's photos, and its filters.
-import { $, element } from "./common.js";
+import { $, counted, element } from "./common.js";
 import { unsavedIn } from "./drafts.js";
 import { getImage } from "./review-api.js";
-import { counted } from "./review-text.js";
 
 /** @import { GalleryEntry } from "./review-api.js" */
 /** @import { ReviewState } from "./review-state.js" */

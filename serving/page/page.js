@@ -1,7 +1,6 @@
 // The counting page. What a person does changes the list of trays, and the page is drawn from that list.
 import { Card } from "./card.js";
-import { $, notify, onUnlock, ServiceError } from "./common.js";
-import { counted } from "./figures.js";
+import { $, counted, notify, onUnlock, ServiceError } from "./common.js";
 import { Sender } from "./sender.js";
 import { checkedSettings, offerModels, restoreSettings } from "./settings.js";
 import { arrange, downloadCsv, Table } from "./table.js";

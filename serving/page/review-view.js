@@ -1,9 +1,9 @@
 // Draws the review page from its state. Nothing is ever read back from here.
-import { $, element, notify } from "./common.js";
+import { $, counted, element, notify } from "./common.js";
 import { areDraftsDurable } from "./drafts.js";
 import { Editor } from "./editor.js";
 import { GalleryView } from "./gallery.js";
-import { counted, describeReview } from "./review-text.js";
+import { describeReview } from "./review-text.js";
 
 /** @import { OpenPhoto } from "./open-photo.js" */
 /** @import { Queue } from "./review-api.js" */

@@ -1,7 +1,6 @@
 // The review page: connects its buttons, keys and address to its state.
-import { $, onUnlock } from "./common.js";
+import { $, counted, onUnlock } from "./common.js";
 import { ReviewState } from "./review-state.js";
-import { counted } from "./review-text.js";
 import { ReviewView } from "./review-view.js";
 
 /** @import { BoxList } from "./boxes.js" */

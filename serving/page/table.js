@@ -1,6 +1,6 @@
 // The trays of one model: their totals, a row for each, and the CSV.
-import { element, request } from "./common.js";
-import { classCount, counted, describeSettings, TABLE_FIGURES, waivedMark, written } from "./figures.js";
+import { counted, element, request } from "./common.js";
+import { classCount, describeSettings, TABLE_FIGURES, waivedMark, written } from "./figures.js";
 import { nameOf } from "./trays.js";
 
 /** @import { Figure } from "./figures.js" */
