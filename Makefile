@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 NODE_MODULES := node_modules/.package-lock.json
 
-.PHONY: install venv tools demo test pytest lint lint-pages data pins
+.PHONY: install venv tools demo test pytest quick pytest-quick lint lint-pages data pins
 
 install: $(INSTALLED)
 
@@ -60,8 +60,18 @@ test: install
 
 # Most tests wait on a command that uses one core, so two tests at once beat two threads in one.
 # Huge pages make their many starts a tenth quicker.
+PYTEST := OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 pytest: install
-	OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+quick: install
+	@$(MAKE) --jobs 2 lint pytest-quick
+
+# These train nothing and start no server.
+QUICK_TESTS := tests/data tests/reviews/test_field_gate.py tests/reviews/test_queue.py \
+	$(patsubst %,tests/test_%.py,answers augmentation docs evaluator files gate images inference remedies schedule scoring)
+pytest-quick: install
+	$(PYTEST) -m "not slow" $(QUICK_TESTS)
 
 # mypy and import-linter do not follow setuptools' package-dir, so they are shown the package as a wheel lays it out.
 lint: install lint-pages

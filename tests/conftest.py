@@ -29,6 +29,12 @@ OFFLINE = [
 ]
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"made_once", "browser", "real_photos"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def browser():
     from playwright.sync_api import expect, sync_playwright

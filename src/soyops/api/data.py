@@ -170,7 +170,7 @@ def _pin(context: Context, version: str | int | None) -> str:
     return history.find_pin(context.folder, None if version is None else str(version))
 
 
-def _as_change(result: "AddResult") -> DataChange:
+def _as_change(result: AddResult) -> DataChange:
     return DataChange(
         changed=result.changed,
         version=versions.pin_hash(result.pin),

@@ -97,7 +97,7 @@ def _built_in() -> list[tuple[str | None, OwnExpectation]]:
     ]
 
 
-def _tables(dataset: Dataset) -> dict[str, "DataFrame"]:
+def _tables(dataset: Dataset) -> dict[str, DataFrame]:
     import pandas as pd
 
     photos = dataset.photos
@@ -138,7 +138,7 @@ def _tables(dataset: Dataset) -> dict[str, "DataFrame"]:
     return {"photos": photo_table, "boxes": box_table}
 
 
-def _build(expectation: OwnExpectation, table: "DataFrame") -> Any:
+def _build(expectation: OwnExpectation, table: DataFrame) -> Any:
     from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
     where = f"The expectation {expectation.type} under data.expectations in soyops.yaml"

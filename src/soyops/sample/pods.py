@@ -27,7 +27,7 @@ class Lot:
     speckle: Field
 
     @classmethod
-    def draw(cls, dice: Dice) -> "Lot":
+    def draw(cls, dice: Dice) -> Lot:
         (x, y), slant = dice.direction(), dice.between(0.35, 0.62)
         side = _TEXTURE_SIDE
         return cls(
@@ -54,7 +54,7 @@ class Shape:
     curvature: float
 
     @classmethod
-    def draw(cls, dice: Dice, seed_count: int, typical_size: float) -> "Shape":
+    def draw(cls, dice: Dice, seed_count: int, typical_size: float) -> Shape:
         # Seeds run smaller and closer in a fuller pod, so a roomy two-seed pod is as long as a crowded three-seed one.
         size = typical_size * (dice.between(0.865, 1.135) if seed_count > 2 else dice.between(0.89, 1.135))
         pitch = size * dice.around((1.25, 1.3, 1.07, 1.06)[seed_count - 1], 0.15)

@@ -32,7 +32,7 @@ _SAFE_FILE = re.compile(r"(?:\w[\w.-]*/)*\w[\w.-]*")
 
 
 @contextmanager
-def open_repo(root: Path | None, remote: str | None = None) -> Iterator["Repo"]:
+def open_repo(root: Path | None, remote: str | None = None) -> Iterator[Repo]:
     """A workspace's DVC repository or, with no root, an empty one. `remote` is a name or a URL."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
@@ -65,15 +65,15 @@ def silence_dvc() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-def object_path(repo: "Repo", md5: str) -> Path:
+def object_path(repo: Repo, md5: str) -> Path:
     return Path(repo.cache.local.oid_to_path(md5))
 
 
-def has_remote(repo: "Repo") -> bool:
+def has_remote(repo: Repo) -> bool:
     return bool(repo.config["core"].get("remote"))
 
 
-def list_files(repo: "Repo", version: str) -> Files:
+def list_files(repo: Repo, version: str) -> Files:
     """A version's files. Its listing is fetched if the cache lacks it."""
     require_objects(repo, {"the list of files": version})
     files = {entry["relpath"]: entry["md5"] for entry in json.loads(object_path(repo, version).read_bytes())}
@@ -83,14 +83,14 @@ def list_files(repo: "Repo", version: str) -> Files:
     return files
 
 
-def store_objects(repo: "Repo", paths: dict[str, Path]) -> None:
+def store_objects(repo: Repo, paths: dict[str, Path]) -> None:
     """Puts scratch files, keyed by their MD5, into the cache."""
     cache = repo.cache.local
     # A link would make the scratch file read-only too, and Windows cannot delete such files.
     cache.add([str(path) for path in paths.values()], cache.fs, list(paths), hardlink=os.name != "nt")
 
 
-def as_tree(files: Files) -> "Tree":
+def as_tree(files: Files) -> Tree:
     """DVC's listing of a folder. Its `oid` is the version's hash."""
     from dvc_data.hashfile.tree import Tree
 
@@ -99,14 +99,14 @@ def as_tree(files: Files) -> "Tree":
     return tree
 
 
-def store_listing(repo: "Repo", files: Files) -> str:
+def store_listing(repo: Repo, files: Files) -> str:
     """Makes a version of files that are in the cache, and returns its hash."""
     from dvc_data.hashfile.db import add_update_tree
 
     return str(add_update_tree(repo.cache.local, as_tree(files)).oid)
 
 
-def require_objects(repo: "Repo", files: Files) -> None:
+def require_objects(repo: Repo, files: Files) -> None:
     """Makes sure that the cache holds each file with the right content, fetching from the remote where it must."""
     wanted = unsound_objects(repo, files)
     wanted = {file: md5 for file, md5 in wanted.items() if not _refill(repo, file, md5)}
@@ -131,7 +131,7 @@ def require_objects(repo: "Repo", files: Files) -> None:
     raise InputError(f"The data version has {counted(len(names), 'file')} {state} {place}: {some(names)}. {remedy}")
 
 
-def _refill(repo: "Repo", file: str, md5: str) -> bool:
+def _refill(repo: Repo, file: str, md5: str) -> bool:
     """Repairs the cache from the workspace's own copy, if that is sound."""
     copy = Path(repo.root_dir, DATA_FOLDER, file)
     if not copy.is_file() or new_md5(content := copy.read_bytes()).hexdigest() != md5:
@@ -142,12 +142,12 @@ def _refill(repo: "Repo", file: str, md5: str) -> bool:
     return True
 
 
-def require_cached(repo: "Repo", files: Files) -> None:
+def require_cached(repo: Repo, files: Files) -> None:
     """As `require_objects`, but trusts what the cache has, and so reads nothing."""
     require_objects(repo, {file: md5 for file, md5 in files.items() if not object_path(repo, md5).exists()})
 
 
-def unsound_objects(repo: "Repo", files: Files) -> Files:
+def unsound_objects(repo: Repo, files: Files) -> Files:
     """DVC trusts whatever is in its cache, and by default whatever a remote sends. This reads the bytes."""
 
     def is_sound(md5: str) -> bool:
@@ -162,18 +162,18 @@ def unsound_objects(repo: "Repo", files: Files) -> Files:
     return {file: md5 for (file, md5), sound in zip(files.items(), verdicts, strict=True) if not sound}
 
 
-def new_md5(content: bytes = b"") -> "hashlib._Hash":
+def new_md5(content: bytes = b"") -> hashlib._Hash:
     return hashlib.md5(content, usedforsecurity=False)
 
 
-def push_objects(repo: "Repo", md5s: Iterable[str]) -> int:
+def push_objects(repo: Repo, md5s: Iterable[str]) -> int:
     result = _transfer(repo, "push", md5s)
     if result.failed:
         raise SoyOpsError(f"{counted(len(result.failed), 'file')} could not be pushed. Check the remote and try again.")
     return len(result.transferred)
 
 
-def _transfer(repo: "Repo", direction: str, md5s: Iterable[str]) -> Any:
+def _transfer(repo: Repo, direction: str, md5s: Iterable[str]) -> Any:
     from dvc_data.hashfile.hash_info import HashInfo
     from dvc_data.hashfile.transfer import transfer
 
@@ -189,7 +189,7 @@ def _transfer(repo: "Repo", direction: str, md5s: Iterable[str]) -> Any:
         raise SoyOpsError(f"The {direction} failed ({cause}). Check the remote's address and credentials.") from None
 
 
-def files_on_disk(root: Path, repo: "Repo") -> Files:
+def files_on_disk(root: Path, repo: Repo) -> Files:
     """What data/ holds now. DVC reads only the files whose size or time has changed."""
     from dvc_data.hashfile.build import build
 
@@ -199,5 +199,5 @@ def files_on_disk(root: Path, repo: "Repo") -> Files:
     return {"/".join(key): info.value for key, _, info in tree if key[-1] not in (".DS_Store", "Thumbs.db")}
 
 
-def remote_has(repo: "Repo", version: str) -> bool:
+def remote_has(repo: Repo, version: str) -> bool:
     return bool(repo.cloud.get_remote_odb().exists(version))

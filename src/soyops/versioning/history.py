@@ -22,7 +22,7 @@ def read_history(root: Path) -> list[dict[str, Any]]:
         try:
             entry = json.loads(line)
             entries.append({"number": number, "hash": versions.pin_hash(entry["pin"]), **entry})
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{file}:{number} is not a version's record. Remove that line.") from None
     return entries
 

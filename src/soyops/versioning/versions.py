@@ -115,7 +115,7 @@ def _pinned_output(pin: str) -> dict[str, Any]:
         output = parse_yaml(pin, PIN_FILE)["outs"][0]
         if re.fullmatch(r"[0-9a-f]{32}\.dir", output["md5"]):
             return dict(output)
-    except (InputError, LookupError, TypeError):
+    except InputError, LookupError, TypeError:
         pass
     raise InputError(
         f"{PIN_FILE} does not pin a data set. Restore it from git, or with `soyops data checkout VERSION`."
@@ -136,7 +136,7 @@ def current_pin(root: Path) -> str:
         return pin
 
 
-def require_unchanged(root: Path, repo: "Repo") -> dvc_internals.Files:
+def require_unchanged(root: Path, repo: Repo) -> dvc_internals.Files:
     require_present(root)
     files, version = dvc_internals.files_on_disk(root, repo), pin_hash(require_pin(root))
     if dvc_internals.as_tree(files).oid != version:
@@ -210,7 +210,7 @@ def note_in_history(root: Path, summary: Mapping[str, Any], pin: str) -> None:
     write_atomically(history, (history.read_bytes() if history.exists() else b"") + f"{json.dumps(entry)}\n".encode())
 
 
-def _add_to_cache(repo: "Repo", index: bytes, new_photos: Mapping[str, Path], staging: Path) -> dvc_internals.Files:
+def _add_to_cache(repo: Repo, index: bytes, new_photos: Mapping[str, Path], staging: Path) -> dvc_internals.Files:
     """Each is also left in `staging`, under its MD5. The index comes last."""
     added = {}
     for file, source in {**new_photos, INDEX_FILE: None}.items():

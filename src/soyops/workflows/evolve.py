@@ -74,7 +74,7 @@ def watch_fields(
         time.sleep(_WATCH_SECONDS)
 
 
-def compare_base_with_fields(context: Context, name: str, notify: Notify) -> list["FieldScores"]:
+def compare_base_with_fields(context: Context, name: str, notify: Notify) -> list[FieldScores]:
     """A failure is told, and stops nothing."""
     try:
         if not context.registry.model(name).field_champions():

@@ -133,7 +133,7 @@ def train_in_run(
     ancestry: Ancestry,
     *,
     checkpoints: CheckpointStore | None = None,
-    process_group: "ProcessGroup | None" = None,
+    process_group: ProcessGroup | None = None,
     ends_run: bool = False,
 ) -> None:
     from soyops.reports.contact_sheet import CONTACT_SHEET_FILE, save_contact_sheet
