@@ -15,7 +15,7 @@ Field = NDArray[np.floating]  # height × width, or RGB × height × width
 Colour = tuple[float, float, float]
 
 
-class Dice:
+class Sampler:
     def __init__(self, *key: int) -> None:
         self._generator = np.random.Generator(np.random.PCG64(key))
 

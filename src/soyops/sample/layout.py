@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.sample.exact import Dice
-from soyops.sample.pods import Lot, Pod, draw_pod
+from soyops.sample.exact import Sampler
+from soyops.sample.pods import Pod, PodStyle, draw_pod
 
 MARGIN = 14  # keeps pods and their shadows inside the photo
 MAX_OVERLAP = 0.06  # of a pod's pixels, on the pods under it
@@ -32,23 +32,23 @@ class PlacedPod:
         return int(xs.min()), int(ys.min()), int(xs.max()) + 1, int(ys.max()) + 1
 
 
-def scatter_pods(dice: Dice, lot: Lot, size_wh: tuple[int, int]) -> list[PlacedPod]:
+def scatter_pods(rng: Sampler, style: PodStyle, size_wh: tuple[int, int]) -> list[PlacedPod]:
     """From the bottom pod to the top one."""
     floor = np.zeros(size_wh[::-1], np.uint8)
-    crowding = dice.between(0.3, 0.7)
+    crowding = rng.between(0.3, 0.7)
     placed: list[PlacedPod] = []
-    centres = np.zeros((35 + dice.below(76), 2))
+    centres = np.zeros((35 + rng.below(76), 2))
     for count in range(len(centres)):
-        pod = draw_pod(dice, lot)
+        pod = draw_pod(rng, style)
         marks = _marks(pod)
         half = np.array(marks.shape[::-1]) / 2
         footprint = _Footprint(marks, floor)
-        corner = footprint.free_corner(dice)
-        if count and dice.chance(crowding):
+        corner = footprint.free_corner(rng)
+        if count and rng.chance(crowding):
             ways = centres[:count] - (corner + half)
             distances = np.sqrt(np.square(ways[:, 0]) + np.square(ways[:, 1]))
             way = ways[distances.argmin()] / max(distances.min(), 1)
-            corner = footprint.slide(corner, way, MAX_OVERLAP * dice.between(0.3, 1))
+            corner = footprint.slide(corner, way, MAX_OVERLAP * rng.between(0.3, 1))
         centres[count] = corner + half
         placed.append(PlacedPod(pod, *corner.tolist()))
         floor[placed[-1].window] |= marks
@@ -76,10 +76,10 @@ class _Footprint:
     def _under(self, corners: NDArray[np.int64]) -> NDArray[np.uint8]:
         return self._floor.take((corners[..., 1] * self._floor.shape[1] + corners[..., 0])[..., None] + self._offsets)
 
-    def free_corner(self, dice: Dice) -> NDArray[np.int64]:
+    def free_corner(self, rng: Sampler) -> NDArray[np.int64]:
         # Pods cover under a fifth of a tray, so a few tries find room.
         while True:
-            corner = np.array([int(dice.between(MARGIN, last)) for last in self._last_corner.tolist()])
+            corner = np.array([int(rng.between(MARGIN, last)) for last in self._last_corner.tolist()])
             if not self._under(corner).any():
                 return corner
 

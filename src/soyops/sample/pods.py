@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.sample.exact import Colour, Dice, Field, coordinates, smoothstep, unit
+from soyops.sample.exact import Colour, Field, Sampler, coordinates, smoothstep, unit
 
 CLASS_WEIGHTS = (14, 30, 32, 23)  # one to four seeds, as in the FEI-YOLO paper's photos
 RIPE_COLOURS: tuple[Colour, ...] = ((218, 194, 138), (196, 162, 106), (166, 126, 80), (132, 98, 64), (106, 80, 58))
@@ -17,7 +17,7 @@ _TEXTURE_SIDE = 256
 
 
 @dataclass(frozen=True)
-class Lot:
+class PodStyle:
     """What the pods of one photo share."""
 
     seed_size: float  # pixels; stands for the camera's distance
@@ -27,15 +27,15 @@ class Lot:
     speckle: Field
 
     @classmethod
-    def draw(cls, dice: Dice) -> Lot:
-        (x, y), slant = dice.direction(), dice.between(0.35, 0.62)
+    def draw(cls, rng: Sampler) -> PodStyle:
+        (x, y), slant = rng.direction(), rng.between(0.35, 0.62)
         side = _TEXTURE_SIDE
         return cls(
-            seed_size=dice.between(12.7, 15.0),
-            ripeness=dice.between(0.12, 0.72),
+            seed_size=rng.between(12.7, 15.0),
+            ripeness=rng.between(0.12, 0.72),
             lamp=(x * slant, y * slant, math.sqrt(1 - slant * slant)),
-            mottle=dice.clouds(side, side, 13) * 0.6 + dice.clouds(side, side, 5) * 0.4,
-            speckle=dice.clouds(side, side, 2) * 0.7 + dice.grain(side, side) * 0.5,
+            mottle=rng.clouds(side, side, 13) * 0.6 + rng.clouds(side, side, 5) * 0.4,
+            speckle=rng.clouds(side, side, 2) * 0.7 + rng.grain(side, side) * 0.5,
         )
 
 
@@ -54,23 +54,23 @@ class Shape:
     curvature: float
 
     @classmethod
-    def draw(cls, dice: Dice, seed_count: int, typical_size: float) -> Shape:
+    def draw(cls, rng: Sampler, seed_count: int, typical_size: float) -> Shape:
         # Seeds run smaller and closer in a fuller pod, so a roomy two-seed pod is as long as a crowded three-seed one.
-        size = typical_size * (dice.between(0.865, 1.135) if seed_count > 2 else dice.between(0.89, 1.135))
-        pitch = size * dice.around((1.25, 1.3, 1.07, 1.06)[seed_count - 1], 0.15)
+        size = typical_size * (rng.between(0.865, 1.135) if seed_count > 2 else rng.between(0.89, 1.135))
+        pitch = size * rng.around((1.25, 1.3, 1.07, 1.06)[seed_count - 1], 0.15)
         stalk, neck, shoulder, beak = (
-            size * dice.between(low, high) for low, high in ((0.1, 0.5), (0.68, 1.3), (0.66, 1.25), (0.15, 0.36))
+            size * rng.between(low, high) for low, high in ((0.1, 0.5), (0.68, 1.3), (0.66, 1.25), (0.15, 0.36))
         )
-        gaps = [pitch * dice.around(1, 0.05) for _ in range(seed_count - 1)]
+        gaps = [pitch * rng.around(1, 0.05) for _ in range(seed_count - 1)]
         length = stalk + neck + math.fsum(gaps) + shoulder + beak
         centre, seeds = stalk + neck - length / 2, []
         for gap in (*gaps, 0):
-            plumpness = dice.around(1, 0.06)
+            plumpness = rng.around(1, 0.06)
             seeds.append((centre, min(pitch, size * 1.2) / 2 * plumpness, size / 2 * plumpness))
             centre += gap
-        pinch = dice.between(0.13, 0.28)
-        waists = [pinch * dice.around(1, 0.3) for _ in gaps]
-        curvature = dice.between(-0.2, 1.4) / max(length, 4 * size)
+        pinch = rng.between(0.13, 0.28)
+        waists = [pinch * rng.around(1, 0.3) for _ in gaps]
+        curvature = rng.between(-0.2, 1.4) / max(length, 4 * size)
         return cls(size, seeds, waists, stalk, neck, shoulder, beak, length, curvature)
 
 
@@ -86,13 +86,13 @@ class Pod:
         return self.alpha >= 0.5
 
 
-def draw_pod(dice: Dice, lot: Lot) -> Pod:
-    shape = Shape.draw(dice, 1 + dice.weighted(CLASS_WEIGHTS), lot.seed_size)
-    along, across = _spine_coordinates(dice, shape)
+def draw_pod(rng: Sampler, style: PodStyle) -> Pod:
+    shape = Shape.draw(rng, 1 + rng.weighted(CLASS_WEIGHTS), style.seed_size)
+    along, across = _spine_coordinates(rng, shape)
     reach = shape.length / 2 + 2
     spine = np.arange(int(2 * reach * _SAMPLES_PER_PIXEL), dtype=np.float32) / _SAMPLES_PER_PIXEL - reach
     sample = ((along + reach) * _SAMPLES_PER_PIXEL).astype(np.intp)
-    half_width, middle, woody = _outline(dice, shape, spine).take(sample, axis=1, mode="clip")
+    half_width, middle, woody = _outline(rng, shape, spine).take(sample, axis=1, mode="clip")
     across = across - middle
     alpha = unit(np.minimum(half_width - np.abs(across), shape.length / 2 - np.abs(along)) * 0.85 + 0.5)
 
@@ -106,25 +106,25 @@ def draw_pod(dice: Dice, lot: Lot) -> Pod:
     bulge = dome * np.sqrt(np.sqrt(dome))
     side = across / half_width
     husk = half_width * np.sqrt(np.maximum(1 - side * side, 0))
-    relief = husk * 0.42 + bulge * (shape.seed_size * dice.between(0.19, 0.29))
-    colour = _surface(dice, lot, bulge, side, half_width, woody)
-    return Pod(shape, _shade(dice, lot, colour, relief), alpha, (seed_distances < 0.8) & (alpha >= 0.5))
+    relief = husk * 0.42 + bulge * (shape.seed_size * rng.between(0.19, 0.29))
+    colour = _surface(rng, style, bulge, side, half_width, woody)
+    return Pod(shape, _shade(rng, style, colour, relief), alpha, (seed_distances < 0.8) & (alpha >= 0.5))
 
 
-def _spine_coordinates(dice: Dice, shape: Shape) -> tuple[Field, Field]:
+def _spine_coordinates(rng: Sampler, shape: Shape) -> tuple[Field, Field]:
     """For each pixel of a patch, its place along the turned and bent spine and its distance from it."""
-    (cos, sin), bend = dice.direction(), shape.curvature
+    (cos, sin), bend = rng.direction(), shape.curvature
     sag = bend * shape.length * shape.length / 8
     long, wide = shape.length / 2 + 2, shape.seed_size * 0.62 + abs(sag) / 2 + 3
     x, y = coordinates(2 * int(long * abs(sin) + wide * abs(cos)), 2 * int(long * abs(cos) + wide * abs(sin)))
-    hand = 1 if dice.chance(0.5) else -1
+    hand = 1 if rng.chance(0.5) else -1
     x, y = x * cos + y * sin, (y * cos - x * sin) * hand + sag / 2
     inward = 1 - bend * y
     radius = np.sqrt(inward * inward + np.square(bend * x))
     return 2 * x / (radius + inward), (2 * y - bend * (x * x + y * y)) / (1 + radius)
 
 
-def _outline(dice: Dice, shape: Shape, spine: Field) -> Field:
+def _outline(rng: Sampler, shape: Shape, spine: Field) -> Field:
     """Along the spine: the half-width, the sideways offset of the middle, and how woody the pod is."""
     first, last = shape.seeds[0][0], shape.seeds[-1][0]
     full = np.full_like(spine, shape.seeds[0][2])
@@ -135,50 +135,50 @@ def _outline(dice: Dice, shape: Shape, spine: Field) -> Field:
         pinch += waist * np.square(4 * share * (1 - share))
     to_stalk, to_beak = (first - spine) / shape.neck, (spine - last) / shape.shoulder
     ends = np.square(unit(np.maximum(to_stalk, to_beak)))
-    half_width = full * 1.06 * (1 - pinch) * (1 - ends) * (1 - ends * dice.between(-0.25, 0.3))
+    half_width = full * 1.06 * (1 - pinch) * (1 - ends) * (1 - ends * rng.between(-0.25, 0.3))
 
     calyx = unit(1 - np.abs(to_stalk - 0.92) * 4)
-    stalk = (dice.between(0.75, 1.05) + calyx * 0.8) * (to_stalk > 0)
+    stalk = (rng.between(0.75, 1.05) + calyx * 0.8) * (to_stalk > 0)
     beak = 0.6 + unit((shape.length / 2 - spine) / (shape.beak + 3)) * 0.8
     half_width = np.maximum(half_width, np.where(spine < first, stalk, beak))
 
     # The back is scalloped more than the suture side, towards which both ends sweep.
-    middle = full * pinch * dice.between(0.1, 0.6)
-    middle += np.square(np.maximum(to_beak, 0)) * (shape.seed_size * dice.between(0.08, 0.24))
-    middle += np.square(np.maximum(to_stalk, 0)) * (shape.seed_size * dice.between(-0.06, 0.16))
+    middle = full * pinch * rng.between(0.1, 0.6)
+    middle += np.square(np.maximum(to_beak, 0)) * (shape.seed_size * rng.between(0.08, 0.24))
+    middle += np.square(np.maximum(to_stalk, 0)) * (shape.seed_size * rng.between(-0.06, 0.16))
     woody = unit(np.maximum((to_stalk - 0.72) * 4, (to_beak - 0.85) * 2))
     return np.stack([half_width, middle, woody])
 
 
-def _husk_colour(dice: Dice, lot: Lot) -> Field:
-    if dice.chance(0.05):
-        return dice.tint(GREENISH, 0.14, 0.04)
-    ripeness = dice.between(0, 1) if dice.chance(0.2) else dice.around(lot.ripeness, 0.24)
+def _husk_colour(rng: Sampler, style: PodStyle) -> Field:
+    if rng.chance(0.05):
+        return rng.tint(GREENISH, 0.14, 0.04)
+    ripeness = rng.between(0, 1) if rng.chance(0.2) else rng.around(style.ripeness, 0.24)
     place = min(max(ripeness, 0), 0.999) * (len(RIPE_COLOURS) - 1)
-    paler, darker = (dice.tint(colour, 0.05, 0.02) for colour in RIPE_COLOURS[int(place) : int(place) + 2])
+    paler, darker = (rng.tint(colour, 0.05, 0.02) for colour in RIPE_COLOURS[int(place) : int(place) + 2])
     return paler + (darker - paler) * (place - int(place))
 
 
-def _surface(dice: Dice, lot: Lot, bulge: Field, side: Field, half_width: Field, woody: Field) -> Field:
+def _surface(rng: Sampler, style: PodStyle, bulge: Field, side: Field, half_width: Field, woody: Field) -> Field:
     """The unlit colour: mottled husk, a dark suture, woody ends, and pale fuzz that shows most at the rim."""
     height, width = bulge.shape
-    top, left = dice.below(_TEXTURE_SIDE - height), dice.below(_TEXTURE_SIDE - width)
-    mottle, speckle = (texture[top : top + height, left : left + width] for texture in (lot.mottle, lot.speckle))
-    suture = unit(1.15 - np.abs((1 - side) * half_width - dice.between(1.0, 2.0)))
-    stain = smoothstep(mottle * 2 - 0.3) * dice.between(0.05, 0.3) + unit(speckle * 4 - 2.6) * dice.between(0, 0.4)
-    browning = stain + suture * dice.between(0.14, 0.34) + woody * dice.between(0.2, 0.45)
-    tone = 0.79 + bulge * dice.between(0.24, 0.32) + speckle * 0.07 + mottle * 0.05
-    colour = _husk_colour(dice, lot) * tone * (1 - browning * np.array((0.8, 0.95, 1.0), np.float32)[:, None, None])
+    top, left = rng.below(_TEXTURE_SIDE - height), rng.below(_TEXTURE_SIDE - width)
+    mottle, speckle = (texture[top : top + height, left : left + width] for texture in (style.mottle, style.speckle))
+    suture = unit(1.15 - np.abs((1 - side) * half_width - rng.between(1.0, 2.0)))
+    stain = smoothstep(mottle * 2 - 0.3) * rng.between(0.05, 0.3) + unit(speckle * 4 - 2.6) * rng.between(0, 0.4)
+    browning = stain + suture * rng.between(0.14, 0.34) + woody * rng.between(0.2, 0.45)
+    tone = 0.79 + bulge * rng.between(0.24, 0.32) + speckle * 0.07 + mottle * 0.05
+    colour = _husk_colour(rng, style) * tone * (1 - browning * np.array((0.8, 0.95, 1.0), np.float32)[:, None, None])
     rim = np.square(unit(np.abs(side)))
-    fuzz = unit(speckle + 0.35) * (0.25 + rim * rim) * (1 - woody) * dice.between(0.06, 0.36)
+    fuzz = unit(speckle + 0.35) * (0.25 + rim * rim) * (1 - woody) * rng.between(0.06, 0.36)
     return colour + (_FUZZ - colour) * fuzz
 
 
-def _shade(dice: Dice, lot: Lot, colour: Field, relief: Field) -> Field:
+def _shade(rng: Sampler, style: PodStyle, colour: Field, relief: Field) -> Field:
     slope_x, slope_y = np.zeros_like(relief), np.zeros_like(relief)
     slope_x[:, 1:-1] = (relief[:, 2:] - relief[:, :-2]) / 2
     slope_y[1:-1] = (relief[2:] - relief[:-2]) / 2
-    x, y, z = lot.lamp
+    x, y, z = style.lamp
     facing = unit((z - slope_x * x - slope_y * y) / np.sqrt(1 + slope_x * slope_x + slope_y * slope_y))
     sheen = np.square(np.square(np.square(facing)))
-    return colour * (0.46 + facing * 0.62) + sheen * dice.between(4, 20)
+    return colour * (0.46 + facing * 0.62) + sheen * rng.between(4, 20)
