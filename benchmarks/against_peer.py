@@ -21,8 +21,8 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-import soy
 from measuring import SOYOPS, measure, quickest
+from suite import SOY, kept
 
 from soyops import Detector
 from soyops.core.boxes import Boxes
@@ -43,7 +43,7 @@ _LARGE_PHOTOS = 40
 Row = list[str]
 
 
-class Contest:
+class SideBySide:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.folder = options, options.keep.resolve()
         self.source = options.growingsoy.resolve()
@@ -56,11 +56,7 @@ class Contest:
         del os.environ["GOMP_SPINCOUNT"]  # ours sets it again, and the peer keeps its own default
 
     def kept(self, name: str, work: Callable[[], Any]) -> Any:
-        file = self.folder / f"{name}.json"
-        if not file.exists():
-            shutil.rmtree(self.folder / name, ignore_errors=True)
-            file.write_text(json.dumps(work()))
-        return json.loads(file.read_text())
+        return kept(self.folder / name, work)
 
     def peer(self, task: str, **options: Any) -> Any:
         python, script = self.options.peer_venv.absolute() / "bin/python", Path(__file__).resolve().with_name("peer.py")
@@ -70,7 +66,7 @@ class Contest:
     def dataset(self) -> Dataset:
         root = self.folder / "split"
         if not root.exists():
-            add_source(soy.make_workspace(root), self.source, Context.open(root).settings.data)
+            add_source(SOY.make_workspace(root), self.source, Context.open(root).settings.data)
         return load_dataset(root / "data")
 
     @cached_property
@@ -86,7 +82,7 @@ class Contest:
         return folder / "data.yaml"
 
     def ours(self, name: str, *options: Any) -> Any:
-        return self.kept(name, partial(soy.run_once, self.source, self.folder / name, [*options, *self.device]))
+        return self.kept(name, partial(SOY.run, self.source, self.folder / name, [*options, *self.device]))
 
     def our_seed(self, seed: int) -> Any:
         return self.ours(f"sprout-{seed}", "--minutes", self.options.minutes, "--seed", seed)
@@ -100,7 +96,7 @@ class Contest:
             answer = self.peer("accuracy", model=model, size=int(size), data=self.peer_data, photos=paths, **run)
             rows = [np.reshape(boxes, (-1, 6)) for boxes in answer.pop("boxes")]
             found = [Boxes(one[:, :4], one[:, 5], one[:, 4]) for one in rows]
-            return answer | soy.accuracy(
+            return answer | SOY.accuracy(
                 evaluate(classes, [p.boxes for p in photos], found, [1] * len(classes)).metrics
             )
 
@@ -126,7 +122,7 @@ class Contest:
 
     def scratch(self) -> list[Row]:
         run = self.ours("scratch", "--minutes", self.options.minutes, "--set", "training.backbone_weights=none")
-        return [["mAP50 without ImageNet weights", f"{run['map50']:.3f}", "", ""]]
+        return [["mAP50 from random weights", f"{run['map50']:.3f}", "", ""]]
 
     def inference(self) -> list[Row]:
         """With the model of the accuracy rows."""
@@ -203,8 +199,8 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--peer-seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--peers", nargs="+", default=["yolo11n-320", "yolo11n-640", "yolo26n-320", "yolo26n-640"])
-    contest = Contest(parser.parse_args())
-    rows = [row for part in contest.options.parts for row in getattr(contest, part)()]
+    benchmark = SideBySide(parser.parse_args())
+    rows = [row for part in benchmark.options.parts for row in getattr(benchmark, part)()]
     print(table(["Measure", "SoyOps", "Peer", "Ours ÷ theirs"], rows))
 
 

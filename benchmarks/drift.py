@@ -14,9 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import httpx
-import soy
 from measuring import SOYOPS, measure
 from PIL import Image, ImageEnhance, ImageFilter
+from suite import SOY
 
 from soyops.core.servers import require_free_port
 from soyops.core.text import table
@@ -40,7 +40,7 @@ def train_on_december(dataset: Dataset, unseen: str, folder: Path, minutes: floa
     if not root.exists():
         photos = tuple(replace(photo, split=None) for photo in dataset.photos if photo.group.startswith("202212"))
         write_dataset(Dataset(dataset.classes, photos), folder / "source", "coco")
-        Context.create(root, {"name": "soy", "data": soy.DATA | {"split": {"test_groups": [f"*{unseen}"]}}})
+        Context.create(root, {"name": "soy", "data": SOY.data | {"split": {"test_groups": [f"*{unseen}"]}}})
         measure([*SOYOPS, "run", folder / "source", "--minutes", minutes], root, exit_codes=(0, 3))
         measure([*SOYOPS, "models", "approve", "soy:1", "--override", "a benchmark"], root)
     shutil.rmtree(root / ".soyops" / "serving", ignore_errors=True)
@@ -78,7 +78,7 @@ def main() -> None:
     options = parser.parse_args()
     rows: list[list[str]] = []
     folder, port = options.keep.resolve(), require_free_port("127.0.0.1", 0)
-    everything = folder / "all" if (folder / "all").exists() else soy.make_workspace(folder / "all")
+    everything = folder / "all" if (folder / "all").exists() else SOY.make_workspace(folder / "all")
     dataset = add_source(everything, options.growingsoy.resolve(), Context.open(everything).settings.data).dataset
     with running_service(train_on_december(dataset, options.unseen, folder, options.minutes)) as client:
         job = {"job_name": "soyops", "static_configs": [{"targets": [f"127.0.0.1:{client.base_url.port}"]}]}

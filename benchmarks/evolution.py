@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import soy
 from measuring import SOYOPS, measure
+from suite import SOY
 
 from soyops.data.conversion import write_dataset
 from soyops.data.dataset import Dataset, Photo
@@ -38,7 +38,7 @@ def train_base(dataset: Dataset, folder: Path) -> Path:
     """With the default settings. Its time is that of training afresh, short of the reviewed photos."""
     if not (root := folder / "base").exists():
         write_dataset(part(dataset, "202212"), folder / "december", "coco")
-        Context.create(root, {"name": "soy", "data": soy.DATA | {"split": {"test_groups": [f"*{_DECEMBER_TEST}"]}}})
+        Context.create(root, {"name": "soy", "data": SOY.data | {"split": {"test_groups": [f"*{_DECEMBER_TEST}"]}}})
         run = measure([*SOYOPS, "run", folder / "december"], root, exit_codes=(0, 3))
         print(json.dumps({"training afresh": run.cost}), flush=True)
     measure([*SOYOPS, "models", "approve", "soy:1", "--override", "a benchmark"], root)
@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     options, passed_on = parser.parse_known_args()
     folder = options.keep.resolve()
-    dataset = read_dataset(options.growingsoy, DataSettings.model_validate({"group_by": soy.DATA["group_by"]}))
+    dataset = read_dataset(options.growingsoy, DataSettings.model_validate({"group_by": SOY.data["group_by"]}))
     dataset = dataset.with_classes(sorted(dataset.classes))
     sets = {"january": part(dataset, "202301", options.unseen), "december": part(dataset, "202212", _DECEMBER_TEST)}
     if not (captured := folder / f"captured-{options.unseen}").exists():
