@@ -44,7 +44,7 @@ def test_a_relative_lends_the_layers_that_fit_and_a_stranger_is_refused(bundle, 
     child = build_network("swim", 1)
     assert "100%" not in load_matching_weights(child, ("a",), stored)
     assert torch.equal(child.body.pyramid.join.conv.weight, parent.body.pyramid.join.conv.weight)
-    with pytest.raises(InputError, match="training.arch to sprout"):
+    with pytest.raises(InputError, match="arch to sprout"):
         load_matching_weights(child, ("a",), bundle)
 
 
