@@ -21,13 +21,18 @@ export class GalleryView {
   }
 
   draw() {
-    const { gallery, isBusy, queue } = this.#state;
+    const { gallery, isBusy, canDecide } = this.#state;
     $("gallery").classList.toggle("busy", isBusy);
     if (gallery && !isBusy) {
       const { filter, page } = gallery;
       for (const [name, values] of Object.entries({ state: STATES, label: page.classes, reviewer: page.reviewers })) this.#drawFilter(name, values, filter);
     }
-    if (gallery?.page.photos === this.#drawn) return;
+    if (gallery?.page.photos !== this.#drawn) this.#drawCards();
+    for (const button of $("cards").querySelectorAll("button")) button.disabled = !canDecide && button.matches(".actions *");
+  }
+
+  #drawCards() {
+    const { gallery, queue } = this.#state;
     this.#drawn = gallery?.page.photos;
     this.#loading.abort();
     if (!gallery || !queue) return $("cards").replaceChildren();

@@ -44,7 +44,7 @@ export class ReviewState {
   isBusy = false;
   /** The gallery's filter, while the photo is one that was opened from there. @type {URLSearchParams | null} */
   cameFrom = null;
-  /** Set until the open photo has been in view for long enough. @type {number | null} */
+  /** Set until a new photo, or the gallery, has been in view for long enough. @type {number | null} */
   #lookTimer = null;
   /** Drafts whose photos this service lacks, such as another workspace's. @type {Set<string>} */
   #foreignDrafts = new Set();
@@ -241,8 +241,10 @@ export class ReviewState {
 
   async #goOn() {
     const later = this.photo && this.history.after(this.photo.id);
-    if (this.cameFrom) await this.#showGallery(this.#requireQueue(), this.cameFrom);
-    else if (later) await this.#open(later);
+    if (this.cameFrom) {
+      await this.#showGallery(this.#requireQueue(), this.cameFrom);
+      this.#waitForLook(); // a card's buttons may now lie where Save was
+    } else if (later) await this.#open(later);
     else return this.#openNext(this.#requireQueue());
     await this.#recount();
   }

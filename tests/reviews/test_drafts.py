@@ -243,7 +243,7 @@ def test_no_photo_is_accepted_unseen(field, reviewer, how):
     ann = reviewer(viewport=TABLET, has_touch=True)
     ann.sees("0.jpg")
     page, place = ann.page, ann.button("Accept").bounding_box()
-    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 1"))
+    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 10"))
     if how == "held Enter on the button":
         ann.button("Accept").focus()
     for _ in range(6):

@@ -68,8 +68,11 @@ def test_from_the_gallery_a_review_is_reset_or_reopened(field, reviewer):
     ann.sees("0.jpg")
     expect(ann.boxes).to_have_count(1)
     assert field.latest_review(first).revision == 1  # the model's boxes are no labels until they are accepted
+    ann.page.clock.pause_at(ann.page.evaluate("Date.now() / 1000 + 10"))
     ann.button("Accept").click()
     expect(ann.page.locator("#cards .state")).to_have_text("accepted")
+    expect(ann.button("Reopen")).to_be_disabled()  # for the second tap of a double one
+    ann.page.clock.resume()
     ann.button("Reopen").click()
     expect(ann.page.locator("#cards .state")).to_have_text("waiting")
     ann.button("Review").click()
