@@ -69,7 +69,7 @@ quick: install
 
 # These train nothing and start no server.
 QUICK_TESTS := tests/data tests/reviews/test_field_gate.py tests/reviews/test_queue.py \
-	$(patsubst %,tests/test_%.py,answers augmentation docs evaluator files gate images inference remedies schedule scoring)
+	$(patsubst %,tests/test_%.py,docs evaluator files gate images inference remedies schedule scoring)
 pytest-quick: install
 	$(PYTEST) -m "not slow" $(QUICK_TESTS)
 
