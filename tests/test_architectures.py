@@ -184,6 +184,8 @@ def test_the_objectness_gain_follows_the_photo_and_not_the_crop(image_size, gain
 
 
 def test_the_command_lists_them_all(tmp_path):
-    listed = soyops(tmp_path, "architectures", "--classes", 7, "--json").json
+    outcome = soyops(tmp_path, "architectures", "--classes", 7, "--json")
+    assert outcome.stderr == ""
+    listed = outcome.json
     assert [one["name"] for one in listed] == list(SIZES)
     assert {"name": "swim-t", "parameters": 970_844, "gflops": pytest.approx(2.30, abs=0.01)} in listed

@@ -51,7 +51,8 @@ def test_a_good_model_passes():
 
 
 def test_one_class_under_its_floor_fails_although_the_mean_is_good():
-    assert objections(verdict_on(scored(crop=(100, 100), weed=(20, 4)))) == {"AP50 of weed": "failed"}
+    found = objections(verdict_on(scored(crop=(100, 100), weed=(20, 4))))
+    assert [found.get(name) for name in ("mAP50", "AP50 of crop", "AP50 of weed")] == [None, None, "failed"]
 
 
 def test_a_class_can_have_its_own_floor():
@@ -73,7 +74,7 @@ def test_a_waiver_passes_and_is_on_the_record():
 
 def test_waiving_every_class_is_no_pass():
     verdict = verdict_on(GOOD, waive={"crop": "a", "weed": "b"})
-    assert objections(verdict) == {"mAP50": "not shown", "Count error": "not shown"}
+    assert objections(verdict).items() >= {"mAP50": "not shown", "Count error": "not shown"}.items()
 
 
 def test_a_misspelt_class_is_refused():

@@ -43,10 +43,15 @@ app.add_typer(reviews.app, name="reviews")
 app.add_typer(pipelines.app, name="pipelines")
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it comes with torch, and would list every uncollected object as a leak
+        gc.freeze()
+
+
 def main() -> None:
     # By default the collector walks every import and every label again and again, for a tenth of a command's time.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # and once more as the process ends
+    atexit.register(_skip_last_collection)
     guard_terminal()
     try:
         app()
