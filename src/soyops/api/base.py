@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -62,6 +62,11 @@ class Commands:
 
 def as_path(path: PathLike) -> Path:
     return Path(expand_home(path))
+
+
+def as_list(names: Iterable[str]) -> list[str]:
+    """One name is not a list of its letters."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def optional_path(path: PathLike | None) -> Path | None:

@@ -1,10 +1,11 @@
 """`Workspace.data`: importing, checking, converting and versioning labelled photos."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from soyops.api.base import Commands, PathLike, ReadingOptions, as_path, data_settings, optional_path
+from soyops.api.base import Commands, PathLike, ReadingOptions, as_list, as_path, data_settings, optional_path
 from soyops.api.results.data import Audit, Checkout, Converted, DataChange, DataCheck, DataDiff, DataLog, Pushed
 from soyops.core.text import counted
 from soyops.data.dataset import Dataset
@@ -40,6 +41,13 @@ class DataCommands(Commands):
                 restore_old_labels=restore_old_labels,
             )
         )
+
+    def remove(self, *photos: str, groups: Sequence[str] = ()) -> DataChange:
+        """Makes a new data version without those photos and groups. A name may be a pattern, as in `plot7_*`."""
+        from soyops.workflows.add_data import remove_photos
+
+        context = self._context()
+        return _as_change(remove_photos(context.folder, photos, as_list(groups), context.settings.data))
 
     def split(self, *, new: bool = False, group_by: str | None = None) -> DataChange:
         """Applies the classes, groups and split of soyops.yaml to the stored data. `new` splits it afresh."""
@@ -176,6 +184,7 @@ def _as_change(result: AddResult) -> DataChange:
         version=versions.pin_hash(result.pin),
         added=result.added,
         corrected=result.corrected,
+        removed=result.removed,
         images=len(result.dataset.photos),
         boxes=int(result.dataset.box_counts().sum()),
         classes=list(result.dataset.classes),

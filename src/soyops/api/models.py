@@ -22,6 +22,7 @@ from soyops.core.names import parse_reference
 from soyops.workspace.context import Context
 
 if TYPE_CHECKING:
+    from soyops.api.results.comparison import ModelComparison
     from soyops.registry.version import Version
 
 
@@ -73,6 +74,18 @@ class ModelCommands(Commands):
         version = context.registry.resolve(model or context.model_name)
         report = regate(context, version)
         return GatedVersion.of(context.registry.summary(version), report=report)
+
+    def compare(self, first: str, second: str, *, top: int = 10) -> "ModelComparison":
+        """Scores two versions on the test photos that neither learned from, and says how they were made differently.
+
+        `top` is how many photos to list of those on which they disagree most.
+        """
+        from soyops.api.results.comparison import ModelComparison
+        from soyops.workflows.compare import compare_versions
+
+        context = self._context()
+        ours, theirs = context.registry.resolve(first), context.registry.resolve(second)
+        return ModelComparison(models=(str(ours), str(theirs)), **vars(compare_versions(context, ours, theirs, top)))
 
     def evaluate(
         self,

@@ -24,7 +24,10 @@ def add(
     source: Source,
     group_by: GroupBy = None,
     restore_old_labels: Annotated[
-        bool, typer.Option("--restore-old-labels", help="Take SRC's labels even where they were corrected since.")
+        bool,
+        typer.Option(
+            "--restore-old-labels", help="Take SRC's photos as they are, even those corrected or removed since."
+        ),
     ] = False,
     as_json: JsonOption = False,
     *,
@@ -62,6 +65,16 @@ def convert(
 ) -> None:
     """Write SRC's photos and labels in another format. Needs no workspace."""
     finish(workspace().data.convert(source, destination, to=to, group_by=group_by, **reading), as_json)
+
+
+@app.command()
+def remove(
+    photos: Annotated[list[str] | None, typer.Argument(help="Photos' names, or patterns such as 'plot7_*'.")] = None,
+    groups: Annotated[list[str] | None, typer.Option("--group", help="A whole group. Repeat it for more.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a new data version without these photos. Your own files are left alone."""
+    finish(workspace().data.remove(*photos or (), groups=groups or ()), as_json)
 
 
 @app.command()

@@ -34,6 +34,17 @@ def gate(reference: Reference, as_json: JsonOption = False) -> None:
 
 
 @app.command()
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A", help="NAME:VERSION, or NAME for the champion.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="The version whose gain over A is shown.")],
+    top: Annotated[int, typer.Option(min=0, help="How many photos to list on which they disagree.")] = 10,
+    as_json: JsonOption = False,
+) -> None:
+    """Score two versions on the photos that neither learned from, and show how their data and settings differ."""
+    finish(workspace().compare(first, second, top=top), as_json)
+
+
+@app.command()
 def approve(
     reference: ExactReference,
     override: Annotated[

@@ -51,3 +51,11 @@ def parse_yaml(content: str | bytes, origin: object) -> Any:
         if isinstance(value, dict | list):
             pending += [(part, depth + 1) for part in (value.values() if isinstance(value, dict) else value)]
     return document
+
+
+def flattened(settings: dict[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
+    """By dotted keys, such as `training.seed`."""
+    pairs: list[tuple[str, Any]] = []
+    for key, value in settings.items():
+        pairs += flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+    return pairs

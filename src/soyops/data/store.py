@@ -26,6 +26,7 @@ class StoredData:
     labelled: Dataset = field(default_factory=lambda: Dataset((), ()))
     class_of_label: dict[str, str | None] = field(default_factory=dict)
     left_out: tuple[Problem, ...] = ()
+    removed: frozenset[str] = frozenset()  # the hashes of photos that must not come back with their source
 
     def dataset(self) -> Dataset:
         classes = sorted({name for name in self.class_of_label.values() if name is not None})
@@ -58,9 +59,10 @@ def read_index(index: Path, folder: Path) -> StoredData:
             raise ValueError(f"it lists {len(photos)} of {header['photos']} photos")
         class_of_label = {entry["label"]: entry["class"] for entry in header["labels"]}
         left_out = tuple(Problem(**problem) for problem in header["left_out"])
+        removed = frozenset(header.get("removed", ()))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{index} is damaged ({error}). Restore it with `soyops data checkout --force`.") from None
-    return StoredData(Dataset(tuple(class_of_label), photos), class_of_label, left_out)
+    return StoredData(Dataset(tuple(class_of_label), photos), class_of_label, left_out, removed)
 
 
 def _parse_photo(record: dict[str, Any], folder: Path) -> Photo:
@@ -97,7 +99,7 @@ def _records(stored: StoredData) -> Iterator[dict[str, Any]]:
         "photos": len(labelled.photos),
         "labels": [{"label": label, "class": stored.class_of_label[label]} for label in labelled.classes],
         "left_out": [asdict(problem) for problem in stored.left_out],
-    }
+    } | ({"removed": sorted(stored.removed)} if stored.removed else {})
     for photo in sorted(labelled.photos, key=lambda photo: (photo.name, photo.sha256)):
         corners = (photo.boxes.xyxy.round(DECIMALS) + 0.0).tolist()  # adding zero turns -0.0 into 0.0
         optional = {

@@ -63,7 +63,7 @@ def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
             served = precision
             evaluation, detections = run_bundle(Detector(bundle, precision=precision, parallel=True), test)
             evaluations[precision] = evaluation
-    thresholds = np.array(_thresholds(bundle, test))
+    thresholds = np.array(thresholds_for(bundle, test))
     mistakes = evaluation.mistakes_by_photo
     worst = sorted(np.flatnonzero(mistakes), key=lambda index: -mistakes[index])[:_WORST_PHOTOS]
     return Assessment(
@@ -88,7 +88,7 @@ def run_bundle(detector: Detector, dataset: Dataset) -> tuple[Evaluation, list[B
     predictions = map_in_threads(lambda photo: detector(photo.path, EVALUATION_MIN_SCORE), dataset.photos)
     detections = [renumbered(prediction.boxes, detector.classes, dataset.classes) for prediction in predictions]
     truths = [photo.boxes for photo in dataset.photos]
-    return evaluate(dataset.classes, truths, detections, _thresholds(detector.bundle, dataset)), detections
+    return evaluate(dataset.classes, truths, detections, thresholds_for(detector.bundle, dataset)), detections
 
 
 def renumbered(detections: Boxes, their_classes: Sequence[str], classes: Sequence[str]) -> Boxes:
@@ -97,7 +97,7 @@ def renumbered(detections: Boxes, their_classes: Sequence[str], classes: Sequenc
     return Boxes(detections.xyxy, numbers, detections.scores)[numbers >= 0]
 
 
-def _thresholds(bundle: Bundle, dataset: Dataset) -> list[float]:
+def thresholds_for(bundle: Bundle, dataset: Dataset) -> list[float]:
     return [bundle.manifest.thresholds.get(name, 1.0) for name in dataset.classes]
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 
 from soyops.core.files import write_atomically
+from soyops.core.schema import flattened
 from soyops.registry.connection import Connection, is_absent
 from soyops.training.record import Progress, TrainingRecord
 
@@ -62,7 +63,9 @@ class Run:
     def log_settings(self, settings: dict[str, Any]) -> None:
         """MLflow cannot change a parameter, so the first value stands."""
         known = self._client.get_run(self.id).data.params
-        self._client.log_batch(self.id, params=[Param(*pair) for pair in _flattened(settings) if pair[0] not in known])
+        self._client.log_batch(
+            self.id, params=[Param(key, str(value)) for key, value in flattened(settings) if key not in known]
+        )
 
     def complete(self, record: TrainingRecord) -> None:
         self.log_curves(record.history)
@@ -114,8 +117,3 @@ def completed_run(connection: Connection, name: str, checkpoint: Path) -> Run:
 def _metrics(figures: Mapping[str, float | None], step: int) -> list[Metric]:
     now = int(time.time() * 1000)
     return [Metric(key, value, now, step) for key, value in figures.items() if value is not None]
-
-
-def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in settings.items():
-        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, str(value))]

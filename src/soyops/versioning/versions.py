@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -155,8 +155,10 @@ def require_present(root: Path) -> None:
         raise InputError(f"{root / DATA_FOLDER} is missing. Get it with `soyops data checkout` or `soyops data pull`.")
 
 
-def commit_version(root: Path, index: bytes, new_photos: Mapping[str, Path], summary: Mapping[str, Any]) -> str:
-    """Adds photos, keyed by their place in data/, and a new index. Call it under the lock. Returns the pin.
+def commit_version(
+    root: Path, index: bytes, new_photos: Mapping[str, Path], summary: Mapping[str, Any], removed: Collection[str] = ()
+) -> str:
+    """Adds and removes photos, by their place in data/, with a new index. Call it under the lock. Returns the pin.
 
     Everything slow happens beside data/, which then changes by renames alone.
     """
@@ -169,13 +171,15 @@ def commit_version(root: Path, index: bytes, new_photos: Mapping[str, Path], sum
             added = _add_to_cache(repo, index, new_photos, staging)
             for md5 in added.values():  # a copy of its own, so that an edit in data/ cannot reach the cache
                 shutil.copyfile(staging / md5, staging / f"{md5}.data")
-            files |= added
+            files = {file: md5 for file, md5 in files.items() if file not in removed} | added
             size = sum(dvc_internals.object_path(repo, md5).stat().st_size for md5 in files.values())
             pin = _render_pin(old_pin, dvc_internals.store_listing(repo, files), size, len(files))
             with switching(root):
                 for file, md5 in added.items():
                     (data / file).parent.mkdir(parents=True, exist_ok=True)
                     (staging / f"{md5}.data").replace(data / file)
+                for file in removed:
+                    (data / file).unlink()
                 write_atomically(root / PIN_FILE, pin)
         finally:
             shutil.rmtree(staging, ignore_errors=True)

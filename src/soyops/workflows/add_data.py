@@ -1,6 +1,6 @@
 """Changes to a workspace's data. Each is worked out and checked in memory, then committed as one version."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from soyops.data.dataset import Dataset, Photo, Split
 from soyops.data.grouping import assign_groups, require_pattern_matches, suggest_pattern
 from soyops.data.inspection import Inspector
 from soyops.data.problems import list_problems
+from soyops.data.selection import select_photos
 from soyops.data.settings import DataSettings
 from soyops.data.sources import Reading, distinct, open_source, report_conflicting_copies
 from soyops.data.splitting import describe_split, extend_split, leaking_groups, require_sound_split, split_fault
@@ -27,6 +28,7 @@ class AddResult:
     pin: str
     added: int = 0
     corrected: int = 0
+    removed: int = 0
 
 
 @dataclass
@@ -37,6 +39,7 @@ class _Change:
     new_files: dict[str, Path] = field(default_factory=dict)  # a place in data/ → the file to copy there
     own_split: list[tuple[str, Split]] = field(default_factory=list)  # of the source, by hash
     corrected: int = 0
+    removed_files: set[str] = field(default_factory=set)
 
 
 def add_source(
@@ -62,15 +65,25 @@ def add_source(
             return _apply(root, change, settings, inspector, require_split)
 
 
-def add_labelled(root: Path, labelled: Dataset, settings: DataSettings) -> AddResult:
-    """Photos that a person has just labelled, so their labels replace any others."""
+def add_labelled(root: Path, labelled: Dataset, settings: DataSettings, discarded: Collection[str] = ()) -> AddResult:
+    """Photos that a person has just labelled, so their labels replace any others. `discarded` are hashes."""
     with versions.locked(root):
         inspector = workspace_inspector(root)
         inspector.inspect([str(photo.path) for photo in labelled.photos], remember_files=False)
         reading = Reading(Path("soyops label"), labelled, [], frozenset())
-        return _apply(
-            root, _merge(root, _load(root), reading, inspector, None, restore=True), settings, inspector, False
-        )
+        change = _merge(root, _load(root), reading, inspector, None, restore=True)
+        _remove(change, [photo for photo in change.stored.labelled.photos if photo.sha256 in discarded])
+        return _apply(root, change, settings, inspector, False)
+
+
+def remove_photos(root: Path, names: Sequence[str], groups: Sequence[str], settings: DataSettings) -> AddResult:
+    if not names and not groups:
+        raise InputError("Name the photos to remove, or a whole video or plot with --group.")
+    with versions.locked(root):
+        versions.require_pin(root)
+        change = _Change(_load(root), f"remove {some([*names, *groups])}")
+        _remove(change, select_photos(change.stored.labelled.photos, names, groups))
+        return _apply(root, change, settings, workspace_inspector(root), False)
 
 
 def update_dataset(
@@ -120,6 +133,21 @@ def _load(root: Path) -> StoredData:
     return StoredData()
 
 
+def _remove(change: _Change, photos: Sequence[Photo]) -> None:
+    if not photos:
+        return
+    stored, hashes = change.stored, {photo.sha256 for photo in photos}
+    left = replace(stored.labelled, photos=tuple(one for one in stored.labelled.photos if one.sha256 not in hashes))
+    if not left.box_counts().any():
+        raise InputError("That would leave the data set without a labelled photo. Add others first, or remove fewer.")
+    change.stored = replace(stored, labelled=left.with_classes(left.used_classes()), removed=stored.removed | hashes)
+    change.removed_files = {photo_file(photo.sha256, photo.path.suffix) for photo in photos}
+    change.messages.append(
+        f"Removed {counted(len(photos), 'photo')}: {some((photo.name for photo in photos), 10)}. Earlier versions "
+        "keep them, and `soyops data checkout VERSION` goes back to one."
+    )
+
+
 def _merge(
     root: Path, stored: StoredData, reading: Reading, inspector: Inspector, group_by: str | None, restore: bool
 ) -> _Change:
@@ -127,8 +155,11 @@ def _merge(
     photos = {photo.sha256: photo for photo in stored.labelled.with_classes(labels).photos}
     incoming = reading.labelled.with_classes(labels).photos
     change = _Change(stored, f"add {reading.source.resolve().name}", list(reading.warnings))
-    corrected, outdated = [], []
+    corrected, outdated, still_removed = [], [], []
     for photo in distinct(incoming):
+        if photo.sha256 in stored.removed and not restore:
+            still_removed.append(photo.name)
+            continue
         known = photos.get(photo.sha256)
         if known is None:
             file = photo_file(photo.sha256, inspector.facts[photo.sha256].suffix)
@@ -144,7 +175,7 @@ def _merge(
                 corrected.append(known.name)
         photos[photo.sha256] = replace(known, group_by=group_by) if group_by else known
     if change.new_files:
-        change.own_split = [(photo.sha256, photo.split) for photo in incoming if photo.split]
+        change.own_split = [(photo.sha256, photo.split) for photo in incoming if photo.split and photo.sha256 in photos]
         change.messages.append(f"Added {counted(len(change.new_files), 'photo')} from {reading.source}.")
     if repeats := len(incoming) - len(distinct(incoming)):
         change.messages.append(f"Took {counted(repeats, 'identical file')} only once.")
@@ -154,6 +185,11 @@ def _merge(
         change.messages.append(
             f"Kept the later corrections of {counted(len(outdated), 'photo')} ({some(outdated)}): this source has "
             "labels that were replaced before. To go back to them, run `soyops data add SRC --restore-old-labels`."
+        )
+    if still_removed:
+        change.messages.append(
+            f"Left out {counted(len(still_removed), 'photo')} that had been removed ({some(still_removed)}). To bring "
+            "them back, run `soyops data add SRC --restore-old-labels`."
         )
     if blank := [one.name for one in stored.labelled.photos if one.name in reading.only_listed and not one.boxes]:
         change.messages.append(
@@ -165,7 +201,12 @@ def _merge(
         change.messages.append(f"Left out the photos of {counted(len(reading.problems), 'problem')}:\n{listed}")
     left_out = {problem for problem in stored.left_out if problem.file not in reading.files} | set(reading.problems)
     labelled = Dataset(tuple(labels), tuple(sorted(photos.values(), key=lambda photo: (photo.name, photo.sha256))))
-    change.stored = StoredData(labelled.with_classes(labelled.used_classes()), {}, tuple(sorted(left_out, key=str)))
+    change.stored = StoredData(
+        labelled.with_classes(labelled.used_classes()),
+        {},
+        tuple(sorted(left_out, key=str)),
+        stored.removed.difference(photos),
+    )
     change.corrected = len(corrected)
     return change
 
@@ -200,13 +241,21 @@ def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspe
     validate_dataset(_at_sources(dataset, change.new_files), settings)
     boxes = int(dataset.box_counts().sum())
     summary = {"note": change.note, "photos": len(photos), "boxes": boxes, "classes": dataset.classes}
-    pin = versions.commit_version(root, index, change.new_files, summary)
+    pin = versions.commit_version(root, index, change.new_files, summary, change.removed_files)
     inspector.save()
     messages.append(
         f"Data version {versions.pin_hash(pin)[:8]}: {counted(len(photos), 'photo')}, {counted(boxes, 'box')}, "
         f"{counted(len(dataset.classes), 'class')} ({some(dataset.classes, 8)})."
     )
-    return AddResult(True, change.messages + messages + advice, dataset, pin, len(change.new_files), change.corrected)
+    return AddResult(
+        True,
+        change.messages + messages + advice,
+        dataset,
+        pin,
+        len(change.new_files),
+        change.corrected,
+        len(change.removed_files),
+    )
 
 
 def _known_names(stored: StoredData, settings: DataSettings) -> set[str]:

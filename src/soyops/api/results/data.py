@@ -21,12 +21,13 @@ class Converted(Result):
 
 
 class DataChange(Converted):
-    """The data set after photos were added or the split was applied."""
+    """The data set after photos were added or removed, or the split was applied."""
 
     changed: bool
     version: str
     added: int
     corrected: int
+    removed: int
 
 
 class DataCheck(Result):
