@@ -4,6 +4,7 @@ import { $, svgElement } from "./common.js";
 import { Viewport, clamp } from "./viewport.js";
 
 /** @import { Box } from "./boxes.js" */
+/** @import { Hint } from "./review-api.js" */
 /**
  * @typedef {object} Drag
  * @property {number[]} start
@@ -43,6 +44,8 @@ export class Editor {
   #pointers = new Map();
   /** @type {Drag | null} */
   #drag = null;
+  /** @type {Hint[]} */
+  #hints = [];
   #paintedScale = 1;
   #repaintTimer = 0;
   #stage = $("stage");
@@ -66,8 +69,9 @@ export class Editor {
 
   get isDragging() { return this.#drag !== null; }
 
-  /** @param {BoxList} list @param {HTMLImageElement} image */
-  draw(list, image) {
+  /** @param {BoxList} list @param {HTMLImageElement} image @param {Hint[]} hints */
+  draw(list, image, hints) {
+    this.#hints = hints;
     if (list !== this.#list) {
       [this.#list, this.#drag] = [list, null];
       $("photo").replaceWith(Object.assign(image, { id: "photo", alt: "", draggable: false, width: list.size[0], height: list.size[1] }));
@@ -149,6 +153,15 @@ export class Editor {
     if (scale !== this.#paintedScale) this.#repaintTimer = setTimeout(() => this.#drawView(true), REPAINT_MS);
     const active = this.#drag?.preview ?? this.#list.selected;
     $("selection").replaceChildren(...(active ? this.#selection(active) : []));
+    $("hints").replaceChildren(...this.#hints.flatMap((hint) => this.#hint(hint)));
+  }
+
+  /** A little outside its place, so that it hides no box. @param {Hint} hint */
+  #hint({ text, xyxy }) {
+    const edges = this.#viewport.toScreen(xyxy).map((value, edge) => value + (edge < 2 ? -4 : 4));
+    const caption = svgElement("text", { x: Math.max(2, edges[0]), y: edges[3] + 18 < this.#stage.clientHeight ? edges[3] + 14 : edges[1] - 5 });
+    caption.textContent = text;
+    return [svgElement("rect", rectangle(edges)), caption];
   }
 
   /** @param {Box} box */

@@ -5,10 +5,11 @@ import { ServiceError, request } from "./common.js";
 /** @typedef {"accept" | "correct" | "discard" | "reopen"} Verb */
 /** @typedef {{decision: Verb, revision: number, reviewer: string, detections?: Box[]}} Decision */
 /** @typedef {{decision: Verb, revision: number, reviewer: string, detections: Box[], time: string}} Review */
+/** @typedef {{text: string, xyxy: number[]}} Hint */
 /** @typedef {{classes: string[], numbers: number[], colours: string[], removable: string[]}} ClassList */
 /**
  * @typedef {ClassList & {review_id: string, file: string, width: number, height: number, version: number | null,
- *   detections: Box[], reasons: string[], review: Review | null}} Photo
+ *   detections: Box[], reasons: string[], hints: Hint[], review: Review | null}} Photo
  */
 /**
  * @typedef {{queue: string, model: string, field: string | null, waiting: number, skipped: number, reviewed: number,

@@ -81,7 +81,7 @@ export class ReviewView {
   #drawPhoto(photo) {
     const { details: { file, width, height, version, review, reasons, detections }, list, draft, isCorrected } = photo;
     const { history, canDecide, cameFrom, isBusy } = this.#state;
-    this.editor.draw(list, photo.image);
+    this.editor.draw(list, photo.image, photo.details.hints);
     $("file").textContent = $("file").title = file;
     const isReviewed = review && review.decision !== "reopen";
     const facts = [draft.boxes && "unsaved changes", isReviewed ? describeReview(review) : reasons.join(", "), `${width} × ${height}`, version && `version ${version}`];

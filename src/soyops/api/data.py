@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal, Unpack
 
 from soyops.api.base import Commands, PathLike, ReadingOptions, as_list, as_path, data_settings, optional_path
 from soyops.api.results.data import Audit, Checkout, Converted, DataChange, DataCheck, DataDiff, DataLog, Pushed
-from soyops.core.text import counted
+from soyops.core.errors import InputError
+from soyops.core.text import counted, some
 from soyops.data.dataset import Dataset
 from soyops.data.store import load_dataset
 from soyops.versioning import history, versions
@@ -105,19 +106,40 @@ class DataCommands(Commands):
         model: PathLike | None = None,
         group_by: str | None = None,
         top: int = 50,
+        classes: Sequence[str] = (),
+        review: bool = False,
+        host: str = "127.0.0.1",
+        port: int = 3000,
         **reading: Unpack[ReadingOptions],
     ) -> Audit:
-        """Ranks likely mistakes in a source's labels or, by default, in the workspace's."""
+        """Ranks likely mistakes in a source's labels or, by default, in the workspace's.
+
+        `classes` keeps those that concern these classes. `review` opens them on the labelling page, as `label` does.
+        """
         from soyops.data.sources import read_dataset
         from soyops.evaluation.audit import audit_labels
         from soyops.inference.detector import Detector
 
-        context = self._context(data_settings(reading, group_by))
+        if review and source:
+            raise InputError(
+                "--review corrects the workspace's data. Add SRC with `soyops data add SRC`, then leave it out here."
+            )
+        context, wanted = self._context(data_settings(reading, group_by)), set(as_list(classes))
+        if review:
+            versions.current_pin(context.folder)  # or the corrections could not be saved
         dataset = read_dataset(as_path(source), context.settings.data) if source else self.load()
+        if unknown := sorted(wanted - set(dataset.classes)):
+            raise InputError(f"There is no class called {some(unknown)}. The classes are {some(dataset.classes, 20)}.")
         bundle, identity = context.open_model(model or context.model_name)
         self._notify(f"Running the model on {counted(len(dataset.photos), 'photo')}.")
         suspects = audit_labels(dataset, Detector(bundle, identity=identity, parallel=True))
-        return Audit(suspects=list(map(asdict, suspects[:top])))
+        suspects = [one for one in suspects if not wanted or wanted & {one.label, one.suggested_label}][:top]
+        if review and suspects:
+            from soyops.api.labelling import label_and_save
+            from soyops.workflows.correct import open_suspects
+
+            label_and_save(context, open_suspects(context, dataset, suspects), host, port, self._notify)
+        return Audit(suspects=list(map(asdict, suspects)), was_reviewed=review)
 
     def load(self) -> Dataset:
         """The current version's photos, boxes, groups and split."""

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from soyops.api.base import Commands, PathLike, as_path
+from soyops.api.base import Commands, PathLike, as_list, as_path
 from soyops.core.credentials import without_secrets
+from soyops.core.errors import InputError
 from soyops.core.servers import become_server, require_free_port, web_address
-from soyops.core.text import counted
 
 _LOOPBACK = "127.0.0.1"
 
@@ -85,29 +85,41 @@ class ServerCommands(Commands):
 
     def label(
         self,
-        folder: PathLike,
+        folder: PathLike | None = None,
         *,
+        photos: Sequence[str] = (),
         model: PathLike | None = None,
         classes: Sequence[str] = (),
         host: str = _LOOPBACK,
         port: int = 3000,
     ) -> None:
-        """Serves the labelling page until it is interrupted, and then adds the labelled photos to the data set."""
-        from soyops.inference.detector import Detector
-        from soyops.serving.label_server import serve_reviews
-        from soyops.workflows.label import FolderReviewService, save_labels
+        """Serves the labelling page until it is interrupted, and then makes a data version of the work.
 
+        Without a folder, it opens the data set's own photos: those that `photos` names, or else all.
+        """
+        from soyops.api.labelling import label_and_save
+        from soyops.inference.detector import Detector
+        from soyops.workflows.correct import reopen_photos
+        from soyops.workflows.label import FolderReviewService
+
+        if folder and photos:
+            raise InputError(
+                "--photo opens photos of the data set, and a folder opens new ones. Give one or the other."
+            )
+        if model and not folder:
+            raise InputError(
+                "--model needs a folder. To check the data set with a model, run `soyops data audit --review`."
+            )
         context, detector = self._context(), None
         if model:
             bundle, identity = context.open_model(model)
             detector = Detector(bundle, identity=identity)
-        service = FolderReviewService(context, as_path(folder), detector, list(classes))
-        left = counted(service.summaries()[0].waiting, "photo")
-        serve_reviews(
-            service, host, port, lambda url: self._notify(f"{left} to label. Open {url}/review, and stop with Ctrl-C.")
+        service = (
+            FolderReviewService(context, as_path(folder), detector, as_list(classes))
+            if folder
+            else reopen_photos(context, as_list(photos), as_list(classes))
         )
-        for message in save_labels(context):
-            self._notify(message)
+        label_and_save(context, service, host, port, self._notify)
 
 
 def _start(command: list[str], environment: dict[str, str], host: str, port: int, log: Path, ready_path: str) -> Server:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from soyops.cli.options import GroupBy, Model, reads_labels, workspace
+from soyops.cli.options import Address, GroupBy, Model, Port, reads_labels, workspace
 from soyops.cli.output import JsonOption, finish
 
 app = typer.Typer(
@@ -94,12 +94,20 @@ def audit(
     model: Model = None,
     group_by: GroupBy = None,
     top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 50,
+    classes: Annotated[list[str] | None, typer.Option("--class", help="Only this class. Repeat it for more.")] = None,
+    review: Annotated[bool, typer.Option("--review", help="Correct them on the labelling page.")] = False,
+    host: Address = "127.0.0.1",
+    port: Port = 3000,
     as_json: JsonOption = False,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Rank likely label mistakes: missed objects, wrong classes and badly placed boxes."""
-    finish(workspace().data.audit(source, model=model, group_by=group_by, top=top, **reading), as_json)
+    page: dict[str, Any] = {"review": review, "host": host, "port": port}
+    audit = workspace().data.audit(
+        source, model=model, group_by=group_by, top=top, classes=classes or (), **page | reading
+    )
+    finish(audit, as_json)
 
 
 @app.command()

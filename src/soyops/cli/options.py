@@ -30,6 +30,8 @@ GroundWidth = Annotated[
     float | None, typer.Option(metavar="METRES", help="The ground from left to right, for counts per square metre.")
 ]
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
+Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
+Port = Annotated[int, typer.Option(min=1, max=65535)]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as in training.batch_size=8.")
 ]

@@ -5,10 +5,7 @@ from typing import Annotated
 
 import typer
 
-from soyops.cli.options import workspace
-
-Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
-Port = Annotated[int, typer.Option(min=1, max=65535)]
+from soyops.cli.options import Address, Port, workspace
 
 
 def serve(
@@ -29,7 +26,13 @@ def ui(port: Port = 5000) -> None:
 
 
 def label(
-    folder: Annotated[Path, typer.Argument(help="Photos without labels. They are only read.")],
+    folder: Annotated[
+        Path | None, typer.Argument(help="Photos without labels. If left out, the data set's own are opened.")
+    ] = None,
+    photos: Annotated[
+        list[str] | None,
+        typer.Option("--photo", help="Reopen this photo of the data set. Repeat it, or give a pattern."),
+    ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME[:VERSION]", help="Start from this model's boxes, and not from none.")
     ] = None,
@@ -38,4 +41,4 @@ def label(
     port: Port = 3000,
 ) -> None:
     """Label photos in the browser. They join the data set when you stop this with Ctrl-C, or at `soyops run`."""
-    workspace().label(folder, model=model, classes=classes or (), host=host, port=port)
+    workspace().label(folder, photos=photos or (), model=model, classes=classes or (), host=host, port=port)

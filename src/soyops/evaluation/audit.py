@@ -29,6 +29,7 @@ class Suspect:
     xyxy: list[float] | None
     suggested_label: str
     suggested_xyxy: list[float]
+    sha256: str  # of the photo, since names may repeat
 
 
 def audit_labels(dataset: Dataset, detector: Callable[..., Any]) -> list[Suspect]:
@@ -63,7 +64,7 @@ def _suspects_in(photo: Photo, found: Boxes, classes: list[str], is_judged: Any)
         label = None if column is None else classes[labels.class_ids[column]]
         xyxy = None if column is None else labels.xyxy[column].round(1).tolist()
         suggestion = classes[found.class_ids[row]], found.xyxy[row].round(1).tolist()
-        return Suspect(photo.name, kind, round(float(score), 4), label, xyxy, *suggestion)
+        return Suspect(photo.name, kind, round(float(score), 4), label, xyxy, *suggestion, photo.sha256)
 
     for column in np.flatnonzero(is_judged & ~labels.ignore) if len(found) else ():
         iou, same = overlaps[:, column], agrees[:, column]

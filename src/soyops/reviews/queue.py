@@ -225,6 +225,11 @@ class Queue:
     def note_batch(self, batch: Batch) -> None:
         self.store.write(f"{self.folder}/batches/{now():%Y%m%dT%H%M%S%f}.json", batch.model_dump_json().encode())
 
+    def note_taken(self, contents: Contents) -> None:
+        """By the data set, and not by a fine-tuning."""
+        revisions = {one: review.revision for one, review in self.reviews(contents).items()}
+        self.note_batch(Batch(version=None, revisions=revisions))
+
     def reopen(self, version: int | None) -> int | None:
         """The reviews that were new in that version, unless replaced since. None if it is not this queue's."""
         contents, reopened = self.contents(), None

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pydantic import Field
 
 from soyops.core.drawing import class_colour, draw_boxes
-from soyops.core.images import decode_image, encode_jpeg, fit_long_side
+from soyops.core.images import ImageSource, decode_image, encode_jpeg, fit_long_side
 from soyops.core.schema import Frozen
 from soyops.reviews import claims
 from soyops.reviews.class_list import include_classes
@@ -39,6 +39,13 @@ class ClassList(Frozen):
     removable: list[str] = Field(description="The classes that no model has.")
 
 
+class Hint(Frozen):
+    """A place that the reviewer should look at."""
+
+    text: str
+    xyxy: list[float]
+
+
 class PhotoDetails(ClassList):
     """One photo as a reviewer sees it."""
 
@@ -50,6 +57,7 @@ class PhotoDetails(ClassList):
     detections: list[Labelled]
     reasons: list[str]
     review: Review | None
+    hints: list[Hint] = []
 
 
 class NextPhoto(Frozen):
@@ -120,7 +128,7 @@ class ReviewService:
         """The latest reviews first, and then the other photos in the queue's order."""
         queue = self.queue(key)
         contents = queue.contents()
-        reviews, ranking = queue.reviews(contents), self._rank(queue, contents)
+        reviews, ranking = self._reviews(queue, contents), self._rank(queue, contents)
         listed = [*sorted(reviews, key=lambda one: reviews[one].time, reverse=True), *ranking.waiting, *ranking.skipped]
         listed, left_out = wanted.id or listed, set(ranking.skipped)
         captures = queue.captures(one for one in listed if one in contents.revisions)
@@ -136,11 +144,12 @@ class ReviewService:
         """A JPEG with the latest review's boxes or, while the photo waits, the model's."""
         queue, capture = self.queue(review_id), self.capture(review_id)
         review = None if queue.is_waiting(review_id) else queue.latest_review(review_id)
-        detections = (review or capture).detections
-        classes = [name or "" for name in include_classes(queue, [*capture.classes, *(b.label for b in detections)])]
-        pixels = fit_long_side(decode_image(queue.photo(review_id), THUMBNAIL_SIDE, stored=True), THUMBNAIL_SIDE)
-        boxes = as_boxes(detections, classes).scaled(pixels.shape[1] / capture.width, pixels.shape[0] / capture.height)
-        return encode_jpeg(draw_boxes(pixels, boxes, classes, captions=False), 80)
+        include_classes(queue, capture.classes)
+        return draw_thumbnail(queue, queue.photo(review_id), (review or capture).detections)
+
+    def _reviews(self, queue: Queue, contents: Contents) -> dict[str, Review]:
+        """Those that the page lists."""
+        return queue.reviews(contents)
 
     def _rank(self, queue: Queue, contents: Contents) -> Ranking:
         return rank_queue(queue, contents)
@@ -157,8 +166,16 @@ class ReviewService:
             field=queue.subject.field,
             waiting=len(ranking.waiting),
             skipped=len(ranking.skipped),
-            reviewed=len(queue.reviews(contents)),
+            reviewed=len(self._reviews(queue, contents)),
             new=queue.new_reviews(contents),
             needed=self._needed,
         )
         return summary, ranking
+
+
+def draw_thumbnail(queue: Queue, photo: ImageSource, detections: list[Labelled]) -> bytes:
+    classes = [name or "" for name in include_classes(queue, (box.label for box in detections))]
+    image = decode_image(photo, THUMBNAIL_SIDE, stored=True)
+    pixels, (width, height) = fit_long_side(image, THUMBNAIL_SIDE), image.size_wh
+    boxes = as_boxes(detections, classes).scaled(pixels.shape[1] / width, pixels.shape[0] / height)
+    return encode_jpeg(draw_boxes(pixels, boxes, classes, captions=False), 80)

@@ -71,11 +71,14 @@ class Audit(Result):
     """Likely mistakes in the labels, the likeliest first."""
 
     suspects: list[Row]
+    was_reviewed: bool = Field(default=False, exclude=True)
 
     def _rows(self) -> list[Row]:
         return self.suspects
 
     def _parts(self) -> Sequence[str | Table]:
+        if self.was_reviewed and self.suspects:
+            return [f"The page offered {counted(len(self.suspects), 'likely mistake')}."]
         rows = [
             [
                 *(f"{one['score']:.2f}", one["kind"], one["label"] or "", one["suggested_label"]),
