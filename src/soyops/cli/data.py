@@ -129,7 +129,7 @@ def diff(
 @app.command()
 def checkout(
     version: Annotated[str | None, typer.Argument(help=f"{_VERSION_HELP} By default, the one in data.dvc.")] = None,
-    to: Annotated[Path | None, typer.Option(metavar="DIR", help="Lay it out there, and leave data/ alone.")] = None,
+    to: Annotated[Path | None, typer.Option(metavar="DIR", help="Copy it there, and leave data/ alone.")] = None,
     remote: Remote = None,
     force: Force = False,
     as_json: JsonOption = False,

@@ -15,7 +15,7 @@ from soyops.core.credentials import without_secrets
 from soyops.core.errors import explain
 
 app = typer.Typer(
-    help="From labelled crop photos to a gated, registered and served detector.",
+    help="Train, test and serve an object detector from labelled crop photos.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

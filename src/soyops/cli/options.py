@@ -17,17 +17,18 @@ if TYPE_CHECKING:
 Source = Annotated[Path | None, typer.Argument(metavar="[SRC]", help="Labelled photos to add first.")]
 GroupBy = Annotated[str | None, typer.Option(metavar="REGEX", help="Finds the video, plot or plant in a photo's name.")]
 Model = Annotated[
-    str | None, typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's folder. By default, the champion.")
+    str | None,
+    typer.Option(metavar="NAME[:VERSION]", help="A version, or a bundle's folder. The default is the champion."),
 ]
 Name = Annotated[str | None, typer.Option(help="The model's name in the registry.")]
-ImageSize = Annotated[int | None, typer.Option(help="A photo's longer side, a multiple of 32.")]
+ImageSize = Annotated[int | None, typer.Option(help="Scale each photo's longer side to this multiple of 32.")]
 Epochs = Annotated[float | None, typer.Option(help="Train for this many epochs.")]
 Minutes = Annotated[float | None, typer.Option(help="Train for this many minutes.")]
 Steps = Annotated[int | None, typer.Option(help="Train for this many steps.")]
 Field = Annotated[str | None, typer.Option(help="A field's name.")]
 MinScore = Annotated[float | None, typer.Option(min=0, max=1, help="Replaces the bundle's thresholds.")]
 GroundWidth = Annotated[
-    float | None, typer.Option(metavar="METRES", help="The ground from left to right, for counts per square metre.")
+    float | None, typer.Option(metavar="METRES", help="The photo's width on the ground, for counts per square metre.")
 ]
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
@@ -39,15 +40,17 @@ Assignments = Annotated[
 
 _READING = {  # each is the setting of its name under `data`
     "skip_bad": Annotated[bool, typer.Option("--skip-bad", help="Go on without the photos that have problems.")],
-    "unlabelled": Annotated[Literal["skip", "background"] | None, typer.Option(help="What a photo with no labels is.")],
+    "unlabelled": Annotated[
+        Literal["skip", "background"] | None, typer.Option(help="What to do with unlabelled photos.")
+    ],
     "empty": Annotated[
-        Literal["skip", "background"] | None, typer.Option(help="What a photo is whose labels hold no box.")
+        Literal["skip", "background"] | None, typer.Option(help="What to do with photos whose labels hold no box.")
     ],
     "exif_frame": Annotated[
         Literal["shown", "stored"] | None,
-        typer.Option(help="The frame of labels on turned photos, where nothing tells."),
+        typer.Option(help="Whether rotated photos were labelled as shown or as stored."),
     ],
-    "format": Annotated[FormatName | None, typer.Option(help="Read only this format, of several in SRC.")],
+    "format": Annotated[FormatName | None, typer.Option(help="Read only this format, if SRC has several.")],
     "box_format": Annotated[BoxFormat | None, typer.Option(help="What the four numbers of a Hugging Face box are.")],
 }
 

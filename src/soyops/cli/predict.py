@@ -19,7 +19,7 @@ def predict(
     ground_width: options.GroundWidth = None,
     tile: Annotated[bool, typer.Option("--tile", help="It is a mosaic at the training photos' resolution.")] = False,
     tile_size: Annotated[
-        int | None, typer.Option(metavar="PIXELS", help="Tile, with this many showing as much as a training photo.")
+        int | None, typer.Option(metavar="PIXELS", help="How many of the mosaic's pixels span one training photo.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Counts as .csv, or everything as .json.")] = None,
     kind: Annotated[
@@ -69,7 +69,7 @@ def evaluate(
 def score(
     truth: Annotated[Path, typer.Argument(help="Labels, as a COCO annotations file.")],
     predictions: Annotated[Path, typer.Argument(help="Detections, as a COCO results file.")],
-    min_score: Annotated[float, typer.Option(min=0, max=1, help="For precision, recall and counts, not AP.")] = 0.25,
+    min_score: Annotated[float, typer.Option(min=0, max=1, help="The threshold for counts. AP ignores it.")] = 0.25,
     as_json: JsonOption = False,
 ) -> None:
     """Score any detector's results by the COCO method, with no cap on detections per photo."""

@@ -34,7 +34,7 @@ def label(
         typer.Option("--photo", help="Reopen this photo of the data set. Repeat it, or give a pattern."),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="NAME[:VERSION]", help="Start from this model's boxes, and not from none.")
+        str | None, typer.Option(metavar="NAME[:VERSION]", help="Start each photo with this model's boxes.")
     ] = None,
     classes: Annotated[list[str] | None, typer.Option("--class", help="A class to offer. Repeat it for more.")] = None,
     host: Address = "127.0.0.1",

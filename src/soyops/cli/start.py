@@ -33,7 +33,7 @@ def init(
 
     space = Workspace.create(folder, preset=preset)
     text = f"Made the workspace {space.root}. Next, in that folder: soyops run PATH_TO_LABELLED_PHOTOS"
-    text += "\nIf your classes have other names, first fix `roles` in soyops.yaml." if preset else ""
+    text += "\nIf your classes have other names, first edit `roles` in soyops.yaml." if preset else ""
     print(json.dumps({"workspace": str(space.root), "model": space.settings.name}) if as_json else text)
 
 

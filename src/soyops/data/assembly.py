@@ -75,8 +75,8 @@ def _choose_frames(pairs: list[tuple[Labels, PhotoFacts]], settings: DataSetting
     if unsure and not settings.exif_frame:
         findings.frame_in_doubt = unsure
         findings.warnings.append(
-            f"EXIF rotation turns {counted(len(unsure), 'photo')} ({some(unsure)}), and no recorded size tells which "
-            f"frame their labels are in. They were read in the {usual} frame. Look at them in the report of "
+            f"EXIF rotation turns {counted(len(unsure), 'photo')} ({some(unsure)}), and it is unclear if they were "
+            f"labelled as shown or as stored. They were read in the {usual} frame. Look at them in the report of "
             "`soyops data check`, and settle it with --exif-frame shown or stored."
         )
     return [frame or usual for frame in evident]

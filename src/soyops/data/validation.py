@@ -22,7 +22,7 @@ def validate_dataset(dataset: Dataset, settings: DataSettings) -> dict[str, Any]
     if problems:
         listed = "\n".join(f"  {problem.message}" for problem in problems)
         raise InputError(
-            f"The data fails {counted(len(problems), 'expectation')}:\n{listed}\nMend those labels and add them again, "
+            f"The data fails {counted(len(problems), 'expectation')}:\n{listed}\nFix those labels and add them again, "
             "or change data.expectations in soyops.yaml."
         )
     return record

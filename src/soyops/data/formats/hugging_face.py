@@ -120,7 +120,9 @@ def _add_objects(objects: list[_Object], file: str, findings: Findings) -> None:
             label = only_class or _first(fields, _CLASS_KEYS)
             if isinstance(label, int | float):
                 if names and f"{label:g}" not in names:
-                    raise Unusable("unknown class", f"class id {label:g} is not in the list of names. Fix either.")
+                    raise Unusable(
+                        "unknown class", f"class id {label:g} is not in the list of names. Fix the id or the list."
+                    )
                 label = f"{label:g}"
             labels.add(names.get(label, label), corners(*values), line, is_set(fields.get("iscrowd")))
 
