@@ -57,6 +57,7 @@ class ModelCommands(Commands):
         return VersionDetails.of(
             registry.summary(version),
             lineage=bundle.manifest.lineage.model_dump(),
+            imported=bundle.manifest.imported and str(bundle.manifest.imported),
             shadow=[one.model_dump() for one in shadowed],
             parent=version.tags.get(PARENT_TAG),
             reviews=int(version.tags.get(REVIEWS_TAG, 0)),

@@ -10,6 +10,8 @@ from soyops.core.schema import Frozen
 Outcome = Literal["passed", "failed", "not shown", "waived", "off"]
 Bound = Literal["at least", "at most"]
 
+UNKNOWN_TRAINING = "Its training data is unknown: if it learned from these photos, the figures are too good."
+
 
 class GateSettings(Frozen):
     min_map50: float = Field(default=0.5, gt=0, le=1)
@@ -74,6 +76,7 @@ class Verdict(Frozen):
     waived: dict[str, str] = {}  # class name: the reason
     roles: Roles = Roles()  # the version's answers use these
     role_figures: dict[str, float] = {}
+    training_data_known: bool = True  # not for an imported model
 
     @model_validator(mode="before")
     @classmethod
@@ -101,6 +104,7 @@ class Verdict(Frozen):
         """The gate's own figures. `metrics` has those of all classes, which follow where the gate left any out."""
         scores = f"mAP50 {figure(self.map50)}" + (f", mAP50-95 {figure(self.map50_95)}" if self.map50_95 else "")
         text = f"{scores} on {metrics['photos']} test photos{f' of the field {self.field}' if self.field else ''}."
+        text += "" if self.training_data_known else f" {UNKNOWN_TRAINING}"
         if figure(metrics["map50"]) == figure(self.map50):
             return text
         waived = f" Waived: {', '.join(self.waived)}." if self.waived else ""

@@ -72,13 +72,14 @@ class Adaptation:
         self._long_side = max(image.size_wh)
         self._native_zoom = self._long_side / (manifest.photo_size or self._long_side)
         self._gain, self._offset = 1.0, 0.0
+        self._adapts = not manifest.imported  # an imported model answers as it does in its own framework
 
     def run(self, tiled: Processing | None) -> tuple[Pass, tuple[PhotoWarning, ...]]:
         """`tiled` fixes the scale."""
         best = self._whole(tiled or self._own)
-        if not self._checks.is_plainly_usual(best.reading):
+        if self._adapts and not self._checks.is_plainly_usual(best.reading):
             best = self._in_better_light(best, tiled or self._own)
-        if not tiled and (self._checks.doubts(best.reading) or self._may_be_a_mosaic(best.reading)):
+        if self._adapts and not tiled and (self._checks.doubts(best.reading) or self._may_be_a_mosaic(best.reading)):
             best = self._at_better_scale(best)
         # A near photo is rightly softer than the training photos, until it is shrunk.
         seen = fitted(self._image, round(best.zoom * self._own.image_size)) if best.zoom < 1 else self._image

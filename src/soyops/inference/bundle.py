@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from soyops.core.errors import InputError
 from soyops.core.files import file_sha256, write_atomically
 from soyops.core.schema import Frozen, describe_invalid, require_known_format
+from soyops.inference.conventions import Conventions
 from soyops.inference.drift import Reference
 from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
@@ -31,6 +32,8 @@ Precision = Literal["fp32", "bf16", "int8"]
 
 
 class Lineage(Frozen):
+    """An imported model has no steps and no settings, and its data is what its thresholds were chosen on."""
+
     data_hash: str
     code_version: str
     seed: int
@@ -40,12 +43,22 @@ class Lineage(Frozen):
     teacher: str | None = None
 
 
+class Imported(Frozen):
+    """A network that was trained elsewhere. Its bundle has the ONNX file as it came, and no weights to train from."""
+
+    file: str
+    conventions: Conventions
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.conventions.output}; {self.conventions.input}"
+
+
 class Manifest(Frozen):
     format_version: int = FORMAT_VERSION
     arch: str
     backbone: str | None
     parameters: int
-    gflops: float  # at 640 × 640
+    gflops: float | None  # at 640 × 640; unknown for an imported model
     classes: tuple[str, ...]
     processing: Processing
     thresholds: dict[str, float]
@@ -54,17 +67,19 @@ class Manifest(Frozen):
     # Format 1 has neither of these two.
     photo_size: int | None = None  # the training photos' usual longer side
     reference: Reference | None = None
+    imported: Imported | None = Field(default=None, exclude_if=lambda imported: imported is None)
     files: dict[str, str] = {}  # SHA-256 of each
 
     @property
     def content_files(self) -> tuple[str, ...]:
         quantised = (INT8_FILE, INT8_PROBE_FILE) if "int8" in self.precisions else ()
         appearances = {name: None for precision in self.precisions if (name := self.appearance_file(precision))}
-        return ONNX_FILE, WEIGHTS_FILE, PROBE_FILE, LEARNED_FILE, *quantised, *appearances
+        weights = () if self.imported else (WEIGHTS_FILE,)
+        return ONNX_FILE, *weights, PROBE_FILE, LEARNED_FILE, *quantised, *appearances
 
     def appearance_file(self, precision: Precision) -> str | None:
-        """Formats 1 and 2 have none. Quantising shifts the features, so INT8 has its own."""
-        if self.format_version < 3:
+        """Formats 1 and 2 and imported models have none. Quantising shifts the features, so INT8 has its own."""
+        if self.format_version < 3 or self.imported:
             return None
         return INT8_APPEARANCE_FILE if precision == "int8" else APPEARANCE_FILE
 
@@ -109,6 +124,13 @@ class Bundle:
     def network_and_probe(self, precision: Precision) -> tuple[Path, Path]:
         network, probe = (INT8_FILE, INT8_PROBE_FILE) if precision == "int8" else (ONNX_FILE, PROBE_FILE)
         return self.folder / network, self.folder / probe
+
+    def require_trainable(self, purpose: str, remedy: str) -> None:
+        if imported := self.manifest.imported:
+            raise InputError(
+                f"The model that was imported from {imported.file} cannot be {purpose}: SoyOps can run its ONNX file, "
+                f"but cannot train with it. {remedy}"
+            )
 
     @property
     def learned(self) -> Learned:

@@ -149,8 +149,8 @@ class Checks:
         is_large = max(image.size_wh) >= 2 * (self._photo_size or math.inf)
         if is_large and zoom == 1 and not (self._knows_scale or tiled_by_request):
             message = (
-                "The photo is far larger than the training photos, and this older model cannot tell whether it is a "
-                "mosaic. If it is, use the tile option. A newly trained model tells by itself."
+                "The photo is far larger than the training photos, and this model cannot tell whether it is a "
+                "mosaic. If it is, use the tile option. A model from `soyops run` tells by itself."
             )
             return (PhotoWarning("scale", message),)
         return ()

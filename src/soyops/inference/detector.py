@@ -25,7 +25,14 @@ from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
 from soyops.inference.processing import Processing
-from soyops.inference.runtimes import BundleRuntime, Engine, default_engine, open_runtime, supported_precisions
+from soyops.inference.runtimes import (
+    BundleRuntime,
+    Engine,
+    ImportedRuntime,
+    default_engine,
+    open_session,
+    supported_precisions,
+)
 from soyops.inference.totals import Outside
 
 _MAX_ENLARGEMENT = 4
@@ -160,10 +167,14 @@ class Detector:
         usable = [name for name in self.bundle.manifest.precisions if name in supported_precisions(self.engine)]
         if wanted and wanted not in usable:
             raise InputError(f"This bundle cannot run as {wanted} on {self.engine} here. Choose {' or '.join(usable)}.")
+        imported = self.bundle.manifest.imported
         for precision in [wanted] if wanted else usable[::-1]:
             network, probe = self.bundle.network_and_probe(precision)
-            runtime = open_runtime(network, self.engine, precision, parallel)
-            if Probe.load(probe).agrees(runtime, precision):
+            session, expected = open_session(network, self.engine, precision, parallel), Probe.load(probe)
+            runtime = (
+                ImportedRuntime(session, imported.conventions, self.classes) if imported else BundleRuntime(session)
+            )
+            if expected.agrees_in_any_order(runtime) if imported else expected.agrees(runtime, precision):
                 return precision, runtime
             if not wanted and precision != "fp32":
                 _log.warning("%s gives other answers here than the gated ones, so a slower precision runs.", precision)

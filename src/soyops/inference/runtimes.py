@@ -4,6 +4,7 @@ import functools
 import importlib.metadata
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -12,25 +13,25 @@ from numpy.typing import NDArray
 
 from soyops.core.images import Pixels
 from soyops.inference.bundle import Precision
+from soyops.inference.conventions import Conventions, Tensor
 from soyops.inference.processing import Candidates
 
 Engine = Literal["openvino", "onnxruntime"]
 # Boxes, scores and, from format 3 on, features (rows × columns × channels).
 Outputs = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32] | None]
 _FIXED_SHAPES = 4
-_ANY_SHAPE = (-1, -1, 3)
+_Shapes = tuple[tuple[int, ...], ...] | None  # of each input; None is any that the file allows
 
 
-class BundleRuntime(ABC):
-    def __call__(self, pixels: Pixels) -> Candidates:
-        return self.run(pixels)[:2]
+class Session(ABC):
+    """An ONNX file in an engine."""
 
     @abstractmethod
-    def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
-        """`any_shape` says that this shape is not likely to come again."""
+    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
+        """`any_shape` says that these shapes are not likely to come again."""
 
 
-class OpenVinoRuntime(BundleRuntime):
+class OpenVinoSession(Session):
     """Safe to call from several threads. With `parallel`, each call keeps to one core, for the most photos a second."""
 
     def __init__(self, onnx: Path, precision: Precision, parallel: bool) -> None:
@@ -43,28 +44,29 @@ class OpenVinoRuntime(BundleRuntime):
             "ENABLE_CPU_PINNING": False,
         }
         self._lock = threading.Lock()
-        self._compiled: dict[tuple[int, ...], tuple[Any, list[Any]]] = {}  # each with its idle requests
+        self._compiled: dict[_Shapes, tuple[Any, list[Any]]] = {}  # each with its idle requests
 
-    def _graph_for(self, shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
+    def _graph_for(self, shapes: _Shapes) -> tuple[Any, list[Any]]:
         """One of a fixed shape runs a sixth faster, and a camera gives only one or two. But each is slow to compile."""
-        if shape not in self._compiled and len(self._compiled.keys() - {_ANY_SHAPE}) >= _FIXED_SHAPES:
-            shape = _ANY_SHAPE
-        if shape not in self._compiled:
+        if shapes not in self._compiled and len(self._compiled.keys() - {None}) >= _FIXED_SHAPES:
+            shapes = None
+        if shapes not in self._compiled:
             model = self._model.clone()
-            model.reshape([1, *shape])
-            self._compiled[shape] = self._core.compile_model(model, "CPU", self._config), []
-        return self._compiled[shape]
+            if shapes:
+                model.reshape(dict(enumerate(map(list, shapes))))
+            self._compiled[shapes] = self._core.compile_model(model, "CPU", self._config), []
+        return self._compiled[shapes]
 
-    def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
+    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
         with self._lock:
-            compiled, idle = self._graph_for(_ANY_SHAPE if any_shape else pixels.shape)
+            compiled, idle = self._graph_for(None if any_shape else tuple(one.shape for one in inputs))
             request = idle.pop() if idle else compiled.create_infer_request()
-        outputs = request.infer(pixels[None], share_inputs=True)
+        outputs = request.infer(list(inputs), share_inputs=True)
         idle.append(request)
-        return outputs[0][0], outputs[1][0], outputs[2][0] if len(outputs) > 2 else None
+        return [outputs[place] for place in range(len(compiled.outputs))]
 
 
-class OnnxRuntime(BundleRuntime):
+class OnnxRuntimeSession(Session):
     def __init__(self, onnx: Path) -> None:
         import onnxruntime
 
@@ -73,9 +75,37 @@ class OnnxRuntime(BundleRuntime):
             providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
         self._session = onnxruntime.InferenceSession(onnx.read_bytes(), providers=providers)
 
+    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
+        names = (one.name for one in self._session.get_inputs())
+        return self._session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+class BundleRuntime:
+    """A network that SoyOps exported."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def __call__(self, pixels: Pixels) -> Candidates:
+        return self.run(pixels)[:2]
+
     def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
-        xyxy, scores, *features = self._session.run(None, {"pixels": pixels[None]})
+        xyxy, scores, *features = self._session.infer([pixels[None]], any_shape)
         return xyxy[0], scores[0], features[0][0] if features else None
+
+
+class ImportedRuntime(BundleRuntime):
+    """A network from another framework, made to answer as ours do, for `classes` alone."""
+
+    def __init__(self, session: Session, conventions: Conventions, classes: Sequence[str]) -> None:
+        super().__init__(session)
+        self._conventions, self._columns = conventions, [conventions.labels.index(name) for name in classes]
+
+    def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
+        inputs, placement = self._conventions.input.encode(pixels)
+        outputs = self._session.infer(inputs, any_shape and bool(self._conventions.input.stride))
+        xyxy, scores = self._conventions.output.decode(outputs, placement)
+        return xyxy, scores[:, self._columns], None
 
 
 def default_engine() -> Engine:
@@ -89,8 +119,12 @@ def supported_precisions(engine: Engine) -> tuple[Precision, ...]:
     return tuple(precision for precision in get_args(Precision) if precision.upper() in abilities)
 
 
+def open_session(onnx: Path, engine: Engine, precision: Precision, parallel: bool) -> Session:
+    return OpenVinoSession(onnx, precision, parallel) if engine == "openvino" else OnnxRuntimeSession(onnx)
+
+
 def open_runtime(onnx: Path, engine: Engine, precision: Precision, parallel: bool) -> BundleRuntime:
-    return OpenVinoRuntime(onnx, precision, parallel) if engine == "openvino" else OnnxRuntime(onnx)
+    return BundleRuntime(open_session(onnx, engine, precision, parallel))
 
 
 def _installed(distribution: str) -> bool:

@@ -102,13 +102,14 @@ class RunWriter:
                 told = True
 
 
-def completed_run(connection: Connection, name: str, checkpoint: Path) -> Run:
-    """The run that trained the checkpoint, with whatever it missed while MLflow was away."""
+def completed_run(connection: Connection, name: str, checkpoint: Path | None) -> Run:
+    """The run that trained the checkpoint, with whatever it missed while MLflow was away. Without one, a new run."""
     run_id = ""
     with contextlib.suppress(FileNotFoundError):
-        run_id = (checkpoint / _RUN_FILE).read_text()
+        run_id = (checkpoint / _RUN_FILE).read_text() if checkpoint else ""
     run = Run.open(connection, name, run_id)
-    run.complete(TrainingRecord.load(checkpoint))
+    if checkpoint:
+        run.complete(TrainingRecord.load(checkpoint))
     if connection.client.get_run(run.id).info.status != "FINISHED":
         run.set_status("FINISHED")
     return run

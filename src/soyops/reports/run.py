@@ -19,9 +19,10 @@ from soyops.training.record import TrainingRecord
 
 
 def render_run_report(
-    title: str, bundle: Bundle, dataset: Dataset, assessment: Assessment, verdict: Verdict, training: Path
+    title: str, bundle: Bundle, dataset: Dataset, assessment: Assessment, verdict: Verdict, training: Path | None
 ) -> str:
-    record = TrainingRecord.load(training)
+    """An imported model has no `training` folder."""
+    record = TrainingRecord.load(training) if training else None
     evaluation = assessment.evaluation
     recall = [point / 100 for point in range(101)]
     precision_lines: dict[str, Line] = {name: (recall, line) for name, line in evaluation.precision_at_recall.items()}
@@ -39,11 +40,11 @@ def render_run_report(
         class_rows=_class_rows(evaluation.metrics, bundle.manifest.thresholds),
         split_rows=_split_rows(dataset),
         box_path=box_path,
-        loss_plot=line_plot(_curves(record, "loss/"), "step", "training loss", (0, None)),
-        validation_plot=line_plot(_curves(record, "validation/"), "step", "on validation", (0, 1)),
+        loss_plot=record and line_plot(_curves(record, "loss/"), "step", "training loss", (0, None)),
+        validation_plot=record and line_plot(_curves(record, "validation/"), "step", "on validation", (0, 1)),
         precision_plot=line_plot(precision_lines, "recall on test", "precision", (0, 1.02)),
         worst_photos=[mark_mistakes(worst, photos[worst.sha256], dataset.classes) for worst in assessment.worst_photos],
-        contact_sheet=data_uri("image/jpeg", (training / CONTACT_SHEET_FILE).read_bytes()),
+        contact_sheet=training and data_uri("image/jpeg", (training / CONTACT_SHEET_FILE).read_bytes()),
         settings=yaml.safe_dump(bundle.manifest.lineage.settings, sort_keys=False, allow_unicode=True),
     )
 

@@ -13,6 +13,13 @@ class Ancestry:
     parent: Bundle | None = None
     teacher: Bundle | None = None
 
+    def __post_init__(self) -> None:
+        remedy = "Choose a model from `soyops run`, or use this one's boxes as pre-labels with `soyops label`."
+        if self.parent:
+            self.parent.require_trainable("a starting model", remedy)
+        if self.teacher:
+            self.teacher.require_trainable("a teacher", remedy)
+
     def learned_after(self, dataset: Dataset) -> Learned:
         """By these models and by a new one that trains on the data set."""
         inherited = [bundle.learned for bundle in (self.parent, self.teacher) if bundle]

@@ -3,22 +3,15 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
-
-from soyops.core.boxes import Boxes, above_thresholds
 from soyops.core.errors import SoyOpsError
 from soyops.core.files import write_atomically
 from soyops.core.images import decode_image
 from soyops.core.provenance import code_version
-from soyops.core.threads import map_in_threads
-from soyops.data.dataset import Dataset, Photo
-from soyops.evaluation.precision import choose_thresholds
+from soyops.data.dataset import Dataset
 from soyops.inference import bundle as layout
-from soyops.inference.adaptation import fitted
 from soyops.inference.bundle import Bundle, Lineage, Manifest, Precision
-from soyops.inference.drift import Reference, measure_photo, observe
 from soyops.inference.probe import Probe
-from soyops.inference.processing import EVALUATION_MIN_SCORE, Processing, Runtime, detect, network_input
+from soyops.inference.processing import network_input
 from soyops.inference.runtimes import BundleRuntime, default_engine, open_runtime, supported_precisions
 from soyops.models.catalogue import count_gflops, count_parameters
 from soyops.training.ancestry import without_validation_groups
@@ -27,10 +20,9 @@ from soyops.training.onnx_export import export_onnx
 from soyops.training.plan import usual_photo_size
 from soyops.training.record import TrainingRecord
 from soyops.training.settings import ExportSettings
+from soyops.training.thresholds import calibrate
 from soyops.training.validation import TorchRuntime
 from soyops.training.weights import load_network
-
-_REFERENCE_PHOTOS = 128
 
 
 def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: ExportSettings, folder: Path) -> Bundle:
@@ -50,7 +42,7 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
     runtimes = _runtimes_that_agree(folder / layout.ONNX_FILE, probe, settings)
 
     fastest = list(runtimes.values())[-1]
-    thresholds, reference = _calibrate(dataset, fastest, record.processing)
+    thresholds, reference = calibrate(dataset, fastest, record.processing)
     fit_appearance(dataset, fastest, record.processing, list(thresholds.values())).save(folder / layout.APPEARANCE_FILE)
     manifest = Manifest(
         arch=training.arch,
@@ -89,26 +81,3 @@ def _runtimes_that_agree(onnx: Path, probe: Probe, settings: ExportSettings) -> 
             f"The exported network gives other answers on {engine} than in PyTorch. Try another backbone."
         )
     return agreeing
-
-
-def _calibrate(dataset: Dataset, runtime: Runtime, processing: Processing) -> tuple[dict[str, float], Reference]:
-    """Thresholds come from validation alone. The drift reference also takes in a sample of the training photos."""
-    class_count, validation = len(dataset.classes), dataset.subset("validation").photos
-
-    def seen(photo: Photo) -> tuple[dict[str, float], Boxes]:
-        image = fitted(decode_image(photo.path, processing.image_size), processing.image_size)
-        return measure_photo(image.pixels, image.valid), detect(image, runtime, processing, EVALUATION_MIN_SCORE)
-
-    # Hashes stand in for a shuffle.
-    sample = sorted((*dataset.subset("train").photos, *validation), key=lambda photo: photo.sha256)[:_REFERENCE_PHOTOS]
-    photos = {photo.sha256: photo for photo in (*validation, *sample)}
-    looks = dict(zip(photos, map_in_threads(seen, photos.values()), strict=True))
-    found = [looks[photo.sha256][1] for photo in validation]
-    thresholds = choose_thresholds([photo.boxes for photo in validation], found, class_count)
-    observations = [
-        observe(measures, above_thresholds(boxes, np.array(thresholds)), photo.size_wh, class_count)
-        for photo in sample
-        for measures, boxes in [looks[photo.sha256]]
-    ]
-    reference = Reference.of(observations, [photo.group for photo in sample])
-    return dict(zip(dataset.classes, thresholds, strict=True)), reference

@@ -9,6 +9,7 @@ from soyops.data.sources import read_dataset
 from soyops.evaluation.assessment import assess_on
 from soyops.evaluation.metrics import Metrics
 from soyops.gate.rules import Evidence
+from soyops.gate.verdict import UNKNOWN_TRAINING
 from soyops.inference.bundle import Bundle
 from soyops.inference.learned import Seen
 from soyops.workspace.context import Context
@@ -44,4 +45,6 @@ def evaluate_source(context: Context, bundle: Bundle, source: Path) -> Evaluated
             f"The model has learned from {learned:,} of these {len(dataset.photos):,} photos, or from others of their "
             "groups, so the figures are too good. Score it on other photos."
         )
+    if bundle.manifest.imported:
+        doubts["imported"] = UNKNOWN_TRAINING
     return Evaluated(*headline, metrics, learned, doubts)

@@ -56,6 +56,10 @@ def gather(registry: Registry, queue: Queue, settings: Settings, root: Path | No
     name, field, reviews = queue.subject.model, queue.subject.field, queue.reviews(queue.contents())
     base, own = registry.resolve(name), registry.champion(name, field)
     parent = own if own and registry.model(name).descends_from(own, base) else base
+    base_bundle = registry.bundle(base)
+    base_bundle.require_trainable(
+        "fine-tuned for a field", "Train a model with `soyops run` and approve it. The field's reviews are kept for it."
+    )
 
     with laid_out(base.data_pin, root, remote) as base_data, tempfile.TemporaryDirectory() as scratch:
         dataset, messages = join_with_base(
@@ -79,9 +83,7 @@ def gather(registry: Registry, queue: Queue, settings: Settings, root: Path | No
     for message in (*messages, f"Fine-tuning {parent} for {field}, with {sizes}."):
         notice(message)
     batch = Batch(version=None, revisions={one: review.revision for one, review in reviews.items()})
-    return Gathered(
-        pin, batch, _fine_tuning_settings(parent, registry.bundle(base).manifest.lineage, dataset, settings)
-    )
+    return Gathered(pin, batch, _fine_tuning_settings(parent, base_bundle.manifest.lineage, dataset, settings))
 
 
 def join_with_base(

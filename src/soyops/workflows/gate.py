@@ -42,7 +42,8 @@ def gate_base_model(
         champion = registry.bundle(registry.version(name, number))
         if champion.sha256 != bundle.sha256:
             on_base = [compare(bundle, champion, number, dataset, "fp32", assessment)]
-    return judge(Evidence(assessment, data_hash, settings, roles, on_base), BASE_RULES)
+    verdict = judge(Evidence(assessment, data_hash, settings, roles, on_base), BASE_RULES)
+    return verdict.model_copy(update={"training_data_known": not bundle.manifest.imported})
 
 
 def gate_field_model(

@@ -29,8 +29,13 @@ class Judged:
     verdict: Verdict
 
 
-def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, data_pin: str) -> tuple[Version, bool]:
-    """The bundle's version, and whether it is new. Its files are stored before it appears, so none is half made."""
+def register(
+    registry: Registry, name: str, judged: Judged, checkpoint: Path | None, data_pin: str
+) -> tuple[Version, bool]:
+    """The bundle's version, and whether it is new. Its files are stored before it appears, so none is half made.
+
+    An imported model has no checkpoint.
+    """
     client, bundle = registry.client, judged.bundle
     with registry.connection.lock:
         versions = registry.versions(name)
@@ -41,7 +46,8 @@ def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, da
         folder = bundle.sha256[:12]
         with tempfile.TemporaryDirectory() as scratch:
             save_model(bundle, Path(scratch, "model"))
-            shutil.copytree(checkpoint, Path(scratch, TRAINING_FOLDER), ignore=shutil.ignore_patterns(WEIGHTS_FILE))
+            if checkpoint:
+                shutil.copytree(checkpoint, Path(scratch, TRAINING_FOLDER), ignore=shutil.ignore_patterns(WEIGHTS_FILE))
             registry.connection.upload(run.id, Path(scratch), folder)
         figures = judged.assessment.evaluation.metrics.model_dump(exclude={"classes", "confusion"})
         run.log_figures({f"test/{key}": value for key, value in figures.items()})
@@ -61,7 +67,7 @@ def register(registry: Registry, name: str, judged: Judged, checkpoint: Path, da
 def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str:
     """Puts the verdict and the report on the version's page, and moves `candidate` to suit. Returns the report."""
     client, verdict = registry.client, judged.verdict
-    training = registry.download(version, TRAINING_FOLDER)
+    training = None if judged.bundle.manifest.imported else registry.download(version, TRAINING_FOLDER)
     page = render_run_report(str(version), judged.bundle, judged.dataset, judged.assessment, verdict, training)
     run = client.get_run(version.run_id).info
     link = (

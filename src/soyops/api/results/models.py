@@ -101,6 +101,7 @@ class Run(GatedVersion):
 
 class VersionDetails(ModelVersion):
     lineage: Row
+    imported: str | None  # the file, and how it is read
     shadow: list[Row]
     parent: str | None
     reviews: int
@@ -118,9 +119,12 @@ class VersionDetails(ModelVersion):
                 for key in ("field", "parent", "reviews", "override", "rejected", "refused")
             },
             "Rejection that was lifted": self.rejection_lifted,
-            "Training": f"{lineage['settings']['training']['arch']}, {lineage['steps']} steps, seed {lineage['seed']}, "
+            "Imported from": self.imported,
+            "Training": "unknown"
+            if self.imported
+            else f"{lineage['settings']['training']['arch']}, {lineage['steps']} steps, seed {lineage['seed']}, "
             f"code {lineage['code_version']}",
-            "Data": lineage["data_hash"],
+            "Thresholds chosen on data" if self.imported else "Data": lineage["data_hash"],
             "Bundle": self.bundle,
             "Report": self.report or f"none; `soyops models gate {self.reference}` writes one",
         }

@@ -1,0 +1,1 @@
+"""Making a bundle of a detector that was trained elsewhere, from its ONNX file."""

@@ -1,0 +1,37 @@
+"""Choosing a bundle's thresholds, and recording the photos and answers that are usual for it."""
+
+import numpy as np
+
+from soyops.core.boxes import Boxes, above_thresholds
+from soyops.core.images import decode_image
+from soyops.core.threads import map_in_threads
+from soyops.data.dataset import Dataset, Photo
+from soyops.evaluation.precision import choose_thresholds
+from soyops.inference.adaptation import fitted
+from soyops.inference.drift import Reference, measure_photo, observe
+from soyops.inference.processing import EVALUATION_MIN_SCORE, Processing, Runtime, detect
+
+_REFERENCE_PHOTOS = 128
+
+
+def calibrate(dataset: Dataset, runtime: Runtime, processing: Processing) -> tuple[dict[str, float], Reference]:
+    """Thresholds come from validation alone. The drift reference also takes in a sample of the training photos."""
+    class_count, validation = len(dataset.classes), dataset.subset("validation").photos
+
+    def seen(photo: Photo) -> tuple[dict[str, float], Boxes]:
+        image = fitted(decode_image(photo.path, processing.image_size), processing.image_size)
+        return measure_photo(image.pixels, image.valid), detect(image, runtime, processing, EVALUATION_MIN_SCORE)
+
+    # Hashes stand in for a shuffle.
+    sample = sorted((*dataset.subset("train").photos, *validation), key=lambda photo: photo.sha256)[:_REFERENCE_PHOTOS]
+    photos = {photo.sha256: photo for photo in (*validation, *sample)}
+    looks = dict(zip(photos, map_in_threads(seen, photos.values()), strict=True))
+    found = [looks[photo.sha256][1] for photo in validation]
+    thresholds = choose_thresholds([photo.boxes for photo in validation], found, class_count)
+    observations = [
+        observe(measures, above_thresholds(boxes, np.array(thresholds)), photo.size_wh, class_count)
+        for photo in sample
+        for measures, boxes in [looks[photo.sha256]]
+    ]
+    reference = Reference.of(observations, [photo.group for photo in sample])
+    return dict(zip(dataset.classes, thresholds, strict=True)), reference
