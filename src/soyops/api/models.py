@@ -1,5 +1,6 @@
 """The methods of `Workspace` that list, judge, approve and export versions."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -11,6 +12,7 @@ from soyops.api.results.models import (
     Evaluation,
     Export,
     GatedVersion,
+    ImportedVersion,
     ModelVersion,
     Score,
     Scores,
@@ -87,6 +89,25 @@ class ModelCommands(Commands):
         context = self._context()
         ours, theirs = context.registry.resolve(first), context.registry.resolve(second)
         return ModelComparison(models=(str(ours), str(theirs)), **vars(compare_versions(context, ours, theirs, top)))
+
+    def import_model(
+        self,
+        file: PathLike,
+        *,
+        classes: Sequence[str] | str | None = None,
+        image_size: int | None = None,
+        name: str | None = None,
+    ) -> ImportedVersion:
+        """Gates and registers a detector that was trained elsewhere, from its ONNX file.
+
+        `classes` (all of them, in the model's order) and `image_size` are for a file that does not state them.
+        """
+        from soyops.workflows.import_model import import_model
+
+        context = self._context({"name": name})
+        names = [one.strip() for one in classes.split(",")] if isinstance(classes, str) else classes
+        found = vars(import_model(context, as_path(file), names, image_size)).copy()
+        return ImportedVersion.of(context.registry.summary(found.pop("version")), **found)
 
     def evaluate(
         self,

@@ -44,6 +44,22 @@ def compare(
     finish(workspace().compare(first, second, top=top), as_json)
 
 
+@app.command("import")
+def import_model(
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx")],
+    classes: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="All its classes in its order, if the file does not name them.")
+    ] = None,
+    image_size: Annotated[
+        int | None, typer.Option(min=1, help="The longer side that it was trained at, if the file takes any size.")
+    ] = None,
+    name: options.Name = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Gate and register a YOLO or DETR that was trained elsewhere. Exit 3 means that the gate said no."""
+    finish(workspace().import_model(file, classes=classes, image_size=image_size, name=name), as_json)
+
+
 @app.command()
 def approve(
     reference: ExactReference,

@@ -118,7 +118,7 @@ class OnnxFile:
                     kind="mask", dtype=_dtype(value), size_wh=(width, height) if height and width else None
                 )
         raise InputError(
-            f"{self.path} also takes {value.name} {describe_shape(_shape(value))}, and SoyOps cannot tell what that is. "
+            f"{self.path} also takes {value.name} {describe_shape(_shape(value))}, which SoyOps cannot supply. "
             "Export it with the photo as its only input."
         )
 

@@ -18,6 +18,7 @@ from soyops.evaluation.matching import Matcher
 from soyops.evaluation.significance import Difference
 from soyops.gate.comparison import Comparison, compare, source_of
 from soyops.gate.rules import judged_classes, map50
+from soyops.gate.verdict import UNKNOWN_TRAINING
 from soyops.inference.bundle import Bundle
 from soyops.registry.version import Version
 from soyops.versioning import history, versions
@@ -60,8 +61,10 @@ def compare_versions(context: Context, first: Version, second: Version, top: int
     averaged = judged or shown
     if left_out := [name for name in dataset.classes if name not in averaged]:
         notes.append(f"mAP50 leaves out {some(left_out, 8)}: waived, with too few test boxes, or unknown to one model.")
+    imported = [version for version, one in zip((first, second), bundles, strict=True) if one.manifest.imported]
+    notes += [f"{version} was imported. {UNKNOWN_TRAINING}" for version in imported]
     try:
-        data = _data_difference(context, first, second)
+        data = None if imported else _data_difference(context, first, second)
     except SoyOpsError as error:
         data = None
         notes.append(f"Their data cannot be compared. {error}")
@@ -109,6 +112,9 @@ def _data_difference(context: Context, first: Version, second: Version) -> dict[
 
 
 def _settings_difference(first: Bundle, second: Bundle) -> dict[str, tuple[Any, Any]]:
+    if first.manifest.imported or second.manifest.imported:
+        files = [imported and str(imported) for imported in (first.manifest.imported, second.manifest.imported)]
+        return {"imported": (files[0], files[1])}
     ours, theirs = (
         dict(flattened(lineage.settings)) | lineage.model_dump(include={"steps", "code_version"})
         for lineage in (first.manifest.lineage, second.manifest.lineage)

@@ -99,6 +99,25 @@ class Run(GatedVersion):
         return [*super()._parts(), "" if self.new else "This model was registered before, so there is no new version."]
 
 
+class ImportedVersion(Run):
+    """The version that was made of an ONNX file."""
+
+    imported: str  # the file, and how it is read
+    checked_photos: int
+    checked_ap50: float  # on those photos, whatever the class
+    notes: list[str]
+
+    def _parts(self) -> Sequence[str | Table]:
+        photos = counted(self.checked_photos, "validation photo")
+        checked = f"Read so, it finds the objects in {photos} with AP50 {figure(self.checked_ap50)}."
+        return ["\n".join([f"{self.imported}.", checked, *self.notes]), *super()._parts()]
+
+
+def _training_of(lineage: Row) -> str:
+    arch = lineage["settings"]["training"]["arch"]
+    return f"{arch}, {lineage['steps']} steps, seed {lineage['seed']}, code {lineage['code_version']}"
+
+
 class VersionDetails(ModelVersion):
     lineage: Row
     imported: str | None  # the file, and how it is read
@@ -120,10 +139,7 @@ class VersionDetails(ModelVersion):
             },
             "Rejection that was lifted": self.rejection_lifted,
             "Imported from": self.imported,
-            "Training": "unknown"
-            if self.imported
-            else f"{lineage['settings']['training']['arch']}, {lineage['steps']} steps, seed {lineage['seed']}, "
-            f"code {lineage['code_version']}",
+            "Training": "unknown" if self.imported else _training_of(lineage),
             "Thresholds chosen on data" if self.imported else "Data": lineage["data_hash"],
             "Bundle": self.bundle,
             "Report": self.report or f"none; `soyops models gate {self.reference}` writes one",
