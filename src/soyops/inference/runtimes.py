@@ -73,7 +73,9 @@ class OnnxRuntimeSession(Session):
         providers: list[Any] = ["CPUExecutionProvider"]
         if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
             providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
-        self._session = onnxruntime.InferenceSession(onnx.read_bytes(), providers=providers)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # its errors are raised too, and its warnings are for whoever wrote the exporter
+        self._session = onnxruntime.InferenceSession(onnx.read_bytes(), options, providers=providers)
 
     def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
         names = (one.name for one in self._session.get_inputs())
