@@ -65,6 +65,29 @@ def test_a_gain_that_could_be_luck_does_not_pass(ours, theirs, outcome):
     assert objections([field], [KEPT]) == {GAIN: outcome}
 
 
+@pytest.mark.parametrize(("found", "expected"), [([6, 6, 6, 6], {}), ([9, 5, 5, 5], {GAIN: "failed"})])
+def test_the_same_gain_passes_only_if_the_videos_share_it(found, expected):
+    field = comparison_of((10, 0), [(n, 0) for n in found], [(5, 0)] * 4)
+    assert field.gain(["soy"]).mean == pytest.approx(0.1, abs=0.005)
+    assert objections([field], [KEPT]) == expected
+
+
+@pytest.mark.parametrize(
+    ("rule_id", "before", "needs"),
+    [
+        ("base-map50", 80, 0.78),
+        ("base-map50", 2, 0.015),
+        ("class-kept", 60, 0.5),
+        ("class-kept", 7, 0.04),
+        ("class-kept", 0, 0.01),
+    ],
+)
+def test_the_limits_are_those_of_the_manuals_examples(rule_id, before, needs):
+    base = comparison_of([100], [[50]], [[before]], ("soy",))
+    limits = [rule.limit for rule in FIELD_RULES[rule_id](evidence_of([base], [base]))]
+    assert limits[0] == pytest.approx(needs, rel=0.02)
+
+
 def test_forgetting_fails_in_whichever_precision_it_shows():
     worse = comparison_of((10, 5), [(9, 4), (9, 4), (8, 4), (8, 4)], [(9, 4)] * 4)
     assert objections([BETTER, BETTER], [KEPT, worse]) == {BASE: "failed"}
