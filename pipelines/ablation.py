@@ -1,6 +1,6 @@
 """The ablation pipeline."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kfp import dsl
 
@@ -15,6 +15,16 @@ class Outputs(NamedTuple):
     summary: str
     tables: dsl.Artifact
     registered: str
+
+
+def _run_trials(
+    photos: Any, checked: dsl.PipelineTask, trials: list[str], name: str, study_run: str, data_pin: str
+) -> dsl.PipelineTask:
+    # One at a time: a trial takes all of a machine's cores.
+    with dsl.ParallelFor(trials, parallelism=1) as trial:
+        done = run_trial(data=photos, trial=trial, name=name, study_run=study_run, data_pin=data_pin).after(checked)
+        done.set_caching_options(False)  # MLflow knows which are finished; a cache would also keep failures
+    return done
 
 
 @dsl.pipeline(name="soyops-ablation")
@@ -37,10 +47,7 @@ def ablation_pipeline(
         trials: Each trial's JSON in hexadecimal, since a loop would parse plain JSON.
     """
     photos, checked = checked_data(data_pin, data_remote, fingerprint, data, gate, roles)
-    # One at a time: a trial takes all of a machine's cores.
-    with dsl.ParallelFor(trials, parallelism=1) as trial:
-        done = run_trial(data=photos, trial=trial, name=name, study_run=study_run, data_pin=data_pin).after(checked)
-        done.set_caching_options(False)  # MLflow knows which are finished; a cache would also keep failures
+    done = _run_trials(photos, checked, trials, name, study_run, data_pin)
     concluded = conclude_study(data=photos, trials=trials, name=name, study=study, study_run=study_run, roles=roles)
     outputs = concluded.after(done).set_caching_options(False).outputs
     with dsl.If(outputs["has_winner"] == True):  # noqa: E712
@@ -50,3 +57,20 @@ def ablation_pipeline(
     with dsl.Else():
         nothing = no_model()
     return Outputs(outputs["summary"], outputs["tables"], dsl.OneOf(registered.outputs["Output"], nothing.output))
+
+
+@dsl.pipeline(name="soyops-trials")
+def trials_pipeline(
+    name: str,
+    study_run: str,
+    trials: list[str],
+    data_pin: str,
+    fingerprint: str,
+    data_remote: str = "",
+    data: str = "{}",
+    gate: str = "{}",
+    roles: str = "{}",
+) -> None:
+    """The ablation pipeline without its end, for a search that chooses each trial from the results so far."""
+    photos, checked = checked_data(data_pin, data_remote, fingerprint, data, gate, roles)
+    _run_trials(photos, checked, trials, name, study_run, data_pin)

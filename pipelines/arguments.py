@@ -28,10 +28,13 @@ def training_arguments(settings: Settings) -> dict[str, str]:
 def ablation_arguments(
     settings: Settings, study: Study, study_run: str, trials: list[Trial], pin: str
 ) -> dict[str, Any]:
+    return {"study": study.name, **trials_arguments(settings, study_run, trials, pin)}
+
+
+def trials_arguments(settings: Settings, study_run: str, trials: list[Trial], pin: str) -> dict[str, Any]:
     shared = training_arguments(settings)
     return {
         **{key: shared[key] for key in ("name", "data", "gate", "roles")},
-        "study": study.name,
         "study_run": study_run,
         "trials": [trial.model_dump_json(exclude_defaults=True).encode().hex() for trial in trials],
         "data_pin": pin,

@@ -55,11 +55,15 @@ class LocalRunner:
         share_data(self._context, arguments)
 
         folder = self._root / STATE_FOLDER / "pipeline"
-        folder.mkdir(parents=True, exist_ok=True)
         # The cache names files by their absolute paths, so a copied workspace must not use the original's.
         cache = folder / f"cache-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:12]}"
         log_path = self._root / STATE_FOLDER / "pipeline.log"
-        with log_path.open("w", 1, "utf-8") as log, warnings.catch_warnings():
+        with (
+            self._context.pipelines_lock().read_lock(),
+            log_path.open("w", 1, "utf-8") as log,
+            warnings.catch_warnings(),
+        ):
+            folder.mkdir(exist_ok=True)
             warnings.filterwarnings("ignore", module="kfp")
             listener = _Listener(log, on_event)
             runner = kfp.local.SubprocessRunner(use_venv=False)

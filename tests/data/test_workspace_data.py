@@ -14,6 +14,7 @@ from harness import snapshot
 
 from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
+from soyops.core.files import write_atomically
 from soyops.data import inspection
 from soyops.data.classes import labels_digest
 from soyops.data.dataset import Dataset
@@ -209,7 +210,8 @@ def test_plain_dvc_agrees_and_works_on_its_own(tmp_path, plots):
 def test_a_change_by_hand_is_never_passed_off_as_the_pinned_version(filled, file):
     pin, before = current_pin(filled), snapshot(filled / "data")
     path = next((filled / "data").glob(file))
-    path.write_bytes(path.read_bytes().replace(b"20.0", b"21.0") if path.suffix == ".jsonl" else b"")
+    content = path.read_bytes().replace(b"20.0", b"21.0") if path.suffix == ".jsonl" else b""
+    write_atomically(path, content)  # a photo may be read-only
     with pytest.raises(InputError, match="no longer matches"):
         current_pin(filled)
     with pytest.raises(InputError, match="would be lost"):
@@ -258,6 +260,8 @@ def test_a_remote_alone_restores_any_version_and_corruption_is_caught(filled, tm
 
 def test_restoring_from_the_workspace_verifies_the_cache(filled, tmp_path):
     pin = current_pin(filled)
+    for path in filled.glob("data/photos/*/*"):  # a link could not mend the cache
+        write_atomically(path, path.read_bytes())
     restore_version(pin, tmp_path / "linked", root=filled)
     photo = load_dataset(tmp_path / "linked").photos[0].path
     photo.chmod(0o644)

@@ -55,6 +55,15 @@ class Commands:
     def _context(self, changes: dict[str, Any] | None = None) -> Context:
         return Context.open(self._root).changed(given(changes or {}))
 
+    def _own_model(self, context: Context) -> str:
+        """The one that is meant when none is named."""
+        name = context.model_name
+        if former := context.former_name:
+            self._notify(
+                f"Using {former}, since {name} has no versions. `soyops models rename {former}` makes it {name}."
+            )
+        return former or name
+
     def _notify(self, message: str) -> None:
         if not self._quiet:
             print(harmless(message), file=sys.stderr, flush=True)

@@ -130,7 +130,7 @@ class DataCommands(Commands):
         dataset = read_dataset(as_path(source), context.settings.data) if source else self.load()
         if unknown := sorted(wanted - set(dataset.classes)):
             raise InputError(f"There is no class called {some(unknown)}. The classes are {some(dataset.classes, 20)}.")
-        bundle, identity = context.open_model(model or context.model_name)
+        bundle, identity = context.open_model(model or self._own_model(context))
         self._notify(f"Running the model on {counted(len(dataset.photos), 'photo')}.")
         suspects = audit_labels(dataset, Detector(bundle, identity=identity, parallel=True))
         suspects = [one for one in suspects if not wanted or wanted & {one.label, one.suggested_label}][:top]

@@ -45,7 +45,7 @@ class ModelCommands(Commands):
 
         context = self._context()
         registry = context.registry
-        version = registry.resolve(model or context.model_name)
+        version = registry.resolve(model or self._own_model(context))
         bundle, shadowed, compared = (
             registry.bundle(version),
             sum_by_champion(version.shadow_records),
@@ -74,7 +74,7 @@ class ModelCommands(Commands):
         from soyops.workflows.gate import regate
 
         context = self._context()
-        version = context.registry.resolve(model or context.model_name)
+        version = context.registry.resolve(model or self._own_model(context))
         report = regate(context, version)
         return GatedVersion.of(context.registry.summary(version), report=report)
 
@@ -121,7 +121,7 @@ class ModelCommands(Commands):
         from soyops.workflows.evaluate import evaluate_source
 
         context = self._context(data_settings(reading, group_by))
-        found = evaluate_source(context, context.open_model(model or context.model_name)[0], as_path(source))
+        found = evaluate_source(context, context.open_model(model or self._own_model(context))[0], as_path(source))
         return Evaluation(
             map50=found.map50,
             map50_95=found.map50_95,
@@ -154,7 +154,7 @@ class ModelCommands(Commands):
         from soyops.workflows.evolve import compare_base_with_fields
 
         context = self._context()
-        version = _exact(context, model)
+        version = exact_version(context, model)
         overridden = approval.approve(context.registry, version, override)
         if version.is_rejected:
             self._notify(f"Its rejection ({version.rejection}) is lifted. Both reasons are recorded with the version.")
@@ -174,7 +174,7 @@ class ModelCommands(Commands):
         from soyops.registry import approval
 
         context = self._context()
-        approval.reject(context.registry, version := _exact(context, model), reason)
+        approval.reject(context.registry, version := exact_version(context, model), reason)
         return Decision(**_named(version), message=f"{version} is rejected.")
 
     def rollback(self, name: str | None = None, *, field: str | None = None, to_base: bool = False) -> Decision:
@@ -184,7 +184,7 @@ class ModelCommands(Commands):
         if to_base and not field:
             raise InputError("--to-base needs --field.")
         context, field = self._context(), optional_field(field)
-        version = approval.rollback(context.registry, name or context.model_name, field, to_base)
+        version = approval.rollback(context.registry, name or self._own_model(context), field, to_base)
         text = f"{version} serves the field {field} again." if field else f"{version} is the champion again."
         return Decision(model=version.name, version=version.number, field=field, message=text)
 
@@ -196,7 +196,7 @@ class ModelCommands(Commands):
 
         context = self._context()
         registry = context.registry
-        version = registry.resolve(model or context.model_name, optional_field(field))
+        version = registry.resolve(model or self._own_model(context), optional_field(field))
         folder = as_path(out) if out else Path(f"{version.name}-{version.number}")
         export_version(registry, version, folder, bento)
         if version.is_rejected:
@@ -209,7 +209,7 @@ class ModelCommands(Commands):
         return Export(**_named(version), folder=folder, bento=tag, message="\n".join(lines))
 
 
-def _exact(context: Context, model: str) -> "Version":
+def exact_version(context: Context, model: str) -> "Version":
     if ":" not in model:
         raise InputError(f"Say which version, as in {model}:1. `soyops models list` shows them all.")
     return context.registry.resolve(model)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from soyops.data.dataset import Dataset
     from soyops.pipelines.local import LocalRunner
     from soyops.pipelines.remote import ClusterRunner
+    from soyops.workspace import studies
 
 Changes = dict[str, Any]  # settings, nested as in soyops.yaml or by dotted keys such as "training.batch_size"
 
@@ -56,7 +57,7 @@ class PipelineCommands(Commands):
             raise InputError("Under torchrun, use `soyops run --train-only`. Then run it once more without both.")
         changes = training_changes(minutes, epochs, steps, name, arch, backbone, init_from, teacher, image_size, seed)
         context = self._with_recipe(recipe, (settings or {}) | changes | given(data_settings(reading)))
-        with _open_runner(context, host) as runner:
+        with open_runner(context, host) as runner:
             from soyops.core.files import write_atomically
             from soyops.pipelines.arguments import fingerprint, training_arguments
             from soyops.pipelines.training import training_pipeline
@@ -106,10 +107,8 @@ class PipelineCommands(Commands):
         **reading: Unpack[ReadingOptions],
     ) -> Study:
         """Trains each variant of a built-in study or a YAML file with several seeds, and gates the best."""
-        from soyops.evaluation.studies import Summary
-        from soyops.pipelines.ablation import ablation_pipeline
-        from soyops.pipelines.arguments import ablation_arguments, fingerprint
-        from soyops.reports.study import require_replaceable_tables, study_notes, study_table
+        from soyops.pipelines.arguments import fingerprint
+        from soyops.reports.study import require_replaceable_tables
         from soyops.workflows.ablate import open_study
         from soyops.workspace import studies
 
@@ -117,30 +116,17 @@ class PipelineCommands(Commands):
             self._context({"name": name} | data_settings(reading)),
             studies.Study.find(str(as_path(study))),
         )
-        require_replaceable_tables(folder := context.folder / "reports" / chosen.name)
+        require_replaceable_tables(context.folder / "reports" / chosen.name)
         chosen = chosen.model_copy(update={"seeds": tuple(range(seeds))}) if seeds else chosen
         own = context.settings
         planned = chosen.trials(own, (settings or {}) | training_changes(minutes, epochs, steps, image_size=image_size))
-        with _open_runner(context, host) as runner:
+        with open_runner(context, host) as runner:
             planned = [one.model_copy(update={"settings": runner.shareable(one.settings or own)}) for one in planned]
             fingerprinted = [(one, fingerprint(context, (one.settings or own).training)) for one in planned]
             dataset, pin = self._prepare_data(context, source, group_by)
             connection = context.registry.connection
             study_run, trials = open_study(connection, own.name, chosen, fingerprinted, dataset, pin)
-            outputs, _ = self._run_pipeline(
-                runner, ablation_pipeline, ablation_arguments(own, chosen, study_run, trials, pin)
-            )
-        with tempfile.TemporaryDirectory() as scratch:
-            tables = connection.download(connection.client.get_run(study_run).info.artifact_uri, Path(scratch))
-            shutil.copytree(tables, folder, dirs_exist_ok=True)
-        summary, registered = Summary.model_validate_json(outputs["summary"]), json.loads(outputs["registered"])
-        return Study(
-            **summary.model_dump(exclude={"winner"}),
-            winner=summary.winner.variant if summary.winner else None,
-            tables=folder,
-            run=_registered(context, registered, []) if registered else None,
-            remarks=[Table(*study_table(summary)), "\n".join([*study_notes(summary), f"Tables and plot: {folder}"])],
-        )
+            return self._finish_study(context, runner, chosen, study_run, trials, pin)
 
     def evolve(
         self,
@@ -224,9 +210,9 @@ class PipelineCommands(Commands):
         if host and local:
             raise InputError(f"Pods cannot reach {next(iter(local.values()))}. Give a place in S3.")
         context, options = self._context(), PredictOptions.parse(min_score=min_score, ground_width=ground_width)
-        arguments = {"model": model or context.model_name, "shards": shards, "options": options.as_argument()}
+        arguments = {"model": model or self._own_model(context), "shards": shards, "options": options.as_argument()}
         arguments |= places | local | {"field": field_key(check_field_name(field)) if field else ""}
-        with _open_runner(context, host) as runner:
+        with open_runner(context, host) as runner:
             from soyops.pipelines.prediction import prediction_pipeline
 
             counts = ShardedCounts.model_validate_json(
@@ -263,7 +249,9 @@ class PipelineCommands(Commands):
         return self._context().changed(look_up("recipe", RECIPES, recipe), "The recipe").changed(changes)
 
     def _evolution_context(self, name: str | None, steps: int | None, settings: Changes | None) -> Context:
-        return self._context().changed((settings or {}) | given({"name": name, "evolution.steps": steps}))
+        context = self._context()
+        name = name or (settings or {}).get("name") or (context.root and context.former_name)
+        return context.changed((settings or {}) | given({"name": name, "evolution.steps": steps}))
 
     def _prepare_data(self, context: Context, source: PathLike | None, group_by: str | None) -> "tuple[Dataset, str]":
         """With its pin."""
@@ -271,6 +259,11 @@ class PipelineCommands(Commands):
         from soyops.workflows.add_data import add_source, update_dataset
         from soyops.workflows.label import save_labels
 
+        if (former := self._context().former_name) and former != context.model_name:
+            self._notify(
+                f"The earlier versions are called {former}, and only those of one name are compared in the gate. To go on "
+                f"with them as {self._context().model_name}, stop now and run `soyops models rename {former}`."
+            )
         for message in save_labels(context):
             self._notify(message)
         change = partial(add_source, source=as_path(source)) if source else update_dataset
@@ -288,8 +281,38 @@ class PipelineCommands(Commands):
         with PipelineDisplay(self._quiet) as display:
             return runner.run(pipeline, arguments, display), display.reused
 
+    def _finish_study(
+        self,
+        context: Context,
+        runner: "LocalRunner | ClusterRunner",
+        study: "studies.Study",
+        study_run: str,
+        trials: "list[studies.Trial]",
+        pin: str,
+    ) -> Study:
+        """Runs the ablation pipeline, and copies its tables into the workspace."""
+        from soyops.evaluation.studies import Summary
+        from soyops.pipelines.ablation import ablation_pipeline
+        from soyops.pipelines.arguments import ablation_arguments
+        from soyops.reports.study import study_notes, study_table
+
+        arguments = ablation_arguments(context.settings, study, study_run, trials, pin)
+        outputs, _ = self._run_pipeline(runner, ablation_pipeline, arguments)
+        connection, folder = context.registry.connection, context.folder / "reports" / study.name
+        with tempfile.TemporaryDirectory() as scratch:
+            tables = connection.download(connection.client.get_run(study_run).info.artifact_uri, Path(scratch))
+            shutil.copytree(tables, folder, dirs_exist_ok=True)
+        summary, registered = Summary.model_validate_json(outputs["summary"]), json.loads(outputs["registered"])
+        return Study(
+            **summary.model_dump(exclude={"winner"}),
+            winner=summary.winner.variant if summary.winner else None,
+            tables=folder,
+            run=_registered(context, registered, []) if registered else None,
+            remarks=[Table(*study_table(summary)), "\n".join([*study_notes(summary), f"Tables and plot: {folder}"])],
+        )
+
     def _fine_tune(self, host: str | None, context: Context, field: str) -> dict[str, Any]:
-        with _open_runner(context, host) as runner:
+        with open_runner(context, host) as runner:
             from soyops.pipelines.arguments import evolution_arguments
             from soyops.pipelines.evolution import evolution_pipeline
             from soyops.workflows.evolve import no_version
@@ -332,7 +355,7 @@ def training_changes(
     )
 
 
-def _open_runner(context: Context, host: str | None) -> "LocalRunner | ClusterRunner":
+def open_runner(context: Context, host: str | None) -> "LocalRunner | ClusterRunner":
     """Call it before importing a pipeline, so that a local runner's task process gets ready meanwhile."""
     if host:
         from soyops.pipelines.remote import ClusterRunner

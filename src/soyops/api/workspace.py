@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from soyops.api.base import PathLike, as_path, explained, optional_field, optional_path
 from soyops.api.models import ModelCommands
-from soyops.api.pipelines import Changes, PipelineCommands
+from soyops.api.pipelines import Changes
 from soyops.api.results.base import Table
 from soyops.api.results.models import Architecture, Architectures
 from soyops.api.results.operations import Checkup, Counts
 from soyops.api.servers import ServerCommands
+from soyops.api.tuning import TuningCommands
+from soyops.api.upkeep import UpkeepCommands
 from soyops.workspace.context import Context, root_around
 from soyops.workspace.presets import PRESETS, look_up
 from soyops.workspace.settings import Settings
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from soyops.workflows.predict import Results
 
 
-class Workspace(PipelineCommands, ModelCommands, ServerCommands):
+class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
     """One detection job's folder, with its settings, data, models and reviews.
 
     Progress goes to stderr, unless `quiet` is set. Bad input raises `soyops.InputError`, which says what to do.
@@ -81,7 +83,7 @@ class Workspace(PipelineCommands, ModelCommands, ServerCommands):
         from soyops.api.detector import Detector
 
         context = self._context()
-        bundle, identity = context.open_model(model or context.model_name, optional_field(field))
+        bundle, identity = context.open_model(model or self._own_model(context), optional_field(field))
         return Detector(bundle, identity=identity, **options)
 
     def predict(self, path: PathLike, **options: Any) -> Counts:
@@ -113,7 +115,9 @@ class Workspace(PipelineCommands, ModelCommands, ServerCommands):
         from soyops.workflows.predict import PredictionJob
 
         context, chosen = self._context(), PredictOptions.parse(**options)
-        reference = str(as_path(model).absolute()) if isinstance(model, Path) else str(model or context.model_name)
+        reference = (
+            str(as_path(model).absolute()) if isinstance(model, Path) else str(model or self._own_model(context))
+        )
         places = optional_path(out), format, optional_path(ids_from), optional_path(draw)
         job = PredictionJob(context, as_path(path), reference, chosen, *places, optional_field(field))
         return job.run(self._notify, also or ())

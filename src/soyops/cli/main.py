@@ -9,7 +9,7 @@ import traceback
 
 import typer
 
-from soyops.cli import data, models, pipelines, predict, reviews, servers, start, train
+from soyops.cli import data, models, pipelines, predict, reviews, servers, start, train, upkeep
 from soyops.cli.output import guard_terminal, progress
 from soyops.core.credentials import without_secrets
 from soyops.core.errors import explain
@@ -26,6 +26,7 @@ for _command in (
     start.init,
     train.run,
     train.ablate,
+    train.tune,
     servers.label,
     train.evolve,
     start.architectures,
@@ -35,6 +36,7 @@ for _command in (
     servers.serve,
     servers.ui,
     start.doctor,
+    upkeep.clean,
 ):
     app.command()(_command)
 app.add_typer(data.app, name="data")

@@ -105,3 +105,19 @@ def export(
 ) -> None:
     """Write a folder that runs with no registry, no network and no torch."""
     finish(workspace().export(reference, out=out, field=field, bento=bento), as_json)
+
+
+@app.command()
+def delete(
+    references: Annotated[list[str], typer.Argument(metavar="NAME:VERSION...")],
+    yes: options.Yes = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what deleting these versions would free. With --yes, delete them. Those that are needed are refused."""
+    finish(workspace().delete(*references, yes=yes), as_json)
+
+
+@app.command()
+def rename(old_name: Annotated[str, typer.Argument(metavar="OLD_NAME")], as_json: JsonOption = False) -> None:
+    """Give a model, with its champions and reviews, the name that soyops.yaml now has."""
+    finish(workspace().rename(old_name), as_json)

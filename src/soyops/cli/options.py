@@ -33,6 +33,7 @@ GroundWidth = Annotated[
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
+Yes = Annotated[bool, typer.Option("--yes", help="Delete it. Without this, it is only listed.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as in training.batch_size=8.")
 ]

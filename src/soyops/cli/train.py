@@ -1,4 +1,4 @@
-"""`soyops run`, `ablate` and `evolve`."""
+"""`soyops run`, `ablate`, `tune` and `evolve`."""
 
 from typing import Annotated, Any
 
@@ -88,6 +88,22 @@ def ablate(
         **budget | reading,
     )
     finish(study, as_json)
+
+
+def tune(
+    minutes: Annotated[float, typer.Option(help="For the whole search.")] = 60,
+    trials: Annotated[int, typer.Option(help="At most this many. They share the time.")] = 8,
+    epochs: Annotated[float | None, typer.Option(help="Each trial's length, in place of a share of the time.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Each trial's length, in place of a share of the time.")] = None,
+    assignments: options.Assignments = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Search settings on validation within a time budget, and gate the best. What --set names is not searched.
+
+    Exit 3 means that the gate refused the winner.
+    """
+    settings = options.parse_assignments(assignments)
+    finish(workspace().tune(minutes=minutes, trials=trials, epochs=epochs, steps=steps, settings=settings), as_json)
 
 
 def evolve(

@@ -9,7 +9,8 @@ from mlflow.exceptions import MlflowException
 from soyops.core.errors import InputError, SoyOpsError
 from soyops.core.files import write_atomically
 from soyops.core.names import parse_reference
-from soyops.inference.bundle import Bundle
+from soyops.core.text import some
+from soyops.inference.bundle import MANIFEST_FILE, Bundle, Manifest
 from soyops.inference.identity import Identity
 from soyops.registry.connection import Connection, is_absent
 from soyops.registry.layout import BUNDLE_IN_MODEL, HISTORY_TAG
@@ -47,7 +48,8 @@ class Registry:
         if champion := model.champion(field) or model.champion():
             return champion
         if not (versions := list(model.versions.values())):
-            raise InputError(f"There is no model called {name}. `soyops models list` shows them all.")
+            others = f", only {some(names)}" if (names := [one for one in self.names() if one != name]) else ""
+            raise InputError(f"There is no model called {name}{others}. `soyops models list` shows them all.")
         raise InputError(
             f"{name} has no champion. Approve one, as in `soyops models approve {versions[-1]}`, or name a version."
         )
@@ -104,6 +106,11 @@ class Registry:
             return self.connection.download(f"{version.source.rpartition('/')[0]}/{path}", into)
         except (MlflowException, OSError) as error:
             raise SoyOpsError(f"The files of {version} cannot be read ({error}). Restore them from a backup.") from None
+
+    def manifest(self, version: Version) -> Manifest:
+        """Without fetching or checking the rest of its bundle."""
+        path = self.download(version, f"model/{BUNDLE_IN_MODEL}/{MANIFEST_FILE}")
+        return Manifest.model_validate_json(path.read_bytes())
 
     def bundle(self, version: Version, into: Path | None = None) -> Bundle:
         bundle = Bundle.open(self.download(version, f"model/{BUNDLE_IN_MODEL}", into))

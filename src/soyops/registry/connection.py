@@ -13,6 +13,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from soyops.core.files import STATE_FOLDER, user_cache
@@ -63,9 +64,23 @@ class Connection:
             return experiment.experiment_id
 
     def upload(self, run_id: str, folder: Path, path: str | None = None) -> None:
+        self._files_of(run_id).log_artifacts(str(folder), path)
+
+    def size_of(self, run_id: str, folder: str) -> int:
+        """In bytes."""
+        files = self._files_of(run_id)
+
+        def size(path: str) -> int:
+            return sum(size(one.path) if one.is_dir else one.file_size or 0 for one in files.list_artifacts(path))
+
+        return size(folder)
+
+    def delete_files(self, run_id: str, folder: str) -> None:
+        self._files_of(run_id).delete_artifacts(folder)
+
+    def _files_of(self, run_id: str) -> ArtifactRepository:
         """Not through the client, which remembers a run's location by its id, the same in every copy of a workspace."""
-        location = self.client.get_run(run_id).info.artifact_uri
-        get_artifact_repository(location, tracking_uri=self.uri).log_artifacts(str(folder), path)
+        return get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, tracking_uri=self.uri)
 
     def download(self, uri: str, into: Path | None = None) -> Path:
         """Without `into`, a local file or folder is used where it lies."""

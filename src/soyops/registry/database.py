@@ -1,6 +1,6 @@
 """The only SQL on MLflow's own tables, for two things that its client cannot do.
 
-One is to find a bundle without importing MLflow, which takes longer than detecting. The other is to change the
+One is to find a model without importing MLflow, which takes longer than detecting. The other is to change the
 locations that it has recorded. tests/test_registry.py holds both to the installed MLflow.
 """
 
@@ -23,6 +23,7 @@ _CHAMPION = """SELECT version, value FROM registered_model_aliases JOIN register
 _HAS_ALIAS = "SELECT 1 FROM registered_model_aliases WHERE name = ? AND alias = ?"
 _VERSION = """SELECT source, key, value FROM model_versions JOIN model_version_tags USING (name, version)
     WHERE name = ? AND version = ? AND current_stage != 'Deleted_Internal'"""
+_NAMES = "SELECT DISTINCT name FROM model_versions WHERE current_stage != 'Deleted_Internal'"
 _COLUMNS_WITH_LOCATIONS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -38,8 +39,7 @@ def find_quickly(state: Path, reference: str, field: str | None = None) -> tuple
     try:
         if recorded_location(state) != state.as_uri():
             return None
-        address = f"{(state / layout.DATABASE_FILE).as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+        with _reading(state) as database:
             if number is None:
                 if not database.execute(_HAS_ALIAS, (name, layout.for_field(layout.CHAMPION, field))).fetchone():
                     field = None
@@ -57,6 +57,18 @@ def find_quickly(state: Path, reference: str, field: str | None = None) -> tuple
     if folder.is_dir() and (bundle := Bundle.open(folder)).sha256 == version.bundle_hash:
         return bundle, version.identity
     return None
+
+
+def only_other_model(state: Path, name: str) -> str | None:
+    """The registry's one model with versions, if it is not called `name`."""
+    with contextlib.suppress(sqlite3.Error), _reading(state) as database:
+        names = [found for (found,) in database.execute(_NAMES)]
+        return str(names[0]) if len(names) == 1 and names != [name] else None
+    return None
+
+
+def _reading(state: Path) -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(sqlite3.connect(f"{(state / layout.DATABASE_FILE).as_uri()}?mode=ro", uri=True))
 
 
 def follow_move(state: Path) -> None:

@@ -75,3 +75,26 @@ class StudyRecords:
     def _runs(self, trial: Trial) -> list[mlflow.entities.Run]:
         """The latest first."""
         return list(self._client.search_runs([self._experiment], f"tags.`{_TRIAL_TAG}` = '{trial.key}'"))
+
+
+def concluded_trials(connection: Connection) -> list[str]:
+    """The runs of the finished trials whose studies have ended."""
+    client, runs, token = connection.client, [], None
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    while experiments:
+        runs += (page := client.search_runs(experiments, "attributes.status = 'FINISHED'", page_token=token))
+        if not (token := page.token):
+            break
+    studies = {run.info.run_id for run in runs if _STUDY_TAG in run.data.tags}
+    trials = (run for run in runs if _TRIAL_TAG in run.data.tags)
+    return [run.info.run_id for run in trials if run.data.tags.get("mlflow.parentRunId") in studies]
+
+
+def trial_size(connection: Connection, run_id: str) -> int:
+    return connection.size_of(run_id, _FOLDER)
+
+
+def forget_trial(connection: Connection, run_id: str) -> None:
+    """Its run stays, with the version that it may have become."""
+    connection.client.delete_tag(run_id, _TRIAL_TAG)
+    connection.delete_files(run_id, _FOLDER)

@@ -130,9 +130,9 @@ class Capturer:
         if is_unnamed(predicted.file):
             upload = self._sequences.place(queue, review_id, capture, predicted.content)
             file = file if predicted.file else f"upload {upload.number}{capture.suffix}"
-            group, split = split_of_upload(queue.key, upload.first, upload.frame, gap_frames)
+            group, split = split_of_upload(queue.split_key, upload.first, upload.frame, gap_frames)
         else:
-            group, split = split_of_named(queue.key, file, capture.sha256, [self._group_by], gap_frames)
+            group, split = split_of_named(queue.split_key, file, capture.sha256, [self._group_by], gap_frames)
         return capture.model_copy(update={"file": file, "group": group, "split": split})
 
     def _trim(self) -> None:

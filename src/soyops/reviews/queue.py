@@ -56,6 +56,7 @@ class Queue:
         self.store, self.subject = store, subject
         field = field_key(subject.field) if subject.field else ""
         self.key = hashlib.sha256(f"{subject.model}/{field}".encode()).hexdigest()[:12]
+        self.split_key = subject.split_key or self.key  # decides which groups are test groups
         self.folder = f"{FOLDER}/{self.key}"
         self._records: dict[str, Frozen] = {}
 

@@ -53,6 +53,7 @@ class Subject(Frozen):
     format_version: int = FORMAT_VERSION
     model: str
     field: str | None
+    split_key: str | None = Field(default=None, exclude_if=lambda key: key is None)  # from before a model's renaming
 
 
 class Capture(Frozen):

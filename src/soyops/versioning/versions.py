@@ -169,8 +169,9 @@ def commit_version(
         staging.mkdir()
         try:
             added = _add_to_cache(repo, index, new_photos, staging)
-            for md5 in added.values():  # a copy of its own, so that an edit in data/ cannot reach the cache
-                shutil.copyfile(staging / md5, staging / f"{md5}.data")
+            for file, md5 in added.items():
+                source = staging / md5
+                link_or_copy(source, staging / f"{md5}.data", link=file != INDEX_FILE and may_link(source))
             files = {file: md5 for file, md5 in files.items() if file not in removed} | added
             size = sum(dvc_internals.object_path(repo, md5).stat().st_size for md5 in files.values())
             pin = _render_pin(old_pin, dvc_internals.store_listing(repo, files), size, len(files))
@@ -255,10 +256,20 @@ def restore_version(
             if file == INDEX_FILE:
                 write_atomically(target, source.read_bytes())
                 continue
-            try:
-                (os.link if link else shutil.copyfile)(source, target)
-            except OSError:  # another file system, or one without links
-                shutil.copyfile(source, target)
+            link_or_copy(source, target, link=link)
+
+
+def may_link(cached: Path) -> bool:
+    """Whether data/ may share the cache's file: only if this user cannot write to it, as root always can."""
+    return os.name != "nt" and not os.access(cached, os.W_OK)
+
+
+def link_or_copy(source: Path, target: Path, *, link: bool) -> None:
+    """On Linux, a copy shares its blocks with the source where the file system can do that."""
+    try:
+        (os.link if link else shutil.copyfile)(source, target)
+    except OSError:  # another file system, or one without links
+        shutil.copyfile(source, target)
 
 
 @contextmanager

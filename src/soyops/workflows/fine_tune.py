@@ -63,7 +63,7 @@ def gather(registry: Registry, queue: Queue, settings: Settings, root: Path | No
 
     with laid_out(base.data_pin, root, remote) as base_data, tempfile.TemporaryDirectory() as scratch:
         dataset, messages = join_with_base(
-            base_data, reviewed_photos(queue, reviews, Path(scratch)), settings.data, queue.key
+            base_data, reviewed_photos(queue, reviews, Path(scratch)), settings.data, queue.split_key
         )
         train, test = (dataset.field_part().subset(split) for split in ("train", "test"))
         test_groups = len({photo.group for photo in test.photos})

@@ -19,6 +19,8 @@ from soyops.training.settings import TrainingSettings
 from soyops.workspace.settings import FORMAT_VERSION, Settings
 
 if TYPE_CHECKING:  # these load OpenCV and MLflow, which many commands do without
+    from filelock import ReadWriteLock
+
     from soyops.inference.bundle import Bundle
     from soyops.inference.identity import Identity
     from soyops.registry.client import Registry
@@ -91,6 +93,20 @@ class Context:
     def model_name(self) -> str:
         """The model that is meant when none is named. Only a workspace has one."""
         return self.settings.name if self.folder else ""
+
+    @property
+    def former_name(self) -> str | None:
+        """What the workspace's model is still registered as, after `name` was changed in soyops.yaml."""
+        from soyops.registry.database import only_other_model
+
+        return None if self.services.mlflow else only_other_model(self.folder / STATE_FOLDER, self.settings.name)
+
+    def pipelines_lock(self) -> "ReadWriteLock":
+        """Running pipelines share it, and `clean` takes it alone."""
+        from filelock import ReadWriteLock
+
+        (state := self.folder / STATE_FOLDER).mkdir(exist_ok=True)
+        return ReadWriteLock(state / "pipelines.lock", is_singleton=False)
 
     @cached_property
     def services(self) -> Services:

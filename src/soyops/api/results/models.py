@@ -293,6 +293,49 @@ class Study(Result):
         return [*self.remarks, *(self.run._parts() if self.run else ())]
 
 
+class Tuning(Result):
+    """A search for settings. Its DataFrame has a row per trial, and `run` is its winner's version."""
+
+    trials: list[Row]
+    winner: int
+    settings: Row  # the winner's, by their dotted keys
+    study: Study = Field(exclude=True)  # the first trial and the winner, on the test split
+
+    @property
+    def run(self) -> Run | None:
+        return self.study.run
+
+    @property
+    def exit_code(self) -> int:
+        return self.study.exit_code
+
+    def to_dict(self) -> Row:
+        return self.study.to_dict() | super().to_dict()
+
+    def _rows(self) -> list[Row]:
+        return self.trials
+
+    def _parts(self) -> Sequence[str | Table]:
+        header = ["Trial", "Validation mAP50", *(key.partition(".")[2] for key in self.settings)]
+        rows = [
+            [
+                str(one["number"]),
+                "failed" if one["error"] else figure(one["validation_map50"]),
+                *(f"{one['settings'][key]:g}" for key in self.settings),
+            ]
+            for one in self.trials
+        ]
+        lines = [f"Trial {one['number']} failed. {one['error']}" for one in self.trials if one["error"]]
+        if len(self.trials) == 1:
+            lines.append("There was time for only one trial. Give more --minutes, or fewer --steps.")
+        elif self.winner == 1:
+            lines.append("No trial beat the first, which has your present settings.")
+        else:
+            assignments = " ".join(f"--set {key}={value}" for key, value in self.settings.items())
+            lines.append(f"Trial {self.winner} won. To train with its settings: soyops run {assignments}")
+        return [Table(header, rows), "\n".join(lines), *self.study._parts()]
+
+
 class Architecture(BaseModel):
     name: str
     parameters: int

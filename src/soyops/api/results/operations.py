@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import BaseModel, Field, computed_field
 
 from soyops.api.results.base import Done, Listing, Result, Row, Table
 from soyops.core.errors import InputError
@@ -81,6 +81,44 @@ class Reopened(Done):
 
 class CompiledPipelines(Done):
     files: list[Path]
+
+
+class Removal(BaseModel):
+    kind: str
+    what: str
+    bytes: int
+    effect: str
+
+
+class Cleanup(Result):
+    """What was deleted or, if nothing was yet, what would be. Its DataFrame has a row per item."""
+
+    deleted: bool
+    items: list[Removal]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def bytes(self) -> int:
+        return sum(item.bytes for item in self.items)
+
+    def _rows(self) -> list[Row]:
+        return self.to_dict()["items"]
+
+    def _parts(self) -> Sequence[str | Table]:
+        if not self.items:
+            return ["There is nothing to clean up. `soyops models delete NAME:VERSION` deletes a version."]
+        rows, total = [[one.what, f"{one.bytes / 1e6:,.1f}", one.effect] for one in self.items], self.bytes / 1e6
+        return [
+            Table(["Deleted" if self.deleted else "Would go", "MB", "Effect"], rows),
+            f"Freed {total:,.1f} MB."
+            if self.deleted
+            else f"Nothing was deleted. To free {total:,.1f} MB, run it again with --yes.",
+        ]
+
+
+class Renamed(Done):
+    model: str
+    versions: int
 
 
 class Checkup(Result):
