@@ -126,6 +126,14 @@ def test_evaluate_measures_as_the_gate_does_and_tells_of_learned_photos(space, t
     assert (on_all["learned_photos"], [one["kind"] for one in on_all["warnings"]]) == (20 - len(names), ["learned"])
     assert len(space.data.log().versions) == 1
 
+    copies = shutil.copytree(trays, tmp_path / "copies")
+    labels = (copies / "annotations.json").read_text()
+    (copies / "annotations.json").write_text(labels.replace("tray_", "other"))
+    for path in list(copies.glob("images/*")):
+        Image.open(path).save(path.with_name(path.name.replace("tray_", "other")), quality=70)
+        path.unlink()
+    assert space.evaluate(copies, model="pods:1").learned_photos == 20 - len(names)
+
 
 def test_counts_have_a_row_per_file_and_names_stay_text_in_a_notebook(space, photo, detector, tmp_path):
     write_sample(folder := tmp_path / "new", count=1, seed=3)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import soyops
 
-from soyops.core.errors import InputError
+from soyops import InputError, Workspace
 from soyops.data.store import load_dataset
 from soyops.reviews.queue import Queue
 from soyops.reviews.ranking import rank_queue
@@ -82,6 +82,25 @@ def test_the_versions_fields_and_reviews_of_release_0_3_0_open_whole(tmp_path):
             assert client.get(f"/v1/reviews/{review_id}/photo").headers["content-type"] == "image/jpeg"
     soyops(root, "data", "checkout", "shapes:3", "--to", tmp_path / "field")
     assert len(load_dataset(tmp_path / "field").photos) == 46
+
+
+def test_a_workspace_of_release_0_3_0_can_be_cleaned_and_renamed(tmp_path):
+    root = unpacked("workspace-0.3.0", tmp_path) / "shapes"
+    space, settings = Workspace(root), root / "soyops.yaml"
+    with pytest.raises(InputError, match="shapes:3 is the champion of the field North 3"):
+        space.delete("shapes:3", yes=True)
+    space.delete("shapes:2", yes=True)
+    space.clean(old_data=True, yes=True)
+    settings.write_text(settings.read_text("utf-8").replace("name: shapes", "name: forms"), "utf-8")
+    space.rename("shapes")
+
+    (before,) = json.loads((tmp_path / "listings.json").read_text())["queues"]
+    (after,) = soyops(root, "reviews", "list", "--json").json
+    assert_holds(after, before | {"model": "forms", "queue": after["queue"]})
+    with running_service(root) as client:
+        (served,) = client.get("/v1/models").json()
+    assert (served["model"], served["version"], served["fields"]) == ("forms", 1, {"North 3": 3})
+    assert len(load_dataset(space.data.checkout("forms:3", to=tmp_path / "field").folder).photos) == 46
 
 
 def test_reviews_of_format_1_open_whole(tmp_path):

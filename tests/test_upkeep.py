@@ -108,7 +108,8 @@ def test_photos_are_stored_once_where_they_cannot_be_edited(tmp_path, trays):
         space.data.add(sys.argv[1])
         found = [links(space.root / "data")]
         copy = soyops.Workspace(shutil.copytree("added", "copied"))
-        found += [links(copy.root / "data"), [one.kind for one in copy.clean(yes=True).items], links(copy.root / "data")]
+        data = copy.root / "data"
+        found += [links(data), [one.kind for one in copy.clean(yes=True).items], links(data)]
         copy.data.remove("tray_0001.jpg")
         copy.data.checkout(1)
         try:

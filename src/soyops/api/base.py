@@ -57,12 +57,15 @@ class Commands:
 
     def _own_model(self, context: Context) -> str:
         """The one that is meant when none is named."""
-        name = context.model_name
+        return self._former_name(context) or context.model_name
+
+    def _former_name(self, context: Context) -> str | None:
         if former := context.former_name:
+            name = context.model_name
             self._notify(
                 f"Using {former}, since {name} has no versions. `soyops models rename {former}` makes it {name}."
             )
-        return former or name
+        return former
 
     def _notify(self, message: str) -> None:
         if not self._quiet:

@@ -250,7 +250,7 @@ class PipelineCommands(Commands):
 
     def _evolution_context(self, name: str | None, steps: int | None, settings: Changes | None) -> Context:
         context = self._context()
-        name = name or (settings or {}).get("name") or (context.root and context.former_name)
+        name = name or (settings or {}).get("name") or context.former_name
         return context.changed((settings or {}) | given({"name": name, "evolution.steps": steps}))
 
     def _prepare_data(self, context: Context, source: PathLike | None, group_by: str | None) -> "tuple[Dataset, str]":
@@ -259,10 +259,11 @@ class PipelineCommands(Commands):
         from soyops.workflows.add_data import add_source, update_dataset
         from soyops.workflows.label import save_labels
 
-        if (former := self._context().former_name) and former != context.model_name:
+        name = context.model_name
+        if name == self._context().model_name and (former := context.former_name):
             self._notify(
-                f"The earlier versions are called {former}, and only those of one name are compared in the gate. To go on "
-                f"with them as {self._context().model_name}, stop now and run `soyops models rename {former}`."
+                f"This starts a new model, {name}, which the gate will not compare with {former}. To go on with "
+                f"{former} under the new name, stop now and run `soyops models rename {former}`."
             )
         for message in save_labels(context):
             self._notify(message)

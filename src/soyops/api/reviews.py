@@ -38,11 +38,8 @@ class ReviewCommands(Commands):
         from soyops.reviews.reviewed import as_source, reviewed_photos
 
         context, folder = self._context(), as_path(destination)
-        queue = Queue.of(
-            context.store,
-            name or (context.root and context.former_name) or context.settings.name,
-            check_field_name(field),
-        )
+        name = name or self._former_name(context) or context.settings.name
+        queue = Queue.of(context.store, name, check_field_name(field))
         if to == "coco":
             with tempfile.TemporaryDirectory() as scratch:
                 dataset = reviewed_photos(queue, queue.reviews(queue.contents()), Path(scratch))

@@ -67,9 +67,9 @@ class Reading:
         return StoredData(self.labelled, map_labels(self.labelled, settings.classes)).dataset()
 
 
-def read_dataset(source: Path, settings: DataSettings = DEFAULTS) -> Dataset:
+def read_dataset(source: Path, settings: DataSettings = DEFAULTS, inspector: Inspector | None = None) -> Dataset:
     """A source's photos, grouped and not split, with no workspace. A zip stays unpacked until the process ends."""
-    stack, inspector = ExitStack(), Inspector()
+    stack, inspector = ExitStack(), inspector or Inspector()
     atexit.register(stack.close)
     reading = stack.enter_context(open_source(source, settings, inspector))
     report_conflicting_copies(reading)

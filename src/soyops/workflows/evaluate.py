@@ -5,13 +5,19 @@ from pathlib import Path
 
 from soyops.core.errors import InputError
 from soyops.core.text import some
+from soyops.data.dataset import Dataset
+from soyops.data.grouping import assign_groups
+from soyops.data.inspection import Inspector
 from soyops.data.sources import read_dataset
+from soyops.data.store import INDEX_FILE, load_dataset
 from soyops.evaluation.assessment import assess_on
 from soyops.evaluation.metrics import Metrics
 from soyops.gate.rules import Evidence
 from soyops.gate.verdict import UNKNOWN_TRAINING
 from soyops.inference.bundle import Bundle
 from soyops.inference.learned import Seen
+from soyops.versioning.versions import DATA_FOLDER
+from soyops.workflows.add_data import workspace_inspector
 from soyops.workspace.context import Context
 
 
@@ -25,7 +31,8 @@ class Evaluated:
 
 
 def evaluate_source(context: Context, bundle: Bundle, source: Path) -> Evaluated:
-    settings, dataset = context.settings, read_dataset(source, context.settings.data)
+    inspector = workspace_inspector(context.root) if context.root else Inspector()
+    settings, dataset = context.settings, read_dataset(source, context.settings.data, inspector)
     if not set(dataset.classes) & set(bundle.manifest.classes):
         raise InputError(
             f"The model knows {some(bundle.manifest.classes)}, and {source} has {some(dataset.classes)}. "
@@ -39,12 +46,28 @@ def evaluate_source(context: Context, bundle: Bundle, source: Path) -> Evaluated
             f"No class has the {settings.gate.min_test_boxes} boxes that the gate needs, so these figures are over all "
             "classes, and are uncertain. Label more photos."
         )
-    groups = Seen.union([bundle.learned.train, bundle.learned.validation]).groups_in(dataset.photos)
-    if learned := sum(photo.group in groups for photo in dataset.photos):
+    if learned := _count_learned(context, bundle, dataset, inspector):
         doubts["learned"] = (
-            f"The model has learned from {learned:,} of these {len(dataset.photos):,} photos, or from others of their "
-            "groups, so the figures are too good. Score it on other photos."
+            f"The model has learned from {learned:,} of these {len(dataset.photos):,} photos, or from copies or others "
+            "of their groups, so the figures are too good. Score it on other photos."
         )
     if bundle.manifest.imported:
         doubts["imported"] = UNKNOWN_TRAINING
     return Evaluated(*headline, metrics, learned, doubts)
+
+
+def _count_learned(context: Context, bundle: Bundle, dataset: Dataset, inspector: Inspector) -> int:
+    """A bundle has only hashes and group names. The workspace's own photos also reveal copies and other frames."""
+    seen, photos = Seen.union([bundle.learned.train, bundle.learned.validation]), dataset.photos
+    groupings = [list(photos)]
+    if context.root and (context.root / DATA_FOLDER / INDEX_FILE).exists():
+        others = set(seen.photos) - {photo.sha256 for photo in photos}
+        own = [photo for photo in load_dataset(context.root / DATA_FOLDER).photos if photo.sha256 in others]
+        inspector.inspect([str(photo.path) for photo in own if photo.sha256 not in inspector.facts], False)
+        if own := [photo for photo in own if photo.sha256 in inspector.facts]:
+            groupings.append(assign_groups([*photos, *own], inspector, context.settings.data))
+    learned = set()
+    for grouped in groupings:
+        groups = seen.groups_in(grouped)
+        learned |= {photo.sha256 for photo in grouped[: len(photos)] if photo.group in groups}
+    return len(learned)

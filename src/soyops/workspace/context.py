@@ -99,7 +99,9 @@ class Context:
         """What the workspace's model is still registered as, after `name` was changed in soyops.yaml."""
         from soyops.registry.database import only_other_model
 
-        return None if self.services.mlflow else only_other_model(self.folder / STATE_FOLDER, self.settings.name)
+        if not self.root or self.services.mlflow:
+            return None
+        return only_other_model(self.root / STATE_FOLDER, self.settings.name)
 
     def pipelines_lock(self) -> "ReadWriteLock":
         """Running pipelines share it, and `clean` takes it alone."""

@@ -202,7 +202,8 @@ class Evaluation(Result):
         headline = (
             f"mAP50 {figure(self.map50)}, mAP50-95 {figure(self.map50_95)} on {counted(self.metrics.photos, 'photo')}."
         )
-        return [headline, _class_table(self.metrics), *(f"Warning: {one['message']}" for one in self.warnings)]
+        warnings = [f"Warning: {one['message']}" for one in self.warnings]
+        return [headline, _class_table(self.metrics), *(warnings or ["The model has learned from none of them."])]
 
 
 class Score(Result, Metrics):
