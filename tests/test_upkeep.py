@@ -86,6 +86,9 @@ def test_clean_frees_what_it_showed_and_leaves_every_model_its_data(space, field
 
     with Context.open(space.root).pipelines_lock().read_lock():
         assert "A pipeline is running" in soyops(space.root, "clean", "--yes", expect=2).stderr
+        for call, argument in ((space.delete, "pods:1"), (space.rename, "pods")):
+            with pytest.raises(InputError, match="A pipeline is running"):
+                call(argument)
     assert "old data" not in [one.kind for one in space.clean().items]
     shown, size = space.clean(old_data=True), size_of(space.root)
     freed = {one.kind: one.bytes for one in shown.items}

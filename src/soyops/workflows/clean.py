@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from filelock import Timeout
-
-from soyops.core.errors import InputError
 from soyops.core.files import STATE_FOLDER
 from soyops.core.text import counted
 from soyops.registry.layout import DATA_TAG
@@ -32,13 +29,10 @@ class Removable:
 
 def clean_workspace(context: Context, old_data: bool, confirmed: bool) -> list[Removable]:
     """What goes. Unless it is `confirmed`, nothing does."""
-    try:
-        with context.pipelines_lock().write_lock(blocking=False), versions.locked(context.folder):
-            found = [*_saved_steps(context), *_old_checkpoints(context), *_trials(context), *_photos(context, old_data)]
-            for item in found if confirmed else ():
-                item.remove()
-    except Timeout:
-        raise InputError("A pipeline is running in this workspace. Clean up when it has ended.") from None
+    with context.no_pipeline_running(), versions.locked(context.folder):
+        found = [*_saved_steps(context), *_old_checkpoints(context), *_trials(context), *_photos(context, old_data)]
+        for item in found if confirmed else ():
+            item.remove()
     return found
 
 
@@ -81,7 +75,7 @@ def _trials(context: Context) -> Iterator[Removable]:
 
 def _photos(context: Context, old_data: bool) -> Iterator[Removable]:
     root = context.folder
-    if not versions.read_pin(root):
+    if not versions.read_pin(root) or not (root / versions.DATA_FOLDER).exists():
         return
     if copies := disk_space.second_copies(root):
         what, size = f"second copies of {counted(len(copies), 'photo')}", sum(one.stat().st_size for one in copies)

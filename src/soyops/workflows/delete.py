@@ -12,7 +12,7 @@ from soyops.workspace.context import Context, is_bundle_path
 def delete_versions(context: Context, versions: Sequence[Version], confirmed: bool) -> dict[str, int]:
     """All of them or none. Returns each one's size in bytes; unless it is `confirmed`, that is all it does."""
     registry = context.registry
-    with registry.connection.lock:
+    with context.no_pipeline_running(), registry.connection.lock:
         if reasons := [*why_needed(registry, versions), *_named_in_settings(context, versions)]:
             raise InputError("\n".join([*reasons, "Nothing was deleted. Leave out the versions that are needed."]))
         sizes = {str(one): registry.connection.size_of(one.run_id, one.artifact_folder) for one in versions}

@@ -13,7 +13,7 @@ from soyops.workspace.context import Context
 def rename_model(context: Context, old: str) -> int:
     """Returns how many versions it has. The registry's name changes last, so a second call finishes a broken one."""
     registry, new = context.registry, context.model_name
-    with registry.connection.lock:
+    with context.no_pipeline_running(), registry.connection.lock:
         names = registry.names()
         if old not in names:
             raise InputError(f"There is no model called {old}. `soyops models list` shows them all.")

@@ -1,6 +1,8 @@
 """What a job is given: a workspace's folder and settings, and the services that they name."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -104,11 +106,24 @@ class Context:
         return only_other_model(self.root / STATE_FOLDER, self.settings.name)
 
     def pipelines_lock(self) -> "ReadWriteLock":
-        """Running pipelines share it, and `clean` takes it alone."""
+        """Running pipelines share it."""
         from filelock import ReadWriteLock
 
         (state := self.folder / STATE_FOLDER).mkdir(exist_ok=True)
         return ReadWriteLock(state / "pipelines.lock", is_singleton=False)
+
+    @contextmanager
+    def no_pipeline_running(self) -> Iterator[None]:
+        """For changes to what a pipeline may be using, such as its saved steps or the version that it started from."""
+        from filelock import Timeout
+
+        with ExitStack() as held:
+            try:
+                if self.root:
+                    held.enter_context(self.pipelines_lock().write_lock(blocking=False))
+            except Timeout:
+                raise InputError("A pipeline is running in this workspace. Try again when it has ended.") from None
+            yield
 
     @cached_property
     def services(self) -> Services:
