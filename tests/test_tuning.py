@@ -41,7 +41,7 @@ def test_only_the_best_on_validation_is_registered(workspace):
     for options, message in [
         ({"minutes": 0}, "more than 0 minutes"),
         ({"steps": 1, "epochs": 1}, "only one of"),
-        ({"settings": {"gate.min_map50": 0}}, "can change only"),
+        ({"settings": {"gate.min_map50": 0.1}}, "can change only"),
     ]:
         with pytest.raises(InputError, match=message):
             space.tune(**options)
