@@ -333,7 +333,7 @@ class Tuning(Result):
             lines.append("No trial beat the first, which has your present settings.")
         else:
             assignments = " ".join(f"--set {key}={value}" for key, value in self.settings.items())
-            lines.append(f"Trial {self.winner} won. To train with its settings: soyops run {assignments}")
+            lines.append(f"Trial {self.winner} won. To use its settings, add this to `soyops run`: {assignments}")
         return [Table(header, rows), "\n".join(lines), *self.study._parts()]
 
 
