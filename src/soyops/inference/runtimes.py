@@ -5,6 +5,7 @@ import importlib.metadata
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -21,6 +22,8 @@ Engine = Literal["openvino", "onnxruntime"]
 Outputs = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32] | None]
 _FIXED_SHAPES = 4
 _Shapes = tuple[tuple[int, ...], ...] | None  # of each input; None is any that the file allows
+# OpenVINO's binding sets itself up during its first call, and deadlocks on the GIL if another thread calls meanwhile.
+_FIRST_CALL = threading.Lock()
 
 
 class Session(ABC):
@@ -43,7 +46,7 @@ class OpenVinoSession(Session):
             "PERFORMANCE_HINT": "THROUGHPUT" if parallel else "LATENCY",
             "ENABLE_CPU_PINNING": False,
         }
-        self._lock = threading.Lock()
+        self._lock, self._has_run = threading.Lock(), False
         self._compiled: dict[_Shapes, tuple[Any, list[Any]]] = {}  # each with its idle requests
 
     def _graph_for(self, shapes: _Shapes) -> tuple[Any, list[Any]]:
@@ -58,6 +61,12 @@ class OpenVinoSession(Session):
         return self._compiled[shapes]
 
     def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
+        with nullcontext() if self._has_run else _FIRST_CALL:
+            outputs = self._infer(inputs, any_shape)
+            self._has_run = True
+        return outputs
+
+    def _infer(self, inputs: Sequence[Tensor], any_shape: bool) -> list[Tensor]:
         with self._lock:
             compiled, idle = self._graph_for(None if any_shape else tuple(one.shape for one in inputs))
             request = idle.pop() if idle else compiled.create_infer_request()
