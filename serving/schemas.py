@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictStr
+from pydantic import BaseModel, Field, StrictStr
 
 from soyops.core.schema import Frozen
 from soyops.inference.checks import WarningKind
@@ -19,8 +19,6 @@ from soyops.serving.limits import (
 
 
 class DetectQuery(PredictOptions):
-    model_config = ConfigDict(extra="ignore")
-
     field: str | None = Field(
         default=None, max_length=256, description="Use this field's model, and keep the photo for its review."
     )
@@ -127,6 +125,7 @@ class Refusal(BaseModel):
     detail: str
 
 
+_MISFIT = "The request does not fit its schema."
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "required": ["file"], "properties": {"file": {"type": "array", "items": _FILE}}}
 PHOTO_BODY = {
@@ -144,6 +143,7 @@ REFUSALS = KEY_REFUSAL | {
         404: "No approved model has that name.",
         408: f"The upload stood still for {MAX_SILENT_SECONDS} s.",
         413: f"The upload is over {MAX_UPLOAD_BYTES // 10**6} MB.",
+        422: "An option is unknown or out of range.",
         429: "Too many requests are waiting. See Retry-After.",
         503: "The registry has not been read since the service started.",
     }.items()
@@ -152,6 +152,7 @@ CSV_RESPONSES: dict[int | str, dict[str, Any]] = KEY_REFUSAL | {
     200: {"content": {"text/csv": {}}},
     400: {"model": Refusal, "description": f"The rows have over {MAX_CSV_COLUMNS:,} columns."},
     413: {"model": Refusal, "description": f"The request is over {MAX_JSON_BYTES // 10**6} MB."},
+    422: {"model": Refusal, "description": _MISFIT},
 }
 REVIEW_REFUSALS = KEY_REFUSAL | {
     status: {"model": Refusal, "description": meaning}
@@ -161,6 +162,7 @@ REVIEW_REFUSALS = KEY_REFUSAL | {
         404: "No photo has that id.",
         409: "The photo has a review that the request does not name as `revision`.",
         413: f"The review is over {MAX_JSON_BYTES // 10**6} MB.",
+        422: _MISFIT,
         503: "The store cannot be reached.",
     }.items()
 }

@@ -1,5 +1,6 @@
 """The whole product from Python: `soyops.Workspace`, its results, and a detector's predictions."""
 
+import importlib.metadata
 import io
 import json
 import os
@@ -81,7 +82,86 @@ def test_bad_input_raises_an_error_that_says_what_to_mend(space, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-def test_a_version_is_gated_refused_approved_and_served(space, photo, first_run):
+def test_an_argument_of_the_wrong_kind_is_refused_by_name(space, photo, detector):
+    for call, said in [
+        (lambda: space.predict([photo, photo]), "path must be text or a path, not this list.*call a detector"),
+        (lambda: space.predict(Image.new("RGB", (8, 8))), "not this Image"),
+        (lambda: space.predict(photo, conf=0.3), "no option called conf.*draw.*min_score"),
+        (lambda: space.detector(1), 'model must be text or a path, not 1.*"beans:1"'),
+        (lambda: space.detector("pods:1", conf=0.3), "no option called conf.*engine"),
+        (lambda: space.detector("pods:1", engine="gpu"), "Choose openvino or onnxruntime"),
+        (lambda: space.approve("pods:1", override=True), "override must be text, not True"),
+        (lambda: space.approve("pods:1", "a trial"), r"called as approve\(model, \*, override=None\)"),
+        (lambda: space.reject("pods:1", reason=None), "reason must be text, not None"),
+        (lambda: space.rollback(to_base="no"), "to_base must be True or False"),
+        (lambda: space.run(minutes="ten"), "minutes must be a number"),
+        (lambda: space.run(settings=["seed"]), "settings must be a dict"),
+        (lambda: space.data.remove(["a.jpg"]), "photos must be text"),
+        (lambda: space.data.remove(groups=[7]), "groups must be a list of text"),
+        (lambda: space.data.convert("a", "b", to="xml"), "to must be 'coco' or"),
+        (lambda: soyops.Workspace(3), "folder must be"),
+        (lambda: soyops.Detector.load(None), "model must be"),
+        (lambda: detector(photo, conf=0.3), "no option called conf. The options are min_score, ground_width"),
+        (lambda: detector.batch(Image.new("RGB", (8, 8))), "call the detector itself"),
+    ]:
+        with pytest.raises(soyops.InputError, match=said):
+            call()
+    assert space.architectures(np.int64(2)).to_dict() == space.architectures(2).to_dict()
+
+
+def test_every_method_refuses_an_unknown_option():
+    space = soyops.Workspace(None)
+    owners = (space, space.data, space.reviews)
+    names = [(one, name) for one in owners for name in dir(one) if callable(getattr(type(one), name, None))]
+    methods = [getattr(one, name) for one, name in names if not name.startswith("_")]
+    assert len(methods) > 30
+    for method in methods:
+        with pytest.raises(soyops.InputError, match=r"no option called typo|It is called as"):
+            method(typo=1)
+
+
+def test_a_batch_takes_a_list_of_paths_and_goes_on_past_a_missing_one(detector, photo, tmp_path):
+    batch = detector.batch([photo, tmp_path / "gone.jpg", tmp_path / "gone.mp4", str(photo)])
+    assert [one.counts for one in batch.predictions] == [detector(photo).counts] * 2
+    assert list(batch.failures) == [str(tmp_path / "gone.jpg"), str(tmp_path / "gone.mp4")]
+
+
+def test_an_error_gives_its_advice_as_a_call_too(space):
+    with pytest.raises(soyops.InputError) as raised:
+        space.detector()
+    assert raised.value.__notes__ == ['In Python, `soyops models approve pods:1` is space.approve("pods:1")']
+
+
+def test_a_sole_champion_that_fails_a_later_gate_says_so_and_can_be_withdrawn(space):
+    assert "Warning" not in str(space.approve("pods:1"))
+    add_settings(space.root, "gate: {min_map50: 1}")
+    assert not space.gate().passed
+    assert "did not pass its latest gate (mAP50)" in str(space.approve("pods:1"))
+    with pytest.raises(soyops.InputError, match="reject the champion"):
+        space.rollback()
+    assert "not served until" in str(space.reject("pods:1"))
+    with pytest.raises(soyops.InputError, match="no champion"):
+        space.detector()
+    assert space.approve("pods:1", override="nothing is better").overridden
+    assert space.detector().version == 1
+
+
+def test_evaluate_names_the_classes_that_its_mean_leaves_out(space, trays):
+    classes = space.evaluate(trays, model="pods:1").metrics.classes
+    rarest, waived, *judged = sorted(classes, key=lambda name: classes[name].boxes)
+    boxes = classes[rarest].boxes
+    add_settings(space.root, f"gate: {{min_test_boxes: {boxes + 1}, waive: {{{waived}: unused}}}}")
+    scores = space.evaluate(trays, model="pods:1")
+    assert scores.map50 == pytest.approx(np.mean([classes[name].ap50 for name in judged]), abs=0.02)
+    assert f"{rarest}, which has {boxes} of the {boxes + 1} boxes" in str(scores)
+    assert f"{waived}, which is waived" in str(scores)
+
+
+def test_the_command_line_tells_its_version(tmp_path):
+    assert soyops_command(tmp_path, "--version").stdout == f"soyops {importlib.metadata.version('soyops')}\n"
+
+
+def test_a_version_is_gated_refused_approved_and_served(space, photo, first_run, capfd):
     add_settings(space.root, "gate: {min_map50: 1}")
     refused = space.gate("pods:1")
     assert [rule.id for rule in refused.gate.rules if rule.blocks] == ["map50"]
@@ -92,7 +172,8 @@ def test_a_version_is_gated_refused_approved_and_served(space, photo, first_run)
     assert space.versions().to_pandas()[["version", "passed", "override"]].to_numpy().tolist() == [
         [1, False, "a trial"]
     ]
-    with space.serve(port=0) as server:
+    with soyops.Workspace(space.root).serve(port=0) as server:
+        assert f"{server.url}/v1/models/pods/detect" in capfd.readouterr().err
         answer = httpx.post(f"{server.url}/v1/models/pods/detect", content=photo.read_bytes(), timeout=90).json()
     assert answer["counts"] == space.detector()(photo).counts
     with pytest.raises(httpx.ConnectError):

@@ -118,15 +118,26 @@ def test_a_verdict_on_another_bundle_counts_for_nothing(registry, add_version):
         approval.approve(registry, failed, " ")
 
 
-def test_the_champion_cannot_be_rejected_and_a_deleted_one_is_forgotten(registry, add_version):
+def test_a_champion_that_can_be_rolled_back_cannot_be_rejected_and_a_deleted_one_is_forgotten(registry, add_version):
     first = registry.version("pods", 1)
     approval.approve(registry, first)
+    approval.approve(registry, second := add_version(PASSES))
     with pytest.raises(InputError, match="is the champion"):
-        approval.reject(registry, first, "no")
-    approval.approve(registry, add_version(PASSES))
+        approval.reject(registry, second, "no")
     registry.client.delete_model_version("pods", "2")
     assert champion(registry) is None
     assert add_version(ALSO_PASSES).verdict.champion == 1
+
+
+def test_a_fields_champion_can_be_rejected_once_there_is_no_base_to_go_back_to(registry, add_version):
+    approval.approve(registry, base := registry.version("pods", 1))
+    registry.set_tag(add_version(PASSES), "soyops.field", "north")
+    approval.approve(registry, own := registry.version("pods", 2), "a test")
+    with pytest.raises(InputError, match="is the champion"):
+        approval.reject(registry, own, "no")
+    for version in (base, own):
+        approval.reject(registry, version, "no")
+    assert not [alias for alias in registry.model("pods").aliases if alias.startswith("champion")]
 
 
 def test_a_moved_workspace_keeps_its_models(workspace, registry, tmp_path, bundle):

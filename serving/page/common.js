@@ -72,12 +72,8 @@ export async function request(path, { json, ...options } = {}) {
   return accepted(response, headers);
 }
 
-/** A fault in a request, under the name of the field that has it. @param {{loc: (string | number)[], msg: string}} fault */
-function describeFault({ loc, msg }) {
-  const field = String(loc.findLast((part) => typeof part === "string")).replaceAll("_", " ");
-  const cause = msg.replace(/^(?:Input|String|List)(?= should)|^Value error,/, "").trim();
-  return `${field.replace(/^./, (first) => first.toUpperCase())}${cause.startsWith("should") ? "" : ":"} ${cause.replace(/\.?$/, ".")}`;
-}
+/** The service names an option as `ground_width`, and the page as "Ground width". @param {string} fault */
+const inPageWords = (fault) => fault.replace(/^([a-z])([a-z_]*)/, (_, first, rest) => first.toUpperCase() + rest.replaceAll("_", " "));
 
 /** The response, unless it is a refusal. @param {Response} response @param {Headers} headers those of the request */
 export async function accepted(response, headers) {
@@ -85,7 +81,7 @@ export async function accepted(response, headers) {
   if (response.status === 401) throw new ServiceError(headers.has("Authorization") ? "That is not the service's key." : "Enter the service's key to go on.", 401);
   if (response.ok) return response;
   const { detail = `The service answered ${response.status}. Try again.` } = await response.json().catch(() => ({}));
-  const message = Array.isArray(detail) ? detail.map(describeFault).join(" ") : detail;
+  const message = response.status === 422 ? inPageWords(detail) : detail;
   throw new ServiceError(message, response.status);
 }
 

@@ -108,6 +108,20 @@ def test_overload_gets_429_and_passes(client, jpeg, samples):
     assert client.post(DETECT, content=jpeg).is_success
 
 
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        ("minscore=0.99", "There is no option called minscore. The options are min_score, ground_width, tile, "),
+        ("min_score=30", "min_score should be less than or equal to 1."),
+        ("tile=perhaps", "tile should be a valid boolean"),
+    ],
+)
+def test_a_wrong_option_is_refused_in_a_sentence(client, jpeg, query, said):
+    answer = client.post(f"{DETECT}?{query}", content=jpeg)
+    assert answer.status_code == 422
+    assert answer.json()["detail"].startswith(said)
+
+
 def test_strangers_add_no_labels(client, jpeg, samples):
     assert client.post("/v1/models/stranger/detect", content=jpeg).status_code == 404
     assert client.get("/stranger").status_code == 404
@@ -161,7 +175,7 @@ def test_the_api_keeps_to_its_document(client, jpeg, tmp_path):
         answer.request.read()
         operation.validate_response(answer)
 
-    # Random bytes, ids and names fit the schema and mean nothing, and parameters that it does not name are ignored.
+    # Random bytes, ids and names fit the schema and mean nothing.
     (tmp_path / "schemathesis.toml").write_text(
         '[parameters]\n"path.name" = "pods"\n"path.review_id" = "0"\n"path.queue" = "0"\n'
         '[checks]\npositive_data_acceptance.expected-statuses = ["2xx", "400"]\n'

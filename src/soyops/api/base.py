@@ -6,14 +6,20 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+from soyops.api.advice import add_python_advice
+from soyops.api.arguments import checked
 from soyops.core.errors import InputError, SoyOpsError, explain
 from soyops.core.files import expand_home
 from soyops.core.names import check_field_name
 from soyops.core.text import harmless
 from soyops.data import BoxFormat, FormatName
 from soyops.workspace.context import Context
+
+if TYPE_CHECKING:
+    from soyops.inference.bundle import Precision
+    from soyops.inference.runtimes import Engine
 
 PathLike = str | os.PathLike[str]
 
@@ -29,12 +35,30 @@ class ReadingOptions(TypedDict, total=False):
     box_format: BoxFormat
 
 
+class DetectionOptions(TypedDict, total=False):
+    """Those of a detector's call."""
+
+    min_score: float | None
+    ground_width: float | None
+    tile: bool
+    tile_size: int | None
+
+
+class RuntimeOptions(TypedDict, total=False):
+    """How a detector runs."""
+
+    engine: "Engine | None"
+    precision: "Precision | None"
+    parallel: bool
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """What a command calls bad input, such as a read-only folder, is an InputError in Python too."""
     try:
         yield
     except Exception as error:
+        add_python_advice(error)
         message, exit_code = explain(error)
         if isinstance(error, SoyOpsError) or exit_code != InputError.exit_code:
             raise
@@ -47,7 +71,7 @@ class Commands:
     def __init_subclass__(cls) -> None:
         for name, method in list(vars(cls).items()):
             if inspect.isfunction(method) and not name.startswith("_"):
-                setattr(cls, name, explained()(method))
+                setattr(cls, name, explained()(checked(method)))
 
     def __init__(self, root: Path | None, quiet: bool = False) -> None:
         self._root, self._quiet = root, quiet
@@ -95,6 +119,4 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def data_settings(reading: ReadingOptions, group_by: str | None = None) -> dict[str, Any]:
-    if unknown := [key for key in reading if key not in ReadingOptions.__annotations__]:
-        raise InputError(f"There is no option called {unknown[0]}. Check its spelling, or give it in `settings`.")
     return {f"data.{key}": value for key, value in {**reading, "group_by": group_by}.items()}

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Self
 
+from soyops.api.arguments import checked
 from soyops.inference import detector
 from soyops.inference.bundle import Precision
 from soyops.inference.runtimes import Engine
@@ -12,6 +13,7 @@ from soyops.workspace.context import Context, is_bundle_path, root_around
 
 class Detector(detector.Detector):
     @classmethod
+    @checked
     def load(
         cls,
         model: str | os.PathLike[str],

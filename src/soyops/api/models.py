@@ -148,7 +148,7 @@ class ModelCommands(Commands):
     def approve(self, model: str, *, override: str | None = None) -> Approval:
         """Makes a version the champion, which is the one that is served.
 
-        Raises GateError if the gate objects, unless `override` gives a reason.
+        Raises GateError if the gate objects, unless `override` gives a reason. One that was approved before needs none.
         """
         from soyops.registry import approval
         from soyops.workflows.evolve import compare_base_with_fields
@@ -166,7 +166,7 @@ class ModelCommands(Commands):
             **_named(version),
             overridden=overridden,
             against_fields=[one.model_dump() for one in compared],
-            message="\n".join([text, *map(str, compared)]),
+            message="\n".join([text, *([] if overridden else _failed_since(version)), *map(str, compared)]),
         )
 
     def reject(self, model: str, *, reason: str = "no reason given") -> Decision:
@@ -175,7 +175,10 @@ class ModelCommands(Commands):
 
         context = self._context()
         approval.reject(context.registry, version := exact_version(context, model), reason)
-        return Decision(**_named(version), message=f"{version} is rejected.")
+        text = f"{version} is rejected."
+        if not (version.field or context.registry.champion(version.name)):
+            text += f" {version.name} has no champion, so it is not served until you approve a version."
+        return Decision(**_named(version), message=text)
 
     def rollback(self, name: str | None = None, *, field: str | None = None, to_base: bool = False) -> Decision:
         """Brings back the champion before this one. `to_base` hands a field back to the base champion."""
@@ -186,7 +189,8 @@ class ModelCommands(Commands):
         context, field = self._context(), optional_field(field)
         version = approval.rollback(context.registry, name or self._own_model(context), field, to_base)
         text = f"{version} serves the field {field} again." if field else f"{version} is the champion again."
-        return Decision(model=version.name, version=version.number, field=field, message=text)
+        message = "\n".join([text, *_failed_since(version)])
+        return Decision(model=version.name, version=version.number, field=field, message=message)
 
     def export(
         self, model: str | None = None, *, out: PathLike | None = None, field: str | None = None, bento: bool = False
@@ -213,6 +217,15 @@ def exact_version(context: Context, model: str) -> "Version":
     if ":" not in model:
         raise InputError(f"Say which version, as in {model}:1. `soyops models list` shows them all.")
     return context.registry.resolve(model)
+
+
+def _failed_since(version: "Version") -> list[str]:
+    if not (rules := version.blocking_rules):
+        return []
+    return [
+        f"Warning: it did not pass its latest gate ({rules}), and is served because it was approved before. "
+        f"`soyops models show {version}` has the verdict."
+    ]
 
 
 def _named(version: "Version") -> dict[str, Any]:

@@ -3,9 +3,18 @@
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from soyops.api.base import PathLike, as_path, explained, optional_field, optional_path
+from soyops.api.arguments import checked
+from soyops.api.base import (
+    DetectionOptions,
+    PathLike,
+    RuntimeOptions,
+    as_path,
+    explained,
+    optional_field,
+    optional_path,
+)
 from soyops.api.models import ModelCommands
 from soyops.api.pipelines import Changes
 from soyops.api.results.base import Table
@@ -31,12 +40,15 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
     Progress goes to stderr, unless `quiet` is set. Bad input raises `soyops.InputError`, which says what to do.
     """
 
+    @explained()
+    @checked
     def __init__(self, folder: PathLike | None, *, quiet: bool = False) -> None:
         """With no folder, it has the default settings and does only what needs no workspace."""
         super().__init__(Context.open(optional_path(folder)).root, quiet)
 
     @classmethod
     @explained()
+    @checked
     def create(
         cls, folder: PathLike, *, preset: str | None = None, settings: Changes | None = None, quiet: bool = False
     ) -> Self:
@@ -48,6 +60,7 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         return cls(Context.create(as_path(folder), values).root, quiet=quiet)
 
     @classmethod
+    @checked
     def find(cls, *, quiet: bool = False) -> Self:
         """The workspace around the current folder, as the command line finds it."""
         space = cls(None, quiet=quiet)
@@ -78,7 +91,9 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
 
         return ReviewCommands(self._root, self._quiet)
 
-    def detector(self, model: PathLike | None = None, *, field: str | None = None, **options: Any) -> "Detector":
+    def detector(
+        self, model: PathLike | None = None, *, field: str | None = None, **options: Unpack[RuntimeOptions]
+    ) -> "Detector":
         """By default the champion or, with `field`, that field's. The options are those of `Detector.load`."""
         from soyops.api.detector import Detector
 
@@ -104,7 +119,7 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         draw: PathLike | None = None,
         field: str | None = None,
         also: list[str] | None = None,
-        **options: Any,
+        **options: Unpack[DetectionOptions],
     ) -> "AbstractContextManager[Results]":
         """As `predict`, but the answers stay on disk, and can be read within the block in the formats in `also`.
 
@@ -136,6 +151,7 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         return Checkup(ok=all(one.ok for one in findings), checks=list(map(asdict, findings)))
 
     @staticmethod
+    @checked
     def architectures(classes: int = 4) -> Architectures:
         """The networks that `arch` can name, with their sizes for that many classes."""
         from soyops.models.architectures import ARCHITECTURES

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
@@ -43,6 +44,23 @@ app.add_typer(data.app, name="data")
 app.add_typer(models.app, name="models")
 app.add_typer(reviews.app, name="reviews")
 app.add_typer(pipelines.app, name="pipelines")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import distributions
+
+        print("soyops", next((one.version for one in distributions(name="soyops")), "(exported with a model)"))
+        raise typer.Exit
+
+
+@app.callback()
+def _own_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _skip_last_collection() -> None:

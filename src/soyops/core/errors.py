@@ -3,6 +3,7 @@
 import errno
 import importlib
 import os
+from collections.abc import Collection, Iterable
 from types import ModuleType
 
 from soyops.core.credentials import without_secrets
@@ -58,6 +59,11 @@ def _is_full_disk(error: BaseException) -> bool:
     """By its words, since DVC, SQLite and `copytree` each wrap the error in their own."""
     signs = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "database or disk is full")
     return any(sign in str(error) for sign in signs)
+
+
+def require_known_options(given: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise InputError(f"There is no option called {unknown[0][:100]}. The options are {', '.join(known)}.")
 
 
 def optional_library(name: str) -> ModuleType:

@@ -1,5 +1,6 @@
 """A detector over many files."""
 
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from soyops.core.errors import InputError, optional_library
-from soyops.core.files import list_files, require_file, why_not_a_file
+from soyops.core.files import expand_home, list_files, require_file, why_not_a_file
 from soyops.core.images import PHOTO_SUFFIXES, ImageSource
 from soyops.core.threads import map_in_threads
 from soyops.inference.prediction import Prediction
@@ -55,6 +56,19 @@ def files_at(path: Path) -> tuple[list[Path], list[str]]:
     if photos and videos:  # mostly a phone's live-photo clips
         notes.append(f"Videos among photos are left out: {len(videos)} here. To count {videos[0]}, name it by itself.")
     return photos or videos, notes
+
+
+def files_named(paths: object) -> list[Path]:
+    """By one path or by several. Among several, a missing file is kept, to fail by itself."""
+    if isinstance(paths, str | os.PathLike):
+        return files_at(Path(expand_home(paths)))[0]
+    files = []
+    for one in paths if isinstance(paths, Iterable) else [paths]:
+        if not isinstance(one, str | os.PathLike):
+            raise InputError("batch takes a path or a list of paths. For photos in memory, call the detector itself.")
+        path = Path(expand_home(one))
+        files += files_at(path)[0] if path.is_dir() else [path]
+    return files
 
 
 def folder_of(source: Path) -> Path:

@@ -3,11 +3,11 @@
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, Self, get_args, overload
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from soyops.core.images import MAX_PIXELS, DecodedImage, ImageSource, decode_ima
 from soyops.core.threads import map_in_threads
 from soyops.inference.adaptation import Adaptation, FittedImage, fitted
 from soyops.inference.appearance import Appearance
-from soyops.inference.batch import Batch, files_at, predict_files
+from soyops.inference.batch import Batch, files_named, predict_files
 from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.checks import Checks
 from soyops.inference.identity import Identity
@@ -56,6 +56,8 @@ class Detector:
         precision: Precision | None = None,
         parallel: bool = False,
     ) -> None:
+        if engine and engine not in get_args(Engine):
+            raise InputError(f"There is no engine called {engine}. Choose {' or '.join(get_args(Engine))}.")
         self.bundle = bundle
         self.identity = identity or Identity(bundle_hash=bundle.sha256)
         self.classes = bundle.manifest.classes
@@ -101,9 +103,9 @@ class Detector:
         is_several = isinstance(source, list | tuple | Iterator) and not hasattr(source, "read")
         return list(map_in_threads(predict, source)) if is_several else predict(source)
 
-    def batch(self, path: str | os.PathLike[str], **options: Any) -> Batch:
-        """Every photo in a folder, or every frame of a video. It goes on past a bad file."""
-        files, _ = files_at(Path(expand_home(path)))
+    def batch(self, path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], **options: Any) -> Batch:
+        """Every photo in a folder or a list of paths, or every frame of a video. It goes on past a bad file."""
+        files = files_named(path)
         return predict_files(partial(self.answer, options=PredictOptions.parse(**options)), files)
 
     def answer(self, source: ImageSource, options: PredictOptions) -> Prediction:

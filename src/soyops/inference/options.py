@@ -2,9 +2,9 @@
 
 from typing import Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
-from soyops.core.errors import InputError
+from soyops.core.errors import InputError, require_known_options
 from soyops.core.schema import Frozen, describe_invalid
 
 
@@ -17,6 +17,15 @@ class PredictOptions(Frozen):
     tile_size: int | None = Field(
         default=None, ge=64, le=100_000, description="Tile, with this many pixels showing as much as a training photo."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_options_after_a_typo(cls, values: Any) -> Any:
+        try:
+            require_known_options(values if isinstance(values, dict) else (), cls.model_fields)
+        except InputError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
+        return values
 
     @classmethod
     def parse(cls, **values: Any) -> Self:

@@ -34,8 +34,10 @@ def approve(registry: Registry, version: Version, override: str | None = None) -
 
 
 def reject(registry: Registry, version: Version, reason: str) -> None:
+    """A champion can be rejected only if a rollback has nothing to put in its place."""
     with changing(registry, version.name) as model:
-        if model.state(version.field).champion == version.number:
+        state = model.state(version.field)
+        if state.champion == version.number and (state.earlier or (version.field and model.champion())):
             rollback = f"soyops models rollback {version.name}{' --field FIELD' if version.field else ''}"
             raise InputError(f"{version} is the champion. First approve another, or run `{rollback}`.")
         registry.set_tag(version, layout.REJECTED_TAG, reason)
@@ -44,10 +46,8 @@ def reject(registry: Registry, version: Version, reason: str) -> None:
 def rollback(registry: Registry, name: str, field: str | None = None, to_base: bool = False) -> Version:
     """Brings back the champion before this one, passing over rejected ones. A field ends at the base."""
     with changing(registry, name) as model:
-        history = model.state(field).history
-        earlier = history[:-1]
-        while earlier[-1:] and earlier[-1] == history[-1]:  # all that lay between has been rejected or deleted
-            earlier.pop()
+        state = model.state(field)
+        history, earlier = state.history, state.earlier
         if field and not history:
             raise InputError(f"The field {field} has no model of its own. `soyops models list` shows those that do.")
         if field and (to_base or not earlier):
@@ -57,7 +57,7 @@ def rollback(registry: Registry, name: str, field: str | None = None, to_base: b
         if not earlier:
             raise InputError(
                 f"{name} has no earlier champion to go back to, or only ones that were rejected. "
-                "`soyops models list` shows its versions."
+                "`soyops models list` shows its versions. To serve nothing, reject the champion."
             )
         version = model.versions[earlier[-1]]
         registry.bundle(version)

@@ -27,6 +27,14 @@ class ApprovalState:
         return self.last_champion if CHAMPION in self.aliases else None
 
     @property
+    def earlier(self) -> list[int]:
+        """The history that a rollback leaves."""
+        earlier = self.history[:-1]
+        while earlier[-1:] == [self.last_champion]:  # all that lay between has been rejected or deleted
+            earlier.pop()
+        return earlier
+
+    @property
     def baseline(self) -> int | None:
         """The version that a candidate would replace."""
         return self.champion or self.base_champion or self.last_champion
@@ -39,7 +47,7 @@ class ApprovalState:
         if WAS_CHAMPION_TAG in version.tags or version.override:
             return None
         if verdict and not verdict.passed:
-            rules = "; ".join(rule.name for rule in verdict.rules if rule.blocks)
+            rules = version.blocking_rules
             return f"{version} did not pass the gate ({rules}). See `soyops models show {version}`, or use {override}."
         if verdict and (verdict.champion, verdict.base_champion) == (self.baseline, self.base_champion):
             return None

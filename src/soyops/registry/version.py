@@ -69,6 +69,12 @@ class Version:
         return verdict if verdict.bundle_hash == self.bundle_hash else None
 
     @property
+    def blocking_rules(self) -> str:
+        """Their names, in its latest verdict."""
+        verdict = self.verdict
+        return "; ".join(rule.name for rule in verdict.rules if rule.blocks) if verdict else ""
+
+    @property
     def identity(self) -> Identity:
         named = Identity(bundle_hash=self.bundle_hash or "", model=self.name, version=self.number, field=self.field)
         verdict = self.verdict

@@ -13,7 +13,7 @@ from soyops.data.store import INDEX_FILE, load_dataset
 from soyops.evaluation.assessment import assess_on
 from soyops.evaluation.metrics import Metrics
 from soyops.gate.rules import Evidence
-from soyops.gate.verdict import UNKNOWN_TRAINING
+from soyops.gate.verdict import UNKNOWN_TRAINING, GateSettings
 from soyops.inference.bundle import Bundle
 from soyops.inference.learned import Seen
 from soyops.versioning.versions import DATA_FOLDER
@@ -28,6 +28,17 @@ class Evaluated:
     metrics: Metrics
     learned_photos: int
     doubts: dict[str, str]  # by kind
+
+
+def _left_out(metrics: Metrics, gate: GateSettings) -> str:
+    """The classes that have an AP and do not count towards the mean, each with the reason."""
+    return "; ".join(
+        f"{name}, which is waived"
+        if name in gate.waive
+        else f"{name}, which has {one.boxes} of the {gate.min_test_boxes} boxes that are needed"
+        for name, one in metrics.classes.items()
+        if one.boxes and (name in gate.waive or one.boxes < gate.min_test_boxes)
+    )
 
 
 def evaluate_source(context: Context, bundle: Bundle, source: Path) -> Evaluated:
@@ -46,6 +57,8 @@ def evaluate_source(context: Context, bundle: Bundle, source: Path) -> Evaluated
             f"No class has the {settings.gate.min_test_boxes} boxes that the gate needs, so these figures are over all "
             "classes, and are uncertain. Label more photos."
         )
+    elif left_out := _left_out(metrics, settings.gate):
+        doubts["classes left out"] = f"As in the gate, the mAP leaves out {left_out}."
     if learned := _count_learned(context, bundle, dataset, inspector):
         doubts["learned"] = (
             f"The model has learned from {learned:,} of these {len(dataset.photos):,} photos, or from copies or others "
