@@ -6,10 +6,10 @@ import pytest
 
 from soyops.core.boxes import Boxes
 from soyops.core.roles import Roles
-from soyops.data.dataset import Dataset, Photo
+from soyops.data.dataset import Dataset, Photo, source_of
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.metrics import evaluate
-from soyops.gate.comparison import Comparison, source_of
+from soyops.gate.comparison import Comparison
 from soyops.gate.rules import FIELD_RULES, Evidence, judge
 from soyops.gate.verdict import FieldGateSettings, GateSettings
 from soyops.reviews.field_split import split_of_named

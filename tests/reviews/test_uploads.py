@@ -8,7 +8,7 @@ from data.test_sequences import video
 from playwright.sync_api import expect
 
 from soyops.core.images import decode_image, encode_jpeg
-from soyops.gate.comparison import source_of
+from soyops.data.dataset import source_of
 from soyops.inference.detector import Detector
 from soyops.inference.identity import Identity
 from soyops.inference.options import PredictOptions

@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from soyops.api.base import Commands, PathLike, ReadingOptions, as_list, as_path, data_settings, optional_path
-from soyops.api.results.data import Audit, Checkout, Converted, DataChange, DataCheck, DataDiff, DataLog, Pushed
+from soyops.api.results.data import (
+    Audit,
+    Checkout,
+    Converted,
+    DataChange,
+    DataCheck,
+    DataDiff,
+    DataLog,
+    Pushed,
+    Suggestions,
+)
 from soyops.core.errors import InputError
 from soyops.core.text import counted, some
 from soyops.data.dataset import Dataset
@@ -140,6 +150,18 @@ class DataCommands(Commands):
 
             label_and_save(context, open_suspects(context, dataset, suspects), host, port, self._notify)
         return Audit(suspects=list(map(asdict, suspects)), was_reviewed=review)
+
+    def suggest(self, folder: PathLike, *, model: PathLike | None = None, top: int = 20) -> Suggestions:
+        """Ranks unlabelled photos by what they would add for a model's failing classes. `label` takes that order."""
+        from soyops.workflows.suggest import suggest_photos
+
+        found = suggest_photos(self._context(), as_path(folder), model)
+        for fault in found.unreadable:
+            self._notify(f"Passed over {fault}")
+        photos, ranked = list(map(asdict, found.photos[:top])), len(found.photos)
+        return Suggestions(
+            model=found.model, classes=found.classes, ranked=ranked, photos=photos, folder=as_path(folder)
+        )
 
     def load(self) -> Dataset:
         """The current version's photos, boxes, groups and split."""

@@ -111,6 +111,19 @@ def audit(
 
 
 @app.command()
+def suggest(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Photos without labels. They are only read.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME[:VERSION]", help="Or a bundle's folder. By default, the newest version.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    as_json: JsonOption = False,
+) -> None:
+    """Rank unlabelled photos by what they would add for the failing classes. `soyops label` takes that order."""
+    finish(workspace().data.suggest(folder, model=model, top=top), as_json)
+
+
+@app.command()
 def log(as_json: JsonOption = False) -> None:
     """List the data versions, newest first."""
     finish(workspace().data.log(), as_json)

@@ -111,6 +111,11 @@ def write_atomically(path: Path, content: str | bytes | Iterable[bytes], *, dura
         partial.unlink(missing_ok=True)
 
 
+def name_within(folder: Path, path: Path) -> str:
+    """Beginning with the folder's own name."""
+    return path.absolute().relative_to(folder.absolute().parent).as_posix()
+
+
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

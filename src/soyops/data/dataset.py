@@ -1,6 +1,8 @@
 """A data set in memory."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -12,6 +14,7 @@ from soyops.core.boxes import Boxes
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+_STRETCH = re.compile(r", \w+ stretch \d+$")
 
 
 @dataclass(frozen=True)
@@ -66,3 +69,19 @@ class Dataset:
             boxes = Boxes(photo.boxes.xyxy, class_ids, photo.boxes.scores, photo.boxes.ignore)
             photos.append(replace(photo, boxes=boxes[class_ids >= 0]))
         return Dataset(tuple(classes), tuple(photos))
+
+
+def source_of(group: str) -> str:
+    """The stretches of one video share its light, camera and plants, so together they are one piece of evidence."""
+    return _STRETCH.sub("", group)
+
+
+def spread_over[Item](items: Iterable[Item], group_of: Callable[[Item], Hashable]) -> list[Item]:
+    """The first of each group, then the second of each, and so on."""
+    turns: Counter[Hashable] = Counter()
+
+    def turn(item: Item) -> int:
+        turns[group := group_of(item)] += 1
+        return turns[group]
+
+    return sorted(items, key=turn)

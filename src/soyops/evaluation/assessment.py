@@ -11,6 +11,10 @@ from soyops.core.boxes import Boxes, StoredBoxes, above_thresholds
 from soyops.core.schema import Frozen
 from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset
+from soyops.evaluation.breakdown import Breakdown, break_down
+from soyops.evaluation.errors import Errors
+from soyops.evaluation.examples import Examples, choose_examples
+from soyops.evaluation.intervals import Jackknife
 from soyops.evaluation.metrics import Evaluation, evaluate
 from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.detector import Detector
@@ -36,6 +40,10 @@ class Assessment(Frozen):
     evaluations: dict[Precision, Evaluation | None]  # None where this machine cannot run that precision
     served: Precision
     worst_photos: list[WorstPhoto]
+    # These three are of the served precision, and need a test photo.
+    breakdown: Breakdown | None = None
+    jackknife: Jackknife | None = None
+    examples: list[Examples] = []
 
     @property
     def evaluation(self) -> Evaluation:
@@ -64,6 +72,9 @@ def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
             evaluation, detections = run_bundle(Detector(bundle, precision=precision, parallel=True), test)
             evaluations[precision] = evaluation
     thresholds = np.array(thresholds_for(bundle, test))
+    truths, kept = [photo.boxes for photo in test.photos], [above_thresholds(one, thresholds) for one in detections]
+    at_any_score, at_thresholds = Errors(truths, detections), Errors(truths, kept)
+    image_size = bundle.manifest.processing.image_size
     mistakes = evaluation.mistakes_by_photo
     worst = sorted(np.flatnonzero(mistakes), key=lambda index: -mistakes[index])[:_WORST_PHOTOS]
     return Assessment(
@@ -77,10 +88,13 @@ def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
                 sha256=test.photos[index].sha256,
                 mistakes=mistakes[index],
                 tallies=evaluation.tallies(int(index)),
-                detections=StoredBoxes.of(above_thresholds(detections[index], thresholds)),
+                detections=StoredBoxes.of(kept[index]),
             )
             for index in worst
         ],
+        breakdown=break_down(test, evaluation, at_any_score, at_thresholds, image_size) if truths else None,
+        jackknife=Jackknife.of(test, at_any_score.matcher) if truths else None,
+        examples=choose_examples(test, at_thresholds),
     )
 
 

@@ -60,9 +60,19 @@ class Evaluation(Frozen):
         """How far each photo's total of seeds is off, as a share of all seeds. None unless every class's are known."""
         if roles.without_seeds(self.metrics.classes) or not self.labelled:
             return None
+        errors, totals = self.seed_errors(roles)
+        return share(errors.sum(), totals.sum())
+
+    def seed_errors(self, roles: Roles) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each photo: how far its total of seeds is off, and the true total."""
         seeds = [roles.seeds[name] for name in self.metrics.classes]
         labelled, detected = np.array(self.labelled) @ seeds, np.array(self.detected) @ seeds
-        return share(np.abs(detected - labelled).sum(), labelled.sum())
+        return np.abs(detected - labelled), labelled
+
+    def count_errors(self, classes: Sequence[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each photo: how far its counts of those classes are off, and their true total."""
+        chosen = np.array([name in classes for name in self.metrics.classes], np.int64)
+        return np.abs(np.array(self.detected) - self.labelled) @ chosen, np.array(self.labelled) @ chosen
 
     def role_figures(self, roles: Roles) -> dict[str, float]:
         """Only those that the roles make known."""

@@ -1,17 +1,14 @@
 """Two models on the same test photos: a candidate, and the baseline that it would replace."""
 
-import re
 from dataclasses import dataclass
 
 from soyops.core.boxes import Boxes
-from soyops.data.dataset import Dataset
+from soyops.data.dataset import Dataset, source_of
 from soyops.evaluation.assessment import Assessment, renumbered, run_bundle, unseen_test_photos
 from soyops.evaluation.metrics import Evaluation
 from soyops.evaluation.significance import Difference, GroupResampler, compare_files
 from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.detector import Detector
-
-_STRETCH = re.compile(r", \w+ stretch \d+$")
 
 
 @dataclass(frozen=True)
@@ -35,11 +32,6 @@ class Comparison:
             for found in self.detections
         )
         return compare_files(candidate, baseline, resampler.group_count)
-
-
-def source_of(group: str) -> str:
-    """The stretches of one video share its light, camera and plants, so together they are one piece of evidence."""
-    return _STRETCH.sub("", group)
 
 
 def compare(

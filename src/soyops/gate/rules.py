@@ -7,11 +7,15 @@ BASE_RULES or FIELD_RULES.
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+
+from numpy.typing import ArrayLike
 
 from soyops.core.errors import InputError
 from soyops.core.roles import Roles
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment
+from soyops.evaluation.intervals import Interval
 from soyops.evaluation.metrics import Evaluation, Metrics, mean_shown, share
 from soyops.gate.comparison import Comparison
 from soyops.gate.verdict import Bound, FieldGateSettings, GateSettings, Rule, Verdict, figure
@@ -70,9 +74,24 @@ class Evidence:
     @property
     def headline(self) -> tuple[float | None, float | None]:
         """mAP50 and mAP50-95 over the judged classes, in the precision with the worst mAP50."""
+        ap50s, ap50_95s = self._headline_aps()
+        return mean_shown(list(ap50s.values())), mean_shown(list(ap50_95s.values()))
+
+    @property
+    def headline_intervals(self) -> tuple[Interval | None, Interval | None]:
+        ap50s, ap50_95s = self._headline_aps()
+        return self.around_ap(ap50s), self.around_ap(ap50_95s, is_50_95=True)
+
+    def around_ap(self, aps: Mapping[str, float], is_50_95: bool = False) -> Interval | None:
+        return self.assessment.jackknife and self.assessment.jackknife.around_ap(aps, is_50_95)
+
+    def around_error(self, by_photo: Callable[[], tuple[ArrayLike, ArrayLike]]) -> Interval | None:
+        return self.assessment.jackknife and self.assessment.jackknife.around_error(*by_photo())
+
+    def _headline_aps(self) -> tuple[dict[str, float], dict[str, float]]:
         judged = self.judged(self.assessment.evaluation)
-        worst = min(self.evaluations, key=lambda one: map50(one, judged) or 0)
-        return map50(worst, judged), mean_shown([worst.metrics.classes[name].ap50_95 for name in judged])
+        worst = min(self.evaluations, key=lambda one: map50(one, judged) or 0).metrics.classes
+        return {name: worst[name].ap50 or 0 for name in judged}, {name: worst[name].ap50_95 or 0 for name in judged}
 
 
 Check = Callable[[Evidence], Iterable[Rule]]
@@ -94,6 +113,9 @@ def judge(evidence: Evidence, checks: Mapping[str, Check]) -> Verdict:
         base_champion=base if evidence.field_name else None,
         map50=evidence.headline[0],
         map50_95=evidence.headline[1],
+        map50_interval=evidence.headline_intervals[0],
+        map50_95_interval=evidence.headline_intervals[1],
+        breakdown=evidence.assessment.breakdown,
         rules=[rule for rule in rules if rule.outcome != "off"],
         rules_off=[rule for rule in rules if rule.outcome == "off"],
         waived=evidence.waived,
@@ -106,7 +128,8 @@ def judge(evidence: Evidence, checks: Mapping[str, Check]) -> Verdict:
 
 
 def _map50(evidence: Evidence) -> Iterator[Rule]:
-    yield _measured("mAP50", evidence.headline[0], "at least", evidence.settings.min_map50, _IMPROVE)
+    rule = _measured("mAP50", evidence.headline[0], "at least", evidence.settings.min_map50, _IMPROVE)
+    yield _within(evidence.headline_intervals[0], rule)
 
 
 def _class_ap50(evidence: Evidence) -> Iterator[Rule]:
@@ -115,6 +138,7 @@ def _class_ap50(evidence: Evidence) -> Iterator[Rule]:
     for name in evidence.classes:
         figures, floor = [one.metrics.classes[name] for one in evidence.evaluations], evidence.floor_of(name)
         rule = _worst(_measured(f"AP50 of {name}", one.ap50, "at least", floor, remedy, name) for one in figures)
+        rule = _within(evidence.around_ap({name: rule.value or 0}), rule)
         if name in evidence.waived:
             rule = rule.model_copy(update={"outcome": "waived", "note": f"Waived: {evidence.waived[name]}"})
         elif (boxes := figures[0].boxes) < evidence.settings.min_test_boxes:
@@ -126,10 +150,12 @@ def _class_ap50(evidence: Evidence) -> Iterator[Rule]:
 
 
 def _count_error(evidence: Evidence) -> Iterator[Rule]:
-    errors = [_miscounted_share(one, evidence.judged(one)) for one in evidence.evaluations]
-    yield _worst(
-        _measured("Count error", one, "at most", evidence.settings.max_count_error, _IMPROVE) for one in errors
-    )
+    def held(one: Evaluation) -> Rule:
+        judged, most = evidence.judged(one), evidence.settings.max_count_error
+        rule = _measured("Count error", _miscounted_share(one, judged), "at most", most, _IMPROVE)
+        return _within(evidence.around_error(partial(one.count_errors, judged)), rule)
+
+    yield _worst(map(held, evidence.evaluations))
 
 
 def _champion(evidence: Evidence) -> Iterator[Rule]:
@@ -244,7 +270,11 @@ def _seed_error(evidence: Evidence) -> Iterator[Rule]:
         yield _error_on_field(_SEED_RULE, lambda one: one.seed_error(roles), most, evidence)
     else:
         yield _worst(
-            _measured(_SEED_RULE, one.seed_error(roles), "at most", most, _IMPROVE) for one in evidence.evaluations
+            _within(
+                evidence.around_error(partial(one.seed_errors, roles)),
+                _measured(_SEED_RULE, one.seed_error(roles), "at most", most, _IMPROVE),
+            )
+            for one in evidence.evaluations
         )
 
 
@@ -374,6 +404,10 @@ def _measured(
         return rule
     outcome = {"outcome": "passed", "note": ""} if _room(rule) >= 0 else {"outcome": "failed", "note": remedy}
     return rule.model_copy(update=outcome)
+
+
+def _within(interval: Interval | None, rule: Rule) -> Rule:
+    return rule.model_copy(update={"interval": interval})
 
 
 def _not_shown(name: str, remedy: str, label: str | None = None) -> Rule:

@@ -6,9 +6,13 @@ from pydantic import Field, model_validator
 
 from soyops.core.roles import Roles
 from soyops.core.schema import Frozen
+from soyops.core.text import counted
+from soyops.evaluation.breakdown import Breakdown
+from soyops.evaluation.intervals import Interval
 
 Outcome = Literal["passed", "failed", "not shown", "waived", "off"]
 Bound = Literal["at least", "at most"]
+CauseId = Literal["wrong-labels", "unlike-training", "few-examples", "small-objects", "little-training"]
 
 UNKNOWN_TRAINING = "Its training data is unknown: if it learned from these photos, the figures are too good."
 
@@ -43,10 +47,12 @@ class Rule(Frozen):
     label: str | None = None  # the class, where the rule holds for each class
     name: str
     value: float | None = None
+    interval: Interval | None = None  # 95%, over the test groups
     bound: Bound = "at least"
     limit: float | None = None
     outcome: Outcome
     note: str = ""  # what to do next, or why it is waived or off
+    causes: list[CauseId] = []  # `Verdict.causes` has their evidence and next steps
 
     @property
     def blocks(self) -> bool:
@@ -56,10 +62,23 @@ class Rule(Frozen):
     def cells(self) -> list[str]:
         """Under RULE_COLUMNS."""
         needs = "" if self.limit is None else f"{self.bound} {figure(self.limit)}"
-        return [self.name, figure(self.value), needs, self.outcome, self.id or ""]
+        return [self.name, figure(self.value), span(self.interval), needs, self.outcome, self.id or ""]
 
 
-RULE_COLUMNS = ["Rule", "Measured", "Needs", "Outcome", "Id"]
+RULE_COLUMNS = ["Rule", "Measured", "95% interval", "Needs", "Outcome", "Id"]
+
+
+class Cause(Frozen):
+    """A likely reason why rules failed."""
+
+    id: CauseId
+    title: str
+    labels: list[str]  # the classes that it holds for
+    evidence: list[str]
+    next_step: str
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.title.capitalize(), *self.evidence, f"Next: {self.next_step}"])
 
 
 class Verdict(Frozen):
@@ -71,12 +90,17 @@ class Verdict(Frozen):
     base_champion: int | None = None  # that a field's version was compared with on the base test set
     map50: float | None = None  # this and the next: over the judged classes, in the precision with the worst mAP50
     map50_95: float | None = None
+    map50_interval: Interval | None = None
+    map50_95_interval: Interval | None = None
     rules: list[Rule]
     rules_off: list[Rule] = []  # those that have no limit set, or nothing to compare with
     waived: dict[str, str] = {}  # class name: the reason
     roles: Roles = Roles()  # the version's answers use these
     role_figures: dict[str, float] = {}
     training_data_known: bool = True  # not for an imported model
+    breakdown: Breakdown | None = None
+    weak_classes: list[str] = []  # those behind the failed rules, weakest first
+    causes: list[Cause] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -102,13 +126,26 @@ class Verdict(Frozen):
 
     def headline(self, metrics: dict[str, Any]) -> str:
         """The gate's own figures. `metrics` has those of all classes, which follow where the gate left any out."""
-        scores = f"mAP50 {figure(self.map50)}" + (f", mAP50-95 {figure(self.map50_95)}" if self.map50_95 else "")
-        text = f"{scores} on {metrics['photos']} test photos{f' of the field {self.field}' if self.field else ''}."
+        scores = f"mAP50 {with_interval(self.map50, self.map50_interval)}"
+        scores += f", mAP50-95 {with_interval(self.map50_95, self.map50_95_interval)}" if self.map50_95 else ""
+        groups = f" in {counted(self.breakdown.group_count, 'group')}" if self.breakdown else ""
+        field = f" of the field {self.field}" if self.field else ""
+        text = f"{scores} on {metrics['photos']} test photos{groups}{field}."
+        if self.breakdown and self.breakdown.group_count == 1:
+            text += " One group cannot show how much the figures vary."
         text += "" if self.training_data_known else f" {UNKNOWN_TRAINING}"
         if figure(metrics["map50"]) == figure(self.map50):
             return text
         waived = f" Waived: {', '.join(self.waived)}." if self.waived else ""
         return f"{text}{waived} Over all classes, in the precision that is served, it is {figure(metrics['map50'])}."
+
+
+def span(interval: Interval | None) -> str:
+    return f"{interval[0]:.2f} to {interval[1]:.2f}" if interval else ""
+
+
+def with_interval(value: float | None, interval: Interval | None) -> str:
+    return figure(value) + (f" ({span(interval)})" if interval else "")
 
 
 def figure(value: float | None) -> str:

@@ -64,6 +64,8 @@ def _state(model: RegisteredModel, version: Version) -> tuple[str, str]:
             "champion",
             f"It is approved, and is served{f' to the field {version.field}' if version.field else ''}.",
         )
+        if _failed_gate(version):
+            text += " It did not pass its latest gate, and is served until you approve another or roll back."
     elif state.refusal and state.aliases[CHAMPION] == version.number:
         word, text = "refused as champion", f"It has the alias, but is not served. {state.refusal}"
     elif model.is_approved(version):
@@ -75,6 +77,10 @@ def _state(model: RegisteredModel, version: Version) -> tuple[str, str]:
     return word, " ".join([text, *remarks])
 
 
+def _failed_gate(version: Version) -> bool:
+    return bool((verdict := version.verdict) and not verdict.passed)
+
+
 def _state_paragraph(model: RegisteredModel, version: Version) -> str:
     word, text = _state(model, version)
     return f"**State: {word}.** {markdown_text(text)}\n\n"
@@ -82,6 +88,6 @@ def _state_paragraph(model: RegisteredModel, version: Version) -> str:
 
 def _with_state(report: str, model: RegisteredModel, version: Version) -> str:
     word, text = _state(model, version)
-    style = {"champion": "good", "rejected": "bad"}.get(word, "caution")
+    style = {"champion": "caution" if _failed_gate(version) else "good", "rejected": "bad"}.get(word, "caution")
     banner = f'<body>\n<p id="state" class="banner {style}"><strong>State: {word}.</strong> {html.escape(text)}</p>\n'
     return _STATE_IN_REPORT.sub(lambda _: banner, report, count=1)

@@ -37,9 +37,13 @@ class MarkedPhoto:
 
     @property
     def caption(self) -> str:
-        """Without a folder such as train/. That was the source's split, and here it would read like a leak."""
-        *folders, file = self.name.split("/")
-        return "/".join([*(folder for folder in folders if split_named_in(folder) in (None, "test")), file])
+        return caption_of(self.name)
+
+
+def caption_of(name: str) -> str:
+    """Without a folder such as train/. That was the source's split, and here it would read like a leak."""
+    *folders, file = name.split("/")
+    return "/".join([*(folder for folder in folders if split_named_in(folder) in (None, "test")), file])
 
 
 def mark_mistakes(worst: WorstPhoto, photo: Photo, classes: Sequence[str]) -> MarkedPhoto:

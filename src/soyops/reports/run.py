@@ -8,10 +8,13 @@ import yaml
 from soyops.core.drawing import IGNORE_COLOUR, class_colour
 from soyops.data.dataset import SPLITS, Dataset
 from soyops.evaluation.assessment import Assessment
+from soyops.evaluation.breakdown import SIZE_RANGES, Breakdown
+from soyops.evaluation.errors import ERROR_KINDS
 from soyops.evaluation.metrics import Metrics
 from soyops.gate.verdict import Verdict, figure
 from soyops.inference.bundle import Bundle
 from soyops.reports.contact_sheet import CONTACT_SHEET_FILE
+from soyops.reports.galleries import crop_galleries
 from soyops.reports.mistakes import box_path, mark_mistakes
 from soyops.reports.page import data_uri, render_page
 from soyops.reports.plots import Line, line_plot
@@ -39,6 +42,8 @@ def render_run_report(
         ignore_colour=IGNORE_COLOUR,
         class_rows=_class_rows(evaluation.metrics, bundle.manifest.thresholds),
         split_rows=_split_rows(dataset),
+        breakdown_tables=verdict.breakdown and _breakdown_tables(verdict.breakdown, evaluation.metrics),
+        galleries=crop_galleries(assessment.examples, dataset),
         box_path=box_path,
         loss_plot=record and line_plot(_curves(record, "loss/"), "step", "training loss", (0, None)),
         validation_plot=record and line_plot(_curves(record, "validation/"), "step", "on validation", (0, 1)),
@@ -58,6 +63,24 @@ def _curves(record: TrainingRecord, prefix: str) -> dict[str, Line]:
                 steps.append(progress.step)
                 values.append(value)
     return dict(curves)
+
+
+def _breakdown_tables(breakdown: Breakdown, metrics: Metrics) -> list[tuple[list[str], list[list[str]]]]:
+    """Each is a header and its rows."""
+    lost, sizes = [], []
+    for name, one in breakdown.classes.items():
+        lost.append([name, *map(figure, [metrics.classes[name].ap50, *(one.lost_ap50[kind] for kind in ERROR_KINDS)])])
+        found = map(one.by_size.get, SIZE_RANGES)
+        sizes.append([name, *(f"{part.recall:.2f} ({part.boxes})" if part else "–" for part in found)])
+    groups = [
+        [one.group, str(one.photos), str(one.boxes), *map(figure, (one.precision, one.recall, one.count_error))]
+        for one in breakdown.groups
+    ]
+    return [
+        (["Class", "AP50", *map(str.capitalize, ERROR_KINDS)], lost),
+        (["Class", *(f"{size.capitalize()} px" for size in SIZE_RANGES)], sizes),
+        (["Group", "Photos", "Boxes", "Precision", "Recall", "Count error"], groups),
+    ]
 
 
 def _split_rows(dataset: Dataset) -> list[list[str | int]]:

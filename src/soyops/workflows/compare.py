@@ -11,12 +11,12 @@ from soyops.core.boxes import above_thresholds
 from soyops.core.errors import InputError, SoyOpsError
 from soyops.core.schema import flattened
 from soyops.core.text import some
-from soyops.data.dataset import Dataset
+from soyops.data.dataset import Dataset, source_of
 from soyops.data.store import load_dataset
 from soyops.evaluation.assessment import thresholds_for, unseen_test_photos
 from soyops.evaluation.matching import Matcher
 from soyops.evaluation.significance import Difference
-from soyops.gate.comparison import Comparison, compare, source_of
+from soyops.gate.comparison import Comparison, compare
 from soyops.gate.rules import judged_classes, map50
 from soyops.gate.verdict import UNKNOWN_TRAINING
 from soyops.inference.bundle import Bundle

@@ -13,14 +13,13 @@ from scipy.cluster.hierarchy import DisjointSet
 from soyops.core.errors import GateError
 from soyops.core.events import notice
 from soyops.core.text import counted, some
-from soyops.data.dataset import Dataset, Photo, Split
+from soyops.data.dataset import Dataset, Photo, Split, source_of
 from soyops.data.grouping import NEAR_DUPLICATES, frame_of, group_photos
 from soyops.data.inspection import Inspector
 from soyops.data.sequences import Link
 from soyops.data.settings import DataSettings
 from soyops.data.splitting import require_sound_split
 from soyops.data.store import StoredData, photo_file, render_index
-from soyops.gate.comparison import source_of
 from soyops.inference.bundle import Lineage
 from soyops.registry import approval
 from soyops.registry.client import Registry

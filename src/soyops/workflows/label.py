@@ -4,11 +4,12 @@ import tempfile
 from pathlib import Path
 
 from soyops.core.errors import InputError
-from soyops.core.files import file_sha256
+from soyops.core.files import file_sha256, name_within
 from soyops.core.images import decode_image, find_photos
 from soyops.core.text import counted
 from soyops.core.threads import map_in_threads
-from soyops.data.dataset import Dataset
+from soyops.data.dataset import Dataset, spread_over
+from soyops.data.grouping import series_named
 from soyops.data.store import INDEX_FILE, load_dataset
 from soyops.inference.detector import Detector
 from soyops.inference.options import PredictOptions
@@ -22,6 +23,7 @@ from soyops.reviews.reviewed import as_source, reviewed_photos
 from soyops.versioning.versions import DATA_FOLDER
 from soyops.workflows.add_data import add_labelled
 from soyops.workflows.correct import save_corrections
+from soyops.workflows.suggest import suggested_order
 from soyops.workspace.context import Context
 
 
@@ -45,17 +47,19 @@ class FolderReviewService(LocalFilesReviewService):
         self._detector = detector
         stored = load_dataset(data) if (data / INDEX_FILE).exists() else Dataset((), ())
         in_data_set, model = {photo.sha256 for photo in stored.photos}, detector.bundle.sha256 if detector else ""
-        paths = sorted(paths)
-        for path, sha256 in zip(paths, map_in_threads(file_sha256, paths), strict=True):
-            if sha256 not in in_data_set:
-                name = path.absolute().relative_to(folder.absolute().parent).as_posix()
-                self._files.setdefault(self._queue.new_id(sha256 + model), LocalFile(path, sha256, name))
+        patterns, suggested = [context.settings.data.group_by], suggested_order(context)
+        hashed = zip(paths, map_in_threads(file_sha256, paths), strict=True)
+        files = [LocalFile(path, sha256, name_within(folder, path)) for path, sha256 in hashed]
+        files = spread_over(files, lambda file: series_named(file.name, patterns)[0])
+        for file in sorted(files, key=lambda file: suggested.get(file.sha256, len(suggested))):
+            if file.sha256 not in in_data_set:
+                self._files.setdefault(self._queue.new_id(file.sha256 + model), file)
         known = [*(detector.classes if detector else ()), *classes, *stored.classes]
         roles = context.settings.roles
         include_classes(self._queue, map(class_name, known or [*roles.seeds, *roles.crop]))
 
     def _rank(self, queue: Queue, contents: Contents) -> Ranking:
-        """Reopened photos, and then the folder's by name."""
+        """Reopened photos, and then the folder's: as suggested, or else from each video or plot in turn."""
         reviews = queue.reviews(contents)
         captures = queue.captures(one for one, revision in contents.revisions.items() if revision)
         taken = {capture.sha256 for capture in captures.values()}

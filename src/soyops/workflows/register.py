@@ -2,12 +2,13 @@
 
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from soyops.core.text import markdown_table, markdown_text
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment
+from soyops.gate.diagnosis import diagnose
 from soyops.gate.verdict import RULE_COLUMNS, Verdict
 from soyops.inference.bundle import WEIGHTS_FILE, Bundle
 from soyops.registry import layout
@@ -18,7 +19,7 @@ from soyops.registry.pyfunc import save_model
 from soyops.registry.tracking import Run, completed_run
 from soyops.registry.version import Version
 from soyops.reports.run import render_run_report
-from soyops.training.record import TRAINING_FOLDER
+from soyops.training.record import TRAINING_FOLDER, TrainingRecord
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,12 @@ def register(
 
 
 def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str:
-    """Puts the verdict and the report on the version's page, and moves `candidate` to suit. Returns the report."""
-    client, verdict = registry.client, judged.verdict
+    """Puts the diagnosed verdict and the report on the version's page, and moves `candidate`. Returns the report."""
+    client = registry.client
     training = None if judged.bundle.manifest.imported else registry.download(version, TRAINING_FOLDER)
+    history = TrainingRecord.load(training).history if training else []
+    verdict = diagnose(judged.verdict, judged.bundle, judged.dataset, judged.assessment, history)
+    judged = replace(judged, verdict=verdict)
     page = render_run_report(str(version), judged.bundle, judged.dataset, judged.assessment, verdict, training)
     run = client.get_run(version.run_id).info
     link = (
@@ -108,5 +112,6 @@ def _description(version: Version, verdict: Verdict, report_link: str) -> str:
             *([markdown_text(for_field)] if version.field else []),
             markdown_table(RULE_COLUMNS, [rule.cells for rule in verdict.rules]),
             *map(markdown_text, verdict.notes),
+            *(markdown_text(line.strip()) for cause in verdict.causes for line in str(cause).splitlines()),
         ]
     )

@@ -1,5 +1,6 @@
 """The results of adding, checking and versioning data."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -89,6 +90,35 @@ class Audit(Result):
         ]
         header = ["score", "mistake", "labelled", "model sees", "box", "photo"]
         return [Table(header, rows) if rows else "The model agrees with every label."]
+
+
+class Suggestions(Result):
+    """Unlabelled photos, the most useful first."""
+
+    model: str
+    classes: list[str]  # those that the photos were ranked for
+    ranked: int
+    photos: list[Row]
+    folder: Path = Field(exclude=True)
+
+    def _rows(self) -> list[Row]:
+        return self.photos
+
+    def _parts(self) -> Sequence[str | Table]:
+        rows = [
+            [
+                f"{one['score']:.2f}",
+                some(f"{count:g} {name}" for name, count in one["likely"].items() if count),
+                one["group"] + (" (held out)" if one["held_out"] else ""),
+                str(one["path"].relative_to(self.folder)),
+            ]
+            for one in self.photos
+        ]
+        return [
+            f"{self.model} ranked {counted(self.ranked, 'photo')} for {some(self.classes)}.",
+            Table(["score", "model sees about", "group", "photo"], rows),
+            f"To label them in this order: soyops label {shlex.join([str(self.folder), '--model', self.model])}",
+        ]
 
 
 class DataLog(Result):

@@ -70,7 +70,8 @@ class ModelVersion(Result):
             return [f"{self.reference} has no verdict. Run `soyops models gate {self.reference}`."]
         outcome, scores = "passed" if self.passed else "did not pass", self.gate.headline(self.metrics.model_dump())
         rules = Table(RULE_COLUMNS, [rule.cells for rule in self.gate.rules])
-        return [f"{self.reference} {outcome} the gate: {scores}", rules, "\n".join(self.gate.notes)]
+        advice = ["\n".join(self.gate.notes), *map(str, self.gate.causes)]
+        return [f"{self.reference} {outcome} the gate: {scores}", rules, *advice]
 
 
 class GatedVersion(ModelVersion):
