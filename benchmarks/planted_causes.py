@@ -20,6 +20,7 @@ from soyops.data.dataset import Photo
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
 
+_COLUMN = r"tile_(\d+)_"
 _WEED = 1
 _FLOOR = 0.7  # a sound run clears it, so a planted fault need not be gross to be refused
 _random = np.random.default_rng(0)
@@ -81,10 +82,10 @@ def named_causes(plant: Plant, source: Path, folder: Path, steps: int) -> list[s
     command = ["models", "gate", "potato:1"]
     if not (space := folder / "workspace").exists():
         (scratch := folder / "changed").mkdir(parents=True)
-        dataset = read_dataset(source, DataSettings(group_by=SUITE["potato"].data["group_by"]))
+        dataset = read_dataset(source, DataSettings(group_by=_COLUMN))
         planted = replace(dataset, photos=tuple(plant.change(photo, scratch) for photo in dataset.photos))
         write_dataset(planted.unsplit(), folder / "source", "coco")
-        SUITE["potato"].make_workspace(space)
+        replace(SUITE["potato"], data=SUITE["potato"].data | {"group_by": _COLUMN}).make_workspace(space)
         with (space / "soyops.yaml").open("a") as settings:
             settings.write(f"gate: {{min_class_ap50: {_FLOOR}}}\nexport: {{fast: false, int8: false}}\n")
         command = ["run", str(folder / "source"), "--steps", str(plant.steps or steps), *plant.options]

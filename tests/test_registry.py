@@ -9,7 +9,7 @@ import mlflow.pyfunc
 import pytest
 from harness import add_settings, soyops
 
-from soyops import Detector
+from soyops import Detector, Workspace
 from soyops.core.errors import GateError, InputError
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import unseen_test_photos
@@ -212,6 +212,18 @@ def test_a_rollback_passes_over_rejected_versions_also_in_a_field(registry, add_
     assert registry.resolve("pods", "north").number == 4
     assert [approval.rollback(registry, "pods", "north").number for _ in range(2)] == [2, 1]
     assert registry.version("pods", 3).is_rejected
+
+
+def test_a_champion_that_fails_a_later_gate_loses_its_green_banner(workspace):
+    def banners():
+        return re.findall(r'class="banner (\w+)"', space.gate("pods").report.read_text("utf-8"))
+
+    space = Workspace(workspace)
+    space.approve("pods:1")
+    assert banners() == ["good", "good"]
+    add_settings(workspace, "gate: {max_megabytes: 0.001}")
+    assert banners() == ["caution", "bad"]
+    assert "did not pass its latest gate, and is served until" in space.show("pods").report.read_text("utf-8")
 
 
 def test_a_versions_page_and_reports_open_with_its_present_state(workspace, registry, add_version):

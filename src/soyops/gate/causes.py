@@ -191,6 +191,8 @@ def _small_objects(one: ClassCase) -> str | None:
 def _little_training(one: ClassCase) -> str | None:
     if not one.case.still_learning or one.train_ap50 is None or one.train_ap50 >= _LEARNED_AP50:
         return None
+    if _wrong_labels(one) or _small_objects(one):  # either keeps that figure low, however long it trains
+        return None
     return f"Its AP50 is only {one.train_ap50:.2f} on photos that the model learned from."
 
 
