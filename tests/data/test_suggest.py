@@ -32,6 +32,11 @@ def test_without_a_model_each_video_is_offered_in_turn(tmp_path):
         space.data.suggest(tmp_path / "absent")
 
 
+def test_photos_whose_names_tell_nothing_are_offered_from_all_over_the_folder(tmp_path):
+    folder = write(tmp_path / "new", {f"IMG_{number:04}.jpg": number for number in range(60)})
+    assert offered(Workspace.create(tmp_path / "w").root, folder, 3) == ["IMG_0000.jpg", "IMG_0020.jpg", "IMG_0040.jpg"]
+
+
 def test_photos_of_the_failing_class_come_first_spread_over_groups_and_are_labelled_so(workspace, photo, tmp_path):
     folder, with_it = write(tmp_path / "new", {"broken.jpg": b"no"}), {"b_frame_0001.jpg", "c_frame_0000.jpg"}
     shutil.copy(photo, folder / "known.jpg")

@@ -125,6 +125,8 @@ class ModelCommands(Commands):
         return Evaluation(
             map50=found.map50,
             map50_95=found.map50_95,
+            map50_interval=found.intervals[0],
+            map50_95_interval=found.intervals[1],
             metrics=Scores(**found.metrics.model_dump()),
             learned_photos=found.learned_photos,
             warnings=_as_warnings(found.doubts),

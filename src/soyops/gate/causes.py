@@ -202,7 +202,7 @@ def _larger_size(classes: Sequence[ClassCase]) -> str:
     size = 32 * math.ceil(min(wanted, MAX_IMAGE_SIZE, np.median([max(one.size_wh) for one in case.test.photos])) / 32)
     if size <= case.image_size:
         return "The photos hold no more detail. Take them from nearer, or at a higher resolution."
-    return f"Run again with `--image-size {size}`."
+    return f"Run again with `--image-size {size}`." if case.history else f"Train and export it at {size} px."
 
 
 def _longer_run(classes: Sequence[ClassCase]) -> str:

@@ -69,6 +69,7 @@ def _gather(
         Dataset(dataset.classes, tuple(photo for photo in dataset.photos if photo.sha256 in known))
         for known in (set(bundle.learned.train.photos), set(bundle.learned.validation.photos))
     )
+    train = train.with_classes(bundle.manifest.classes).with_classes(dataset.classes)  # drops those added since
     test, detector = unseen_test_photos(dataset, [bundle]), Detector(bundle, precision=assessment.served, parallel=True)
     class_ids = [dataset.classes.index(name) for name in names]
     on_train, on_validation, on_test = (run_sample(detector, split, class_ids) for split in (train, validation, test))

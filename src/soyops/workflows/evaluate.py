@@ -11,6 +11,7 @@ from soyops.data.inspection import Inspector
 from soyops.data.sources import read_dataset
 from soyops.data.store import INDEX_FILE, load_dataset
 from soyops.evaluation.assessment import assess_on
+from soyops.evaluation.intervals import Interval
 from soyops.evaluation.metrics import Metrics
 from soyops.gate.rules import Evidence
 from soyops.gate.verdict import UNKNOWN_TRAINING, GateSettings
@@ -25,6 +26,7 @@ from soyops.workspace.context import Context
 class Evaluated:
     map50: float | None  # this and the next are as the gate measures them
     map50_95: float | None
+    intervals: tuple[Interval | None, Interval | None]  # of those two
     metrics: Metrics
     learned_photos: int
     doubts: dict[str, str]  # by kind
@@ -50,7 +52,8 @@ def evaluate_source(context: Context, bundle: Bundle, source: Path) -> Evaluated
             "Give the labels the model's names under data.classes.rename in soyops.yaml."
         )
     assessment, doubts = assess_on(bundle, dataset), {}
-    metrics, headline = assessment.evaluation.metrics, Evidence(assessment, "", settings.gate, settings.roles).headline
+    evidence = Evidence(assessment, "", settings.gate, settings.roles)
+    metrics, headline = assessment.evaluation.metrics, evidence.headline
     if headline[0] is None:
         headline = metrics.map50, metrics.map50_95
         doubts["few boxes"] = (
@@ -66,7 +69,7 @@ def evaluate_source(context: Context, bundle: Bundle, source: Path) -> Evaluated
         )
     if bundle.manifest.imported:
         doubts["imported"] = UNKNOWN_TRAINING
-    return Evaluated(*headline, metrics, learned, doubts)
+    return Evaluated(*headline, evidence.headline_intervals, metrics, learned, doubts)
 
 
 def _count_learned(context: Context, bundle: Bundle, dataset: Dataset, inspector: Inspector) -> int:

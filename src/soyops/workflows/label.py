@@ -1,5 +1,6 @@
 """Labelling a folder: its photos enter a queue one by one, and their reviews go into the workspace's data set."""
 
+import math
 import tempfile
 from pathlib import Path
 
@@ -26,6 +27,8 @@ from soyops.workflows.correct import save_corrections
 from soyops.workflows.suggest import suggested_order
 from soyops.workspace.context import Context
 
+_STRETCHES, _LEAST_STRETCH = 10, 20
+
 
 def label_queue(context: Context) -> Queue:
     """The workspace's own, whatever its model is called and whatever it shares."""
@@ -50,8 +53,7 @@ class FolderReviewService(LocalFilesReviewService):
         patterns, suggested = [context.settings.data.group_by], suggested_order(context)
         hashed = zip(paths, map_in_threads(file_sha256, paths), strict=True)
         files = [LocalFile(path, sha256, name_within(folder, path)) for path, sha256 in hashed]
-        files = spread_over(files, lambda file: series_named(file.name, patterns)[0])
-        for file in sorted(files, key=lambda file: suggested.get(file.sha256, len(suggested))):
+        for file in sorted(_varied(files, patterns), key=lambda file: suggested.get(file.sha256, len(suggested))):
             if file.sha256 not in in_data_set:
                 self._files.setdefault(self._queue.new_id(file.sha256 + model), file)
         known = [*(detector.classes if detector else ()), *classes, *stored.classes]
@@ -79,6 +81,13 @@ class FolderReviewService(LocalFilesReviewService):
             detections=[Labelled(**one) for one in found],
         )
         self._queue.add(review_id, capture, content)
+
+
+def _varied(files: list[LocalFile], patterns: list[str | None]) -> list[LocalFile]:
+    """From each video or plot in turn. Neighbours are alike whatever their names say, so they are far apart too."""
+    stretch = max(_LEAST_STRETCH, math.ceil(len(files) / _STRETCHES))
+    apart = [files[place] for place in spread_over(range(len(files)), lambda place: place // stretch)]
+    return spread_over(apart, lambda file: series_named(file.name, patterns)[0])
 
 
 def save_labels(context: Context) -> list[str]:

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from soyops.api.results.base import Done, Listing, Result, Row, Table
 from soyops.core.errors import GateError
 from soyops.core.text import counted
+from soyops.evaluation.intervals import Interval
 from soyops.evaluation.metrics import Metrics
-from soyops.gate.verdict import RULE_COLUMNS, Verdict, figure
+from soyops.gate.verdict import RULE_COLUMNS, Verdict, figure, with_interval
 
 
 class Scores(Metrics):
@@ -192,6 +193,8 @@ class Evaluation(Result):
 
     map50: float | None
     map50_95: float | None
+    map50_interval: Interval | None  # this and the next: 95%, over the groups
+    map50_95_interval: Interval | None
     metrics: Scores
     learned_photos: int  # those that the model has learned from, or that share a group with such photos
     warnings: list[dict[str, str]]
@@ -201,7 +204,9 @@ class Evaluation(Result):
 
     def _parts(self) -> Sequence[str | Table]:
         headline = (
-            f"mAP50 {figure(self.map50)}, mAP50-95 {figure(self.map50_95)} on {counted(self.metrics.photos, 'photo')}."
+            f"mAP50 {with_interval(self.map50, self.map50_interval)}, "
+            f"mAP50-95 {with_interval(self.map50_95, self.map50_95_interval)} "
+            f"on {counted(self.metrics.photos, 'photo')}."
         )
         warnings = [f"Warning: {one['message']}" for one in self.warnings]
         return [headline, _class_table(self.metrics), *(warnings or ["The model has learned from none of them."])]
