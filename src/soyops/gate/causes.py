@@ -206,7 +206,8 @@ def _larger_size(classes: Sequence[ClassCase]) -> str:
 
 
 def _longer_run(classes: Sequence[ClassCase]) -> str:
-    return f"Run again with `--steps {max(3 * classes[0].case.history[-1].step, 500)}`, or with more `--minutes`."
+    steps = max(round(3 * classes[0].case.history[-1].step, -2), 500)
+    return f"Run again with `--steps {steps}`, or with more `--minutes`."
 
 
 @dataclass(frozen=True)

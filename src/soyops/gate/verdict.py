@@ -131,8 +131,8 @@ class Verdict(Frozen):
         groups = f" in {counted(self.breakdown.group_count, 'group')}" if self.breakdown else ""
         field = f" of the field {self.field}" if self.field else ""
         text = f"{scores} on {metrics['photos']} test photos{groups}{field}."
-        if self.breakdown and self.breakdown.group_count == 1:
-            text += " One group cannot show how much the figures vary."
+        if self.breakdown and self.breakdown.group_count <= 2:
+            text += " That is too few groups to show how much the figures vary."
         text += "" if self.training_data_known else f" {UNKNOWN_TRAINING}"
         if figure(metrics["map50"]) == figure(self.map50):
             return text
