@@ -104,13 +104,13 @@ def test_too_small_an_image_size_is_named(diagnosed, bundle, tmp_path):
     folder = shutil.copytree(bundle.folder, tmp_path / "bundle")
     processing = bundle.manifest.processing.model_copy(update={"image_size": 128})
     shrunk = Bundle.seal(folder, bundle.manifest.model_copy(update={"processing": processing, "format_version": 2}))
-    assert "`--image-size " in the_cause(diagnosed(model=shrunk), "small-objects")
+    assert "`soyops run --image-size " in the_cause(diagnosed(model=shrunk), "small-objects")
 
 
 def test_a_short_run_is_named_in_the_terminal_the_json_and_the_report(workspace):
     printed = soyops(workspace, "run", "--steps", "30", expect=3).stdout
     shown = Workspace(workspace).show("pods:2")
-    assert "`--steps " in the_cause(shown.gate, "little-training")
+    assert "`soyops run --steps " in the_cause(shown.gate, "little-training")
     (cause,) = shown.to_dict()["gate"]["causes"]
     for text in (printed, shown.report.read_text("utf-8")):
         assert all(line in text for line in ["Likely cause: too little training.", *cause["evidence"]])

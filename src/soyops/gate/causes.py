@@ -202,12 +202,12 @@ def _larger_size(classes: Sequence[ClassCase]) -> str:
     size = 32 * math.ceil(min(wanted, MAX_IMAGE_SIZE, np.median([max(one.size_wh) for one in case.test.photos])) / 32)
     if size <= case.image_size:
         return "The photos hold no more detail. Take them from nearer, or at a higher resolution."
-    return f"Run again with `--image-size {size}`." if case.history else f"Train and export it at {size} px."
+    return f"Train at {size} px" + (f", with `soyops run --image-size {size}`." if case.history else ".")
 
 
 def _longer_run(classes: Sequence[ClassCase]) -> str:
     steps = max(round(3 * classes[0].case.history[-1].step, -2), 500)
-    return f"Run again with `--steps {steps}`, or with more `--minutes`."
+    return f"Train for longer, as with `soyops run --steps {steps}`."
 
 
 @dataclass(frozen=True)
