@@ -9,8 +9,8 @@ import numpy as np
 from soyops.inference.conventions import Fit, InputFormat, Layout, OutputFormat, Tensor, softmax
 from soyops.inference.suppression import SuppressionSettings
 
-# Each framework's default. The other layouts give one box for an object.
-_SUPPRESSION_IOU: dict[Layout, float] = {"YOLOv5": 0.45, "YOLOv8": 0.7}
+# Each framework's default, in its latest release. The other layouts give one box for an object.
+_SUPPRESSION_IOU: dict[Layout, float] = {"YOLOv5": 0.45, "YOLOv8": 0.5}
 _MOST_SHARE = 4  # a box in shares of the photo may reach a little beyond it, and one in pixels reaches far beyond this
 
 
@@ -64,6 +64,8 @@ def suits_values(output: OutputFormat, outputs_by_photo: Sequence[Sequence[Tenso
     if output.scores == "best":
         class_ids = columns[columns[:, 0] > 0, 1] - output.first_class
         return _are_scores(columns[columns[:, 0] > 0, 0]) and bool(np.isin(class_ids, range(output.class_count)).all())
+    if output.scores == "classes" and output.class_count == 2 and np.isin(columns[columns[:, 0] > 0, 1], (0, 1)).all():
+        return False  # a score and a class's number would pass for two scores
     if output.scores in ("classes", "objectness"):
         return _are_scores(columns)
     has_no_object = columns.shape[1] > output.class_count and np.mean(softmax(columns)[:, -1] > 0.9) > 0.1
