@@ -1,9 +1,11 @@
 """A detector from another framework gives its own boxes here, or is refused with the reason."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from foreign_models import write_foreign
 from harness import assert_same_boxes, snapshot, soyops
@@ -12,22 +14,25 @@ from reviews.builders import add
 from soyops import InputError, Workspace
 from soyops.core.boxes import Boxes
 from soyops.core.images import decode_image
+from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset
 from soyops.importing.bundling import make_bundle
+from soyops.importing.layouts import output_formats, suits_values
 from soyops.inference.conventions import InputFormat, OutputFormat
 from soyops.inference.detector import Detector
 from soyops.inference.processing import detect
-from soyops.inference.runtimes import open_runtime
+from soyops.inference.runtimes import open_runtime, open_session
 from soyops.inference.suppression import SuppressionSettings
 from soyops.reviews.queue import Queue
 from soyops.reviews.records import Decision
 from soyops.serving.launch import running_service
+from soyops.workflows.label import FolderReviewService, label_queue
 from soyops.workspace.context import Context
 
 CLASSES = ["1-seed", "2-seed", "3-seed", "4-seed"]
 YOLO_NOTES = {"names": dict(enumerate(CLASSES)), "stride": 32, "imgsz": [768, 768], "task": "detect"}
 MIN_SCORE = 0.3
-YOLOV5, YOLOV8 = (SuppressionSettings(iou=iou, across_classes=False) for iou in (0.45, 0.7))
+YOLOV5, YOLOV8 = (SuppressionSettings(iou=iou, across_classes=False) for iou in (0.45, 0.5))
 IN_THE_FILE = SuppressionSettings(iou=0.5, across_classes=True)
 
 
@@ -113,6 +118,12 @@ def test_the_middle_of_the_input_maps_back_onto_the_photo(options, size_wh, inpu
     assert [part.shape for part in output.decode([np.zeros((1, 0, 6))], placement)] == [(0, 4), (0, 2)]
 
 
+@pytest.mark.parametrize(("last_column", "read_as"), [((0, 1, 0), "best"), ((0.01, 0.8, 0), "classes")])
+def test_the_numbers_of_two_classes_are_not_taken_for_scores(last_column, read_as):
+    outputs = [np.array([[[10, 10, 50, 50, *pair] for pair in zip((0.9, 0.3, 0), last_column, strict=True)]])]
+    assert {one.scores for one in output_formats(outputs, 2) if suits_values(one, [outputs])} == {read_as}
+
+
 def test_classes_go_by_name_and_those_that_cannot_be_judged_are_left_out(foreign, bundled, photo, own_boxes):
     dataset = bundled.dataset.with_classes(["3-seed", "2-seed", "flower"])
     made = bundled(foreign("yolov8", notes=YOLO_NOTES), dataset=dataset)
@@ -177,7 +188,7 @@ def test_a_refusal_changes_nothing(workspace, foreign, photo, tmp_path):
     assert (snapshot(workspace / ".soyops"), snapshot(workspace / "data")) == before
 
 
-def test_an_imported_model_is_gated_and_served_but_not_trained_from(workspace, foreign, photo, own_boxes):
+def test_an_imported_model_is_gated_and_served_but_not_trained_from(workspace, foreign, photo, own_boxes, tmp_path):
     space, file = Workspace(workspace, quiet=True), foreign("yolov5", notes=YOLO_NOTES)
     summary = soyops(workspace, "models", "import", file, "--json").json
     assert (summary["version"], summary["gate"]["passed"], summary["gate"]["training_data_known"]) == (2, True, False)
@@ -195,16 +206,43 @@ def test_an_imported_model_is_gated_and_served_but_not_trained_from(workspace, f
         answer = client.post(
             "/v1/models/pods/detect", content=photo.read_bytes(), params={"min_score": MIN_SCORE}
         ).json()
+        client.post("/v1/models/pods/detect", content=photo.read_bytes())  # drift skips a request with min_score
+        assert 'soyops_drift_photos{model="pods"} 1.0' in client.get("/metrics").text
     rows = answer["detections"]
     served = Boxes([one["xyxy"] for one in rows], [CLASSES.index(one["label"]) for one in rows])
     assert (answer["version"], answer["warnings"]) == (2, [])
     assert_same_boxes(served, own_boxes(YOLOV5), 0.9)
 
+    context, exported = Context.open(workspace), space.export("pods:2", out=tmp_path / "exported").folder
+    detector, unlabelled = Detector.from_folder(exported), tmp_path / "unlabelled"
+    unlabelled.mkdir()
+    (unlabelled / "new.jpg").write_bytes(photo.read_bytes() + b"\0")  # its hash is not in the data set
+    offered = FolderReviewService(context, unlabelled, detector, []).next_photo(label_queue(context).key, "tab", ())
+    assert (offered.photo.version, len(offered.photo.detections)) == (2, len(space.detector("pods:2")(photo).boxes))
+    assert len(offered.photo.detections) > 30
+
     for option, role in (("init_from", "a starting model"), ("teacher", "a teacher")):
         with pytest.raises(InputError, match=f"imported from a b.onnx cannot be {role}"):
             space.run(steps=1, **{option: "pods"})
-    queue = Queue.of(Context.open(workspace).store, "pods", "north")
+    queue = Queue.of(context.store, "pods", "north")
     queue.decide(add(queue, 0), Decision(decision="accept"))
     with pytest.raises(InputError, match="cannot be fine-tuned for a field"):
         space.evolve("north", settings={"evolution.min_reviews": 1})
     assert len(space.versions()) == 2
+
+
+def test_no_other_call_overlaps_the_first_to_openvino_since_they_could_deadlock(tmp_path, monkeypatch):
+    openvino = pytest.importorskip("openvino")
+    text = '<ir_version: 8, opset_import: ["": 17]> negate (float[1] x) => (float[1] y) {y = Neg(x)}'
+    onnx.save(onnx.parser.parse_model(text), file := tmp_path / "negate.onnx")
+    session, infer, events = open_session(file, "openvino", "fp32", True), openvino.InferRequest.infer, []
+
+    def slowly(*arguments, **options):
+        events.append("start")
+        time.sleep(0.2)
+        events.append("end")
+        return infer(*arguments, **options)
+
+    monkeypatch.setattr(openvino.InferRequest, "infer", slowly)
+    answers = map_in_threads(lambda value: session.infer([np.full(1, value, np.float32)])[0].item(), range(3))
+    assert (list(answers), events[:2]) == ([0, -1, -2], ["start", "end"])
