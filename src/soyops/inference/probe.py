@@ -51,7 +51,7 @@ class Probe:
             )
             for row in strongest[expected_best[strongest] >= expected_best.max(initial=0) / 4]
         ]
-        return bool(found) and sum(found) >= _LEAST_SHARE_FOUND * len(found)
+        return bool(found and sum(found) >= _LEAST_SHARE_FOUND * len(found))
 
 
 def _longer_sides(xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
