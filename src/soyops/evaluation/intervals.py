@@ -46,7 +46,7 @@ class Jackknife(Frozen):
             for part in np.unique(parts) if len(set(labels)) > 1 else ():
                 kept, count = found_in != part, int((labels != part).sum())
                 aps.append([interpolated_precision(one >= 0, kept & (one != IGNORED), count).mean() for one in own])
-            ap50, ap50_95 = [row[0] for row in aps], [np.mean(row) for row in aps]
+            ap50, ap50_95 = [float(row[0]) for row in aps], [float(np.mean(row)) for row in aps]
             return LeftOut(boxes=len(labels), parts_with_it=len(set(labels)), ap50=ap50, ap50_95=ap50_95)
 
         return cls(
