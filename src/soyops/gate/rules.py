@@ -83,10 +83,12 @@ class Evidence:
         return self.around_ap(ap50s), self.around_ap(ap50_95s, is_50_95=True)
 
     def around_ap(self, aps: Mapping[str, float], is_50_95: bool = False) -> Interval | None:
-        return self.assessment.jackknife and self.assessment.jackknife.around_ap(aps, is_50_95)
+        jackknife = self.assessment.jackknife
+        return jackknife.around_ap(aps, is_50_95) if jackknife else None
 
     def around_error(self, by_photo: Callable[[], tuple[ArrayLike, ArrayLike]]) -> Interval | None:
-        return self.assessment.jackknife and self.assessment.jackknife.around_error(*by_photo())
+        jackknife = self.assessment.jackknife
+        return jackknife.around_error(*by_photo()) if jackknife else None
 
     def _headline_aps(self) -> tuple[dict[str, float], dict[str, float]]:
         judged = self.judged(self.assessment.evaluation)
