@@ -229,7 +229,7 @@ class _Scene:
         random = self.random
         kinds = random.choice(list(shapes), random.integers(1, 4), replace=False).tolist()
         for kind in kinds:
-            size = np.exp(random.uniform(np.log(20), np.log(200)))
+            size = np.exp(random.uniform(np.log(26), np.log(220)))
             count = int(np.clip(cover / len(kinds) * (SIDE / size) ** 2 * random.uniform(0.2, 1), 1, 40))
             self.scatter(self.sprites(shapes[kind], _colour(random, hues)), count, size, kind)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from soyops.models.assignment import assign_cells
+from soyops.models.assignment import Assignment, assign_cells
 from soyops.models.backbone import Backbone
 from soyops.models.blocks import ConvNormAct
 from soyops.models.losses import corners
@@ -64,12 +64,17 @@ class SproutHead(Head):
         return _boxes(raw, *cell_centres(maps)), raw[..., 4:].sigmoid()
 
     def losses(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
+        assigned, box_loss, logits = self.assign(maps, targets)
+        return {"box": box_loss, "class": assigned.class_loss(logits)}
+
+    def assign(self, maps: list[Tensor], targets: Targets) -> tuple[Assignment, Tensor, Tensor]:
+        """The cells that learn each box, the loss of their boxes, and every cell's class logits."""
         raw = flatten_levels(maps)
         centres, strides = cell_centres(maps)
         xyxy, logits = _boxes(raw, centres, strides), raw[..., 4:]
         assigned = assign_cells(xyxy, logits.sigmoid(), centres, targets)
         misfit = self.misfit(xyxy.flatten(0, 1)[assigned.cells], targets.xyxy[:, None])
-        return {"box": _BOX_GAIN * assigned.box_loss(misfit), "class": assigned.class_loss(logits)}
+        return assigned, _BOX_GAIN * assigned.box_loss(misfit), logits
 
 
 def _boxes(raw: Tensor, centres: Tensor, strides: Tensor) -> Tensor:

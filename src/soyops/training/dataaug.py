@@ -18,7 +18,7 @@ _FLIPS = ((1, 1), (-1, 1), (1, -1), (-1, -1))  # none, horizontal, vertical, dia
 _BRIGHTNESS_TENTHS = range(4, 10)
 _LUX = range(1000, 20001, 1000)  # from a rainy day to a sunny one
 _GAUSSIAN_FROM_LUX = 10000
-_PHOTONS_AT_WHITE_A_LUX = 0.2  # the paper gives no sensor; this one is visibly noisy in rain
+_PHOTONS_AT_WHITE_PER_LUX = 0.2  # the paper gives no sensor; this one is visibly noisy in rain
 
 
 def dataaug_copy(view: View, reduction: float, random: Generator) -> View:
@@ -52,7 +52,7 @@ def add_photon_noise(pixels: Pixels, lux: int, random: Generator) -> Pixels:
 @functools.cache
 def _noisy_levels(lux: int) -> NDArray[np.uint8]:
     """256 equally likely outcomes for each grey level: looking one up is ten times as quick as drawing it."""
-    gain = lux * _PHOTONS_AT_WHITE_A_LUX / 255
+    gain = lux * _PHOTONS_AT_WHITE_PER_LUX / 255
     expected = np.arange(256)[:, None] * gain
     random, shape = np.random.default_rng(lux), (256, 256 * 5)
     gaussian = lux >= _GAUSSIAN_FROM_LUX

@@ -17,15 +17,15 @@ class Schedule:
     begins, and a run with that number of steps has the same rate at every step.
     """
 
-    def __init__(self, settings: TrainingSettings, steps_an_epoch: float) -> None:
+    def __init__(self, settings: TrainingSettings, steps_per_epoch: float) -> None:
         self._settings, self._held_share, budget = settings, _HELD_SHARES[settings.schedule], settings.budget
         self._seconds = budget.minutes * 60 if budget.minutes else None
         self._stop_after = budget.stop_after
         self.total_steps = budget.steps
         if budget.epochs:
-            self.total_steps = math.ceil(budget.epochs * steps_an_epoch)
+            self.total_steps = math.ceil(budget.epochs * steps_per_epoch)
         elif budget.steps is None and not budget.minutes:
-            self.total_steps = max(_DEFAULT_MIN_STEPS, math.ceil(_DEFAULT_EPOCHS * steps_an_epoch))
+            self.total_steps = max(_DEFAULT_MIN_STEPS, math.ceil(_DEFAULT_EPOCHS * steps_per_epoch))
 
     def goes_on(self, steps_done: int, elapsed: float) -> bool:
         if self._seconds and self.total_steps is None and steps_done and elapsed >= self._held_share * self._seconds:

@@ -30,9 +30,9 @@ from soyops.training.validation import TorchRuntime, Validator
 from soyops.training.views import open_views
 from soyops.training.weights import save_checkpoint
 
-_STEPS_A_REPORT = 20
-_MIN_STEPS_A_VALIDATION = 200
-_TRAINED_PIXELS_A_VALIDATED_ONE = 10
+_STEPS_PER_REPORT = 20
+_MIN_STEPS_PER_VALIDATION = 200
+_TRAINED_PIXELS_PER_VALIDATED_PIXEL = 10
 _TRIAL_BATCHES = 3  # one of them has the wide views
 
 
@@ -75,8 +75,8 @@ def train(
             )
             state.optimiser.join(process_group, trials)
         validator = Validator(dataset, processing) if process_group.is_main else None
-        interval = _steps_a_validation(len(dataset.subset("validation").photos), plan, settings.batch_size)
-        loop = _Loop(state, settings, process_group, checkpoints, validator, interval, on_progress, on_notice)
+        interval = _steps_per_validation(len(dataset.subset("validation").photos), plan, settings.batch_size)
+        loop = TrainingLoop(state, settings, process_group, checkpoints, validator, interval, on_progress, on_notice)
         loop.run(endless_batches(views, settings.batch_size, device, state.counters.step, process_group))
 
     record = TrainingRecord(
@@ -100,13 +100,13 @@ def train(
 
 
 @dataclass
-class _Loop:
+class TrainingLoop:
     state: TrainingState
     settings: TrainingSettings
     process_group: ProcessGroup
     checkpoints: CheckpointStore | None
     validator: Validator | None
-    steps_a_validation: int
+    steps_per_validation: int
     on_progress: Callable[[Progress], None]
     on_notice: Callable[[str], None]
 
@@ -128,7 +128,7 @@ class _Loop:
                 )
                 counters.going_on = state.schedule.goes_on(counters.step, counters.seconds)
                 ends = stops or not counters.going_on
-                if ends or counters.step % _STEPS_A_REPORT == 0:
+                if ends or counters.step % _STEPS_PER_REPORT == 0:
                     self._record_progress(losses, rate)
                     losses.clear()
                     is_due = counters.seconds - saved_at >= self.settings.checkpoint_seconds
@@ -147,7 +147,7 @@ class _Loop:
     def _record_progress(self, losses: list[dict[str, Tensor]], rate: float) -> None:
         counters, settings = self.state.counters, self.settings
         figures = {**self._mean_losses(losses), "learning_rate": rate * settings.learning_rate}
-        if not counters.going_on or (settings.keep == "best" and counters.step % self.steps_a_validation == 0):
+        if not counters.going_on or (settings.keep == "best" and counters.step % self.steps_per_validation == 0):
             map50, map50_95 = self.process_group.broadcast(self._validate())
             figures |= {"validation/map50": map50, "validation/map50_95": map50_95}
             self.state.consider(map50 + map50_95)
@@ -176,7 +176,7 @@ class _Loop:
         return means
 
 
-def _steps_a_validation(photo_count: int, plan: Plan, batch_size: int) -> int:
+def _steps_per_validation(photo_count: int, plan: Plan, batch_size: int) -> int:
     """Often enough for a curve, and seldom enough to cost a few percent. It never depends on the clock."""
-    steps = _TRAINED_PIXELS_A_VALIDATED_ONE * photo_count * plan.image_size**2 / (batch_size * plan.crop_size**2)
-    return _STEPS_A_REPORT * math.ceil(max(_MIN_STEPS_A_VALIDATION, steps) / _STEPS_A_REPORT)
+    steps = _TRAINED_PIXELS_PER_VALIDATED_PIXEL * photo_count * plan.image_size**2 / (batch_size * plan.crop_size**2)
+    return _STEPS_PER_REPORT * math.ceil(max(_MIN_STEPS_PER_VALIDATION, steps) / _STEPS_PER_REPORT)
