@@ -86,7 +86,7 @@ class Network(nn.Module):
 
     def features(self, pixels: Tensor) -> list[Tensor]:
         """For uint8 RGB of batch × height × width × 3, whose sides are multiples of the largest stride."""
-        return self.body(as_images(pixels))
+        return self.body(_images(pixels))
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return [level.float() for level in self.head(self.features(pixels))]
@@ -108,7 +108,7 @@ class ExportedNetwork(DecodingNetwork):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
         body, head = self.network.body, self.network.head
-        maps = body.backbone_maps(as_images(pixels))
+        maps = body.backbone_maps(_images(pixels))
         pooled = [
             nn.functional.avg_pool2d(level, STRIDES[-1] // stride)[:, :_MAX_EXPORTED_CHANNELS]
             for level, stride in zip(maps, STRIDES, strict=True)
@@ -116,7 +116,7 @@ class ExportedNetwork(DecodingNetwork):
         return *head.decode(head(body.neck(maps))), torch.cat(pooled, 1).permute(0, 2, 3, 1)
 
 
-def as_images(pixels: Tensor) -> Tensor:
+def _images(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).float() * (1 / 255)
 
 

@@ -54,6 +54,8 @@ def choose_dtype(settings: TrainingSettings, device: torch.device) -> torch.dtyp
     """Half precision only where the hardware has it: emulated, it is slower than fp32."""
     if not settings.mixed_precision:
         return torch.float32
+    if settings.mixed_precision == "fp16":
+        return torch.float16
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32

@@ -28,12 +28,12 @@ class Objective(nn.Module):
         losses = self.network.head.losses([level.float() for level in maps], targets)
         if self.teacher:
             gaps = [
-                functional.mse_loss(standardised(ours), standardised(theirs))
+                functional.mse_loss(_standardised(ours), _standardised(theirs))
                 for ours, theirs in zip(adapted, taught, strict=True)
             ]
             losses["teacher"] = self._teacher_weight * torch.stack(gaps).mean()
         return losses
 
 
-def standardised(features: Tensor) -> Tensor:
+def _standardised(features: Tensor) -> Tensor:
     return functional.batch_norm(features.float(), None, None, training=True)

@@ -56,7 +56,7 @@ class Budget(Frozen):
 class TrainingSettings(Frozen):
     arch: str = "sprout"
     backbone: str | None = None  # a timm model, in place of the sprout's own
-    backbone_weights: str = "pretrained"  # or "none", "parent", or a .safetensors file
+    backbone_weights: str = "pretrained"  # or "imagenet", "none", "parent", or a .safetensors file
     init_from: str | None = None  # this and the teacher are NAME[:VERSION], or a bundle's folder
     teacher: str | None = None
     teacher_weight: float = Field(default=1, gt=0)
@@ -78,7 +78,7 @@ class TrainingSettings(Frozen):
     processes: int = Field(default=1, ge=1, le=64)  # on this machine, which share each batch
     checkpoint_seconds: float = Field(default=60, gt=0)
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    mixed_precision: bool = True
+    mixed_precision: bool | Literal["fp16"] = True  # fp16 is what a GPU without bf16 gets anyway
 
     _check_arch = field_validator("arch")(check_architecture)
 

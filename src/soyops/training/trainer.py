@@ -17,7 +17,7 @@ from soyops.data.dataset import Dataset
 from soyops.inference.processing import Processing
 from soyops.inference.suppression import SuppressionSettings
 from soyops.models.network import Targets
-from soyops.training.ancestry import Ancestry, without_validation_groups
+from soyops.training.ancestry import Ancestry, starting_weights, without_validation_groups
 from soyops.training.batches import endless_batches
 from soyops.training.checkpoints import CheckpointStore
 from soyops.training.distributed import SINGLE_PROCESS, ProcessGroup
@@ -55,9 +55,10 @@ def train(
     if fault := settings.batch_fault(process_group.size):
         raise InputError(f"{fault}.")
     ancestry, device = ancestry or Ancestry(), choose_device(settings)
-    learned = ancestry.learned_after(dataset)
+    start = starting_weights(settings, dataset)
+    learned = ancestry.learned_after(dataset, start.seen)
     dataset = without_validation_groups(dataset, learned.train)
-    state, notes = starting_state(dataset, plan, settings, ancestry, device)
+    state, notes = starting_state(dataset, plan, settings, start, ancestry, device)
     if settings.device == "auto" and (fault := gpu_fault()):
         notes.append(f"Training runs on the CPU, which is far slower. {fault}")
     for note in notes:

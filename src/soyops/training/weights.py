@@ -1,5 +1,6 @@
 """Saving a trained network, loading it, and starting from another model's weights."""
 
+import math
 from pathlib import Path
 
 import safetensors.torch
@@ -32,6 +33,22 @@ def load_network(folder: Path, arch: str, backbone: str | None, class_count: int
     network = build_network(arch, class_count, backbone)
     network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS_FILE))
     return network.eval()
+
+
+def load_pretrained_detector(network: Network, class_count: int, path: Path) -> None:
+    """Its last row scores "any object". Every class starts from that row, with an equal share of the score."""
+    weights = safetensors.torch.load_file(path)
+    for layer in network.head.class_layers:
+        rows = [*range(layer.leading_rows), *[layer.leading_rows] * class_count]
+        for part in ("weight", "bias"):
+            weights[f"head.{layer.name}.{part}"] = weights[f"head.{layer.name}.{part}"][rows]
+        weights[f"head.{layer.name}.bias"][layer.leading_rows :] -= math.log(class_count)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError:
+        raise InputError(
+            f"{path} holds a detector of another architecture or backbone. Mend training.backbone_weights in soyops.yaml."
+        ) from None
 
 
 def load_matching_weights(network: Network, classes: tuple[str, ...], parent: Bundle) -> str:

@@ -1,0 +1,146 @@
+"""Makes the weights that `sprout` starts from: a detector of rendered scenes and real photos.
+
+python benchmarks/pretrain.py WORKSPACE... --out FOLDER [--steps N] [--scenes N]
+
+Only each workspace's training split is read. The same command goes on after a stop.
+"""
+
+import argparse
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import safetensors.numpy
+import safetensors.torch
+import torch
+from scenes import CLASSES, SIDE, render_scene
+from torch import Tensor
+
+from soyops.core.boxes import Boxes
+from soyops.core.files import write_atomically
+from soyops.core.images import encode_jpeg
+from soyops.data.dataset import Dataset, Photo
+from soyops.data.store import load_dataset
+from soyops.inference.learned import Seen
+from soyops.models.catalogue import build_network
+from soyops.models.network import Targets
+from soyops.models.sprout import SproutHead
+from soyops.storage.base import FolderStore
+from soyops.training.batches import endless_batches
+from soyops.training.checkpoints import CheckpointStore
+from soyops.training.distributed import SINGLE_PROCESS
+from soyops.training.hardware import choose_device, choose_dtype, tune_for_training
+from soyops.training.objective import Objective
+from soyops.training.optimiser import Optimiser
+from soyops.training.plan import plan_training
+from soyops.training.pretrained import find_backbone_weights
+from soyops.training.record import Progress
+from soyops.training.schedule import Schedule
+from soyops.training.settings import AugmentationSettings, Budget, TrainingSettings
+from soyops.training.state import TrainingState
+from soyops.training.trainer import TrainingLoop
+from soyops.training.views import TrainingViews
+
+CLASS_GAIN = 0.6  # since each box is learned under two classes
+REAL_SHARE = 0.4  # of the views
+AUGMENTATION = AugmentationSettings(
+    image_size=SIDE, crop_size=192, wide_views=False, zoom=(0.55, 1.6), hue=0.04, balanced_share=0.1, paste=1
+)
+
+
+class PretrainingObjective(Objective):
+    """The head's last class is "any object", which every class of a later run starts from."""
+
+    def forward(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
+        head = self.network.head
+        assert isinstance(head, SproutHead)
+        with torch.autocast(pixels.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            maps = self.network(pixels)
+        assigned, box_loss, logits = head.assign(maps, targets)
+        assigned.class_targets[..., -1] = assigned.class_targets.amax(-1)
+        return {"box": box_loss, "class": CLASS_GAIN * assigned.class_loss(logits)}
+
+
+def _scene(folder: Path, number: int) -> Photo:
+    path, labels = folder / f"{number}.jpg", folder / f"{number}.labels"
+    if not labels.exists():
+        pixels, boxes = render_scene(number)
+        write_atomically(path, encode_jpeg(pixels, 70 + number % 26))
+        write_atomically(
+            labels, safetensors.numpy.save({"xyxy": boxes.xyxy, "class_ids": boxes.class_ids, "ignore": boxes.ignore})
+        )
+    stored = safetensors.numpy.load_file(labels)
+    boxes = Boxes(stored["xyxy"], stored["class_ids"], ignore=stored["ignore"])
+    return Photo(path.name, path.name, path, (SIDE, SIDE), boxes, path.name, "train")
+
+
+def mixture(real: Sequence[Dataset], scenes: int, folder: Path) -> Dataset:
+    """Real photos are repeated to fill their share, which the sets divide by the square roots of their sizes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor() as pool:
+        photos = list(pool.map(partial(_scene, folder), range(scenes), chunksize=16))
+    classes: tuple[str, ...] = CLASSES
+    total = sum(len(one.photos) ** 0.5 for one in real)
+    for place, one in enumerate(real):
+        named = replace(one, classes=tuple(f"{name} {place}" for name in one.classes))
+        classes += named.classes
+        repeats = scenes * REAL_SHARE / (1 - REAL_SHARE) / total / len(one.photos) ** 0.5
+        photos += named.with_classes(classes).photos * max(1, round(repeats))
+    return Dataset(classes, tuple(photos))
+
+
+def pretrain(datasets: Sequence[Dataset], folder: Path, budget: Budget, scenes: int, batch_size: int) -> None:
+    real = [one.subset("train") for one in datasets]
+    dataset = mixture(real, scenes, folder / "scenes")
+    settings = TrainingSettings(
+        backbone_weights="imagenet",
+        budget=budget,
+        batch_size=batch_size,
+        backbone_rate_share=0.5,
+        warm_up_steps=150,
+        keep="last",
+    )
+    device = choose_device(settings)
+    torch.manual_seed(settings.seed)
+    network = build_network("sprout", len(dataset.classes) + 1, None, find_backbone_weights(settings))
+    objective = PretrainingObjective(network, None, 0, choose_dtype(settings, device))
+    tune_for_training(objective, device)
+    state = TrainingState(objective, Optimiser(objective, settings, pretrained_backbone=True), Schedule(settings, 1))
+    checkpoints = CheckpointStore("sprout", FolderStore(folder), None, print)
+    if saved := checkpoints.read():
+        state.restore(saved)
+
+    def report(progress: Progress) -> None:
+        if progress.step % 200 == 0 or progress.share_done == 1:
+            figures = " ".join(f"{name} {value:.3f}" for name, value in progress.figures.items() if "loss" in name)
+            print(f"step {progress.step}, {progress.seconds:.0f} s: {figures}", flush=True)
+
+    views = TrainingViews(dataset, plan_training(dataset, AUGMENTATION), settings.seed)
+    loop = TrainingLoop(state, settings, SINGLE_PROCESS, checkpoints, None, 1, report, print)
+    loop.run(endless_batches(views, batch_size, device, state.counters.step))
+
+    weights = dict(state.best_weights)
+    for name in ("head.output.weight", "head.output.bias"):
+        weights[name] = weights[name][[0, 1, 2, 3, -1]]
+    # Half precision halves the file. It is too coarse for the norms' statistics.
+    weights |= {name: one.half() for name, one in weights.items() if name.endswith(".weight") and one.ndim > 1}
+    seen = Seen(photos=tuple(sorted(photo.sha256 for one in real for photo in one.photos)))
+    write_atomically(folder / "sprout.safetensors", safetensors.torch.save(weights, {"seen": seen.model_dump_json()}))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workspaces", nargs="+", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--scenes", type=int, default=1500)
+    parser.add_argument("--batch-size", type=int, default=16)
+    arguments = parser.parse_args()
+    datasets = [load_dataset(workspace / "data") for workspace in arguments.workspaces]
+    pretrain(datasets, arguments.out, Budget(steps=arguments.steps), arguments.scenes, arguments.batch_size)
+
+
+if __name__ == "__main__":
+    main()
