@@ -26,7 +26,8 @@ def code_version() -> str:
     specs = [importlib.util.find_spec(package) for package in _PACKAGES]
     folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
     libraries = [f"{name} {found.version}" for name in _LIBRARIES for found in _distributions(name)]
-    return f"{importlib.metadata.version('soyops')}+{source_hash(folders, libraries)}"
+    release = next((found.version for found in _distributions("soyops")), "uninstalled")  # a GPU box runs a checkout
+    return f"{release}+{source_hash(folders, libraries)}"
 
 
 def source_hash(folders: list[Path], libraries: list[str]) -> str:
