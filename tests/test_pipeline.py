@@ -147,7 +147,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(tmp_path, trays):
         ([trays, "--image-size", 100], "multiple of 32", None),
         ([trays, "--arch", "oak"], "sprout", None),
         ([trays, "--name", "a/b"], "not a model name", None),
-        ([trays], "training.backbone_weights", offline),
+        ([trays, "--arch", "sprout-large"], "training.backbone_weights", offline),
     ]:
         assert words in soyops(root, "run", *arguments, expect=2, env=environment).stderr
         assert snapshot(root) == before

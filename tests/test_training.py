@@ -79,11 +79,12 @@ def test_a_loss_that_is_not_finite_stops_with_its_cause(tray_dataset, tmp_path):
         run(tray_dataset, tmp_path, budget=Budget(steps=100), learning_rate=1e30)
 
 
-def test_local_backbone_weights_give_the_pretrained_network(tray_dataset, tmp_path):
+@pytest.mark.parametrize("source", ["pretrained", "imagenet"])
+def test_local_backbone_weights_give_the_pretrained_network(tray_dataset, tmp_path, source):
     local = tmp_path / "saved.safetensors"
-    local.write_bytes(find_backbone_weights(TrainingSettings()).read_bytes())
+    local.write_bytes(find_backbone_weights(TrainingSettings(backbone_weights=source)).read_bytes())
     untrained = {"budget": Budget(steps=0)}
-    expected = run(tray_dataset, tmp_path, backbone_weights="pretrained", **untrained)[1]
+    expected = run(tray_dataset, tmp_path, backbone_weights=source, **untrained)[1]
     assert run(tray_dataset, tmp_path, backbone_weights=str(local), **untrained)[1] == expected
     assert run(tray_dataset, tmp_path, **untrained)[1] != expected
     local.write_bytes(b"not weights")
@@ -121,7 +122,7 @@ def test_a_few_huge_objects_get_wide_views_of_as_many_pixels(photo):
 @pytest.mark.parametrize("arch", ["sprout", "swim"])
 def test_the_quicker_cpu_layers_give_pytorchs_own_outputs_and_gradients(arch):
     torch.manual_seed(0)
-    weights = find_backbone_weights(TrainingSettings(arch=arch))
+    weights = find_backbone_weights(TrainingSettings(arch=arch, backbone_weights="imagenet"))
     plain = build_network(arch, 2, backbone_weights=weights).double().train()  # in fp32, rounding tips ReLUs
     quick, pixels = copy.deepcopy(plain), torch.rand(3, 3, 96, 160, dtype=torch.float64)
     speed_up_layers(quick)
