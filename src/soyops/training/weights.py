@@ -47,7 +47,7 @@ def load_pretrained_detector(network: Network, class_count: int, path: Path) -> 
         network.load_state_dict(weights)
     except RuntimeError:
         raise InputError(
-            f"{path} holds a detector of another architecture or backbone. Mend training.backbone_weights in soyops.yaml."
+            f"{path} holds a detector of another architecture or backbone. Set training.backbone_weights to imagenet."
         ) from None
 
 
