@@ -99,6 +99,14 @@ def test_count_errors_of_different_photos_do_not_cancel():
     assert evaluate("a", truths, detections, [0.5]).metrics.count_error == 0.5
 
 
+def test_the_threshold_gives_the_right_total_where_that_costs_little_f1():
+    truths = [Boxes([A], [0])] * 50
+    sure, strays = [Boxes([A], [0], [0.9])] * 46, [Boxes([C], [0], [0.5])] * 4
+    assert choose_thresholds(truths, sure + strays, 1)[0] < 0.5
+    sure, strays = [Boxes([A], [0], [0.9])] * 25, [Boxes([C], [0], [0.5])] * 25
+    assert choose_thresholds(truths, sure + strays, 1)[0] > 0.5
+
+
 def test_each_class_gets_the_threshold_between_its_hits_and_its_strays():
     truths = [Boxes([A, B], [0, 1])] * 20
     detections = [Boxes([A, B, C, C], [0, 1, 0, 1], [0.9, 0.3, 0.7, 0.1])] * 20

@@ -11,12 +11,12 @@ from harness import assert_same_boxes, soyops
 from PIL import Image
 
 from soyops import Detector
-from soyops.core.boxes import Boxes
+from soyops.core.boxes import Boxes, pairwise_iou
 from soyops.core.errors import InputError
 from soyops.core.images import DecodedImage, decode_image
 from soyops.inference import probe
 from soyops.inference.processing import Processing, detect
-from soyops.inference.suppression import SuppressionSettings, suppress
+from soyops.inference.suppression import SuppressionSettings, suppress, vote
 from soyops.training.validation import TorchRuntime
 from soyops.training.weights import load_network
 
@@ -85,6 +85,28 @@ def test_one_object_gets_one_class_by_default():
     twice = Boxes([[0, 0, 10, 10], [0, 0, 10, 11], [0, 0, 11, 10]], [0, 1, 1], [0.6, 0.8, 0.7])
     assert suppress(twice, SuppressionSettings()).class_ids.tolist() == [1]
     assert suppress(twice, SuppressionSettings(across_classes=False)).class_ids.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("min_score", [0.005, 0.7])
+def test_a_box_is_the_mean_of_its_voters_at_any_threshold(min_score):
+    xyxy = np.array([[0, 0, 20, 20], [3, 0, 20, 20], [0, 3, 20, 20], [0, 0, 13, 20], [1, 1, 20, 20]], np.float32)
+    scores = np.array([[0.8, 0], [0.4, 0], [0.3, 0], [0.6, 0], [0, 0.6]], np.float32)
+    image = DecodedImage(np.zeros((64, 64, 3), np.uint8), (64, 64))
+    for voting, left in ((True, 1), (False, 0)):
+        found = detect(image, lambda _: (xyxy, scores), Processing(image_size=64, box_voting=voting), min_score)
+        assert found.xyxy == pytest.approx(np.array([[left, 0, 20, 20]]))
+
+
+@pytest.mark.parametrize("count", [0, 1, 600])
+def test_voting_gives_what_trying_every_pair_would(count):
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 60, (count, 2))
+    xyxy = np.hstack([corners, corners + random.uniform(10, 30, (count, 2))])
+    candidates = Boxes(xyxy, random.integers(2, size=count), random.uniform(0.1, 1, count))
+    kept = suppress(candidates, SuppressionSettings())
+    votes = (pairwise_iou(kept, candidates) >= 0.7) & (kept.class_ids[:, None] == candidates.class_ids)
+    weights = votes * (candidates.scores >= kept.scores[:, None] / 2) * candidates.scores
+    assert vote(kept, candidates).xyxy == pytest.approx(weights @ xyxy / weights.sum(axis=1, keepdims=True))
 
 
 def test_a_fast_precision_that_differs_gives_way_to_fp32(bundle, monkeypatch, caplog):

@@ -12,6 +12,7 @@ from soyops.evaluation.matching import IGNORED, Matcher
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_POINTS = np.linspace(0, 1, 101)
 _MIN_BOXES_FOR_OWN_THRESHOLD = 20
+_LEAST_SHARE_OF_BEST_F1 = 0.95
 _CANDIDATE_THRESHOLDS = np.arange(5, 96) / 100
 
 
@@ -39,7 +40,10 @@ def interpolated_precision(hit: NDArray[np.bool_], weights: NDArray[Any], label_
 
 
 def choose_thresholds(truths: Sequence[Boxes], detections: Sequence[Boxes], class_count: int) -> list[float]:
-    """The score with the best F1 for each class. A class with few labels gets the best score for all together."""
+    """For each class, the score whose total count is nearest to the labels', of those with nearly the best F1.
+
+    A class with few labels gets the score that is chosen for all classes together.
+    """
     matcher = Matcher(truths, detections)
     matches = matcher.match()
     counted, hit = matcher.detections[matches != IGNORED], matches[matches != IGNORED] >= 0
@@ -47,7 +51,8 @@ def choose_thresholds(truths: Sequence[Boxes], detections: Sequence[Boxes], clas
     def best(rows: NDArray[np.bool_], label_count: int) -> float:
         kept = np.searchsorted(-counted.scores[rows], -_CANDIDATE_THRESHOLDS, side="right")
         f1 = 2 * np.append(0, np.cumsum(hit[rows]))[kept] / np.maximum(kept + label_count, 1)
-        tied = _CANDIDATE_THRESHOLDS[f1 == f1.max()]
+        bias = np.where(f1 >= _LEAST_SHARE_OF_BEST_F1 * f1.max(), np.abs(kept - label_count), np.inf)
+        tied = _CANDIDATE_THRESHOLDS[bias == bias.min()]
         return float(tied[len(tied) // 2])
 
     label_counts = matcher.truths.counts(class_count)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from soyops.core.boxes import Boxes
 from soyops.core.images import DecodedImage, Pixels, fit_long_side, letterbox, middle
 from soyops.core.schema import Frozen
-from soyops.inference.suppression import SuppressionSettings, suppress
+from soyops.inference.suppression import VOTER_SHARE, SuppressionSettings, suppress, vote
 from soyops.inference.tiling import Tiling, detect_in_tiles
 
 Candidates = tuple[NDArray[np.float32], NDArray[np.float32]]  # candidates × xyxy, candidates × classes
@@ -25,6 +25,7 @@ class Processing(Frozen):
     stride: int = 32
     suppression: SuppressionSettings = SuppressionSettings()
     tiling: Tiling | None = None
+    box_voting: bool = False
 
     def for_mosaic(self, size_wh: tuple[int, int], photo_size: float) -> "Processing":
         """For a picture of any size, in which `photo_size` pixels show as much as a training photo's longer side."""
@@ -45,20 +46,27 @@ def detect(image: DecodedImage, runtime: Runtime, processing: Processing, min_sc
     height, width = fitted.shape[:2]
     pixels, suppression = letterbox(fitted, processing.stride), processing.suppression
 
-    def tidied(boxes: Boxes, size_wh: tuple[int, int]) -> Boxes:
-        boxes = boxes.clipped(size_wh)
-        return suppress(boxes[boxes.areas > 0], suppression)
+    # Voters reach below `min_score`, so that a box is the same at the gate's low score and at the served threshold.
+    least = min_score * VOTER_SHARE if processing.box_voting else min_score
 
-    def candidates(part: Pixels) -> Boxes:
+    def inside(boxes: Boxes, size_wh: tuple[int, int]) -> Boxes:
+        boxes = boxes.clipped(size_wh)
+        return boxes[boxes.areas > 0]
+
+    def find(part: Pixels, size_wh: tuple[int, int]) -> Boxes:
         xyxy, scores = runtime(part)
-        cells, class_ids = np.divmod(np.flatnonzero(scores >= min_score), scores.shape[1])
-        return Boxes(xyxy[cells], class_ids, scores[cells, class_ids])
+        cells, class_ids = np.divmod(np.flatnonzero(scores >= least), scores.shape[1])
+        candidates = inside(Boxes(xyxy[cells], class_ids, scores[cells, class_ids]), size_wh)
+        if not processing.box_voting:
+            return suppress(candidates, suppression)
+        return vote(suppress(candidates[candidates.scores >= min_score], suppression), candidates)
 
     def in_tile(tile: Pixels) -> Boxes:
-        return tidied(candidates(tile), (tile.shape[1], tile.shape[0]))
+        return find(tile, (tile.shape[1], tile.shape[0]))
 
     if processing.tiling:
         boxes = detect_in_tiles(pixels, processing.tiling, processing.stride, suppression.across_classes, in_tile)
+        boxes = suppress(inside(boxes, (width, height)), suppression)
     else:
-        boxes = candidates(pixels)
-    return tidied(boxes, (width, height)).scaled(image.size_wh[0] / width, image.size_wh[1] / height)
+        boxes = find(pixels, (width, height))
+    return boxes.scaled(image.size_wh[0] / width, image.size_wh[1] / height)

@@ -67,7 +67,7 @@ def train(
         state.restore(saved)
         on_notice(f"Going on from the checkpoint of step {state.counters.step}.")
 
-    processing = Processing(image_size=plan.image_size, suppression=suppression, tiling=plan.tiling)
+    processing = Processing(image_size=plan.image_size, suppression=suppression, tiling=plan.tiling, box_voting=True)
     if state.counters.going_on:
         views = open_views(dataset, plan, settings.seed)
         if process_group.size > 1:
