@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -35,7 +35,8 @@ from soyops.training.trainer import train
 from soyops.training.views import open_views
 from soyops.training.weights import load_network
 
-HEADS = {"sprout": "adamw", "swim": "sgd", "fei-yolo": "sgd"}  # a network for each head, with its recipe's optimiser
+# A network for each head, with its recipe's optimiser.
+HEADS: dict[str, Literal["adamw", "sgd"]] = {"sprout": "adamw", "swim": "sgd", "fei-yolo": "sgd"}
 
 
 class StoppedError(Exception):
@@ -51,7 +52,7 @@ class Checks:
     def __init__(self, dataset: Dataset, folder: Path, quick: bool) -> None:
         self.dataset, self.folder, self.quick = dataset, folder, quick
         self.plan = plan_training(
-            dataset, AugmentationSettings(**({"image_size": 192, "crop_size": 64} if quick else {}))
+            dataset, AugmentationSettings(image_size=192, crop_size=64) if quick else AugmentationSettings()
         )
 
     def train(self, settings: TrainingSettings, **options: Any) -> TrainingRecord:
@@ -59,7 +60,7 @@ class Checks:
             settings = settings.model_copy(update={"batch_size": 2})
         return train(self.dataset, self.plan, settings, SuppressionSettings(), self.folder / "checkpoint", **options)
 
-    def head(self, arch: str, mixed_precision: bool | str) -> str:
+    def head(self, arch: str, mixed_precision: bool | Literal["fp16"]) -> str:
         budget = Budget(steps=2 if self.quick else 60)
         record = self.train(
             TrainingSettings(arch=arch, optimiser=HEADS[arch], mixed_precision=mixed_precision, budget=budget)
@@ -90,7 +91,7 @@ class Checks:
         settings = TrainingSettings(batch_size=batch_size, budget=Budget(steps=steps), keep="last")
         batches = endless_batches(open_views(self.dataset, self.plan, 0), batch_size, choose_device(settings))
         times = [time.perf_counter() for _ in itertools.islice(batches, 2 * steps)]
-        batches.close()
+        del batches  # which ends its workers
         loader = (steps - 1) * batch_size / (times[-1] - times[steps])  # the first half holds the workers' start
         first, *_, last = self.train(settings).history
         trained = (last.step - first.step) * batch_size / (last.seconds - first.seconds)
@@ -116,7 +117,7 @@ def report(dataset: Dataset, quick: bool) -> bool:
     print("| Check | Seconds | Result |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         checks, passed = Checks(dataset, Path(folder), quick), True
-        precisions = (True, "fp16") if on_gpu else (True,)
+        precisions: tuple[bool | Literal["fp16"], ...] = (True, "fp16") if on_gpu else (True,)
         rows: list[tuple[str, Callable[[], str]]] = [
             *((f"`{arch}`", partial(checks.head, arch, precision)) for arch in HEADS for precision in precisions),
             ("Resuming", checks.resuming),

@@ -71,7 +71,7 @@ class _Sprite:
     ) -> None:
         angles = np.linspace(0, 2 * np.pi, 48)
         waves = sum(self.random.normal(0, lumps) * np.sin(n * angles + self.random.uniform(0, 7)) for n in range(2, 7))
-        self.fill(centre + _direction(angles) * (radius * (1 + waves))[:, None] * (1, slimness), tint)
+        self.fill(centre + _direction(angles) * np.reshape(radius * (1 + waves), (-1, 1)) * (1, slimness), tint)
 
     def around(self, least: int, most: int) -> _Points:
         count = self.random.integers(least, most + 1)
@@ -192,7 +192,9 @@ class _Scene:
         self._shadow = random.uniform(0, 0.6), random.normal(0, 0.05, 2)
 
     def sprites(self, shape: _Shape, colour: _Floats, count: int = 4) -> list[_Floats]:
-        drawn = [_Sprite(self.random, colour * self.random.uniform(0.88, 1.12, 3)) for _ in range(count)]
+        drawn = [
+            _Sprite(self.random, colour * self.random.uniform(0.88, 1.12, 3).astype(np.float32)) for _ in range(count)
+        ]
         for sprite in drawn:
             shape(sprite)
         return [sprite.lit() for sprite in drawn]
@@ -260,7 +262,7 @@ def _canopy(random: Generator) -> _Scene:
     leaves, size = scene.sprites(_loose_leaf, _colour(random, hues)), random.uniform(30, 110)
     sticks = scene.sprites(_stick, _colour(random, _SOIL), 2)
     scene.scatter(leaves, int(9000 / size), size)
-    scene.scatter(sticks, random.integers(6), 300)
+    scene.scatter(sticks, int(random.integers(6)), 300)
     scene.some(_ORGANS if random.random() < 0.8 else _PODS, hues if random.random() < 0.5 else (0, 1), 0.7)
     scene.scatter(leaves, int(random.uniform(0, 2000) / size), size)
     return scene
@@ -294,5 +296,5 @@ def render_scene(number: int) -> tuple[Pixels, Boxes]:
     shade = cv2.resize(_noise(random, 32), (SIDE, SIDE), interpolation=cv2.INTER_CUBIC) * random.uniform(0.3, 4)
     light = 1 + 0.35 * random.random() ** 2 * np.tanh(shade)
     pixels = cv2.GaussianBlur(scene.pixels * light[..., None], (0, 0), random.uniform(0.3, 1.2))
-    pixels += random.standard_normal((SIDE, SIDE, 1), np.float32) * random.uniform(0, 6)
+    pixels = pixels + random.standard_normal((SIDE, SIDE, 1), np.float32) * random.uniform(0, 6)
     return pixels.clip(0, 255).astype(np.uint8), scene.boxes()

@@ -23,12 +23,9 @@ API, ON_A_WORKSPACE = "soyops.api", re.compile(r"self|space|Workspace|workspace\
 FILE_SUFFIXES = ("dvc", "yaml", "jsonl", "json", "md", "csv", "html", "onnx", "txt")
 # The calls are followed whatever their conditions. These commands reach a message that they never print.
 NEVER_PRINTED = {
-    "demo": (
-        "data.",
-        "pipelines.remote.",
-        "core.servers.",
-        "serving.access.",
-    ),  # its own photos, here, on a free local port
+    # Its own photos, here, on a free local port.
+    "demo": ("data.", "pipelines.remote.", "core.servers.", "serving.access."),
+    "tune": ("data.",),  # it takes no source
     "label": ("data.sources.Reading",),  # it makes one in memory, with no problems
     # It reads one file of CVAT or Label Studio, and prints that file's problems but no warnings.
     "reviews import": ("data.assembly.", "data.background.", "data.formats.hugging_face.", "data.sources.Reading"),

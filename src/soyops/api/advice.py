@@ -2,7 +2,7 @@
 
 import re
 
-_COMMAND = re.compile(r"`soyops ([^`]+)`")
+_COMMAND = re.compile(r"`soyops\s([^`]+)`")
 _CALLS = {
     "init": "soyops.Workspace.create(folder)",
     "run": "space.run()",

@@ -53,10 +53,10 @@ class ServerCommands(Commands):
         options = ServiceOptions(workspace=root, workers=workers, shadow_share=shadow)
         command, environment = serve_command(host, port, options)
         url = web_address(host, port)
-        example = (
-            f"--data-binary @photo.jpg {url}/v1/models/{context.model_name}/detect" if root else f"{url}/v1/models"
-        )
-        self._notify(f"Open {url}, or try: curl {example}")
+        example = f"curl {url}/v1/models"
+        if root:
+            example = f"curl --data-binary @photo.jpg {url}/v1/models/{context.model_name}/detect"
+        self._notify(f"Open {url}, or try: {example}")
         if foreground:
             become_server(command, environment)
         return _start(command, environment, host, port, options.state / f"service-{port}.log", "/readyz")

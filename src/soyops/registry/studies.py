@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import mlflow.entities
 
@@ -79,7 +79,8 @@ class StudyRecords:
 
 def concluded_trials(connection: Connection) -> list[str]:
     """The runs of the finished trials whose studies have ended."""
-    client, runs, token = connection.client, [], None
+    client, token = connection.client, None
+    runs: list[Any] = []
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
     while experiments:
         runs += (page := client.search_runs(experiments, "attributes.status = 'FINISHED'", page_token=token))
