@@ -16,7 +16,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 from scenes import CLASSES, SIDE, render_scene
-from torch import Tensor
+from torch import Tensor, nn
 
 from soyops.core.boxes import Boxes
 from soyops.core.files import write_atomically
@@ -42,8 +42,10 @@ from soyops.training.settings import AugmentationSettings, Budget, TrainingSetti
 from soyops.training.state import TrainingState
 from soyops.training.trainer import TrainingLoop
 from soyops.training.views import TrainingViews
+from soyops.training.weights import copy_weights
 
 CLASS_GAIN = 0.6  # since each box is learned under two classes
+BACKBONE_FACTOR, NECK_FACTOR = 0.12, 0.3
 REAL_SHARE = 0.4  # of the views
 AUGMENTATION = AugmentationSettings(
     image_size=SIDE, crop_size=192, wide_views=False, zoom=(0.55, 1.6), hue=0.04, balanced_share=0.1, paste=1
@@ -91,6 +93,21 @@ def mixture(real: Sequence[Dataset], scenes: int, folder: Path) -> Dataset:
     return Dataset(classes, tuple(photos))
 
 
+def shrink_convolutions(network: Network, trained: set[str]) -> None:
+    """A norm undoes its convolution's scale, so the answers stay the same.
+
+    Weights grow during a long run, and Adam's steps do not. Left large, they would learn a new crop far too slowly.
+    """
+    for name, block in network.named_modules():
+        if f"{name}.conv.weight" in trained:
+            factor = BACKBONE_FACTOR if ".backbone." in name else NECK_FACTOR
+            (norm,) = (child for child in block.children() if isinstance(child, nn.BatchNorm2d))
+            assert norm.running_mean is not None and norm.running_var is not None
+            block.get_parameter("conv.weight").mul_(factor)
+            norm.running_mean.mul_(factor)
+            norm.running_var.mul_(factor**2)
+
+
 def pretrain(datasets: Sequence[Dataset], folder: Path, budget: Budget, scenes: int, batch_size: int) -> None:
     real = [one.subset("train") for one in datasets]
     dataset = mixture(real, scenes, folder / "scenes")
@@ -121,7 +138,10 @@ def pretrain(datasets: Sequence[Dataset], folder: Path, budget: Budget, scenes: 
     loop = TrainingLoop(state, settings, SINGLE_PROCESS, checkpoints, None, 1, report, print)
     loop.run(endless_batches(views, batch_size, device, state.counters.step))
 
-    weights = dict(state.best_weights)
+    shrink_convolutions(
+        state.average.network, trained={name for name, one in network.named_parameters() if one.requires_grad}
+    )
+    weights = copy_weights(state.average.network)
     for name in ("head.output.weight", "head.output.bias"):
         weights[name] = weights[name][[0, 1, 2, 3, -1]]
     # Half precision halves the file. It is too coarse for the norms' statistics.

@@ -64,7 +64,7 @@ def own_boxes(bundle, photo):
     best = xyxy, scores * (scores == scores.max(axis=1, keepdims=True))
 
     def suppressed(suppression):
-        processing = bundle.manifest.processing.model_copy(update={"suppression": suppression})
+        processing = bundle.manifest.processing.model_copy(update={"suppression": suppression, "box_voting": False})
         boxes = detect(image, lambda _: best, processing, MIN_SCORE)
         assert len(boxes) > 30
         return boxes

@@ -39,7 +39,7 @@ def test_a_run_registers_a_candidate_that_can_be_traced(first_run, bundle):
     assert f"{page.run_id}/artifacts/{bundle.sha256[:12]}/report.html" in page.description
     logged = registry.client.get_run(page.run_id).data.metrics["gate/map50"]
     assert summary["map50"] == summary["gate"]["rules"][0]["value"] == logged
-    assert f"mAP50 {logged:.3f}, " in page.description
+    assert f"mAP50 {logged:.3f} (" in page.description
     losses = registry.client.get_metric_history(page.run_id, "loss/box")
     assert losses[-1].step == TRAINED_STEPS
     assert losses[-1].value < 0.7 * losses[0].value
@@ -52,7 +52,7 @@ def test_the_report_leads_with_the_verdict_and_loads_nothing(first_run):
     assert re.search(r"<h\d>(.*?)</", page)[1] == "pods:1 passed the gate"
     for rule in summary["gate"]["rules"]:
         assert re.search(rf"{rule['name']}</td><td[^>]*>{figure(rule['value'])}<", page)
-    assert f"<p>mAP50 {summary['map50']:.3f}, " in page
+    assert f"<p>mAP50 {summary['map50']:.3f} (" in page
     sources = re.findall(r"(?:src|href)=\"(.{5})", page)
     assert len(sources) >= 6
     assert set(sources) == {"data:"}
@@ -107,7 +107,7 @@ def test_new_data_runs_afresh_and_a_class_with_no_test_boxes_is_foreseen(workspa
     assert outcome.stderr.index("The gate cannot pass: <b>五粒</b> has 0") < outcome.stderr.index("train-model")
     page = Path(outcome.json["report"]).read_text("utf-8")
     assert "&lt;b&gt;五粒" in page
-    assert "<b>" not in page + Context.open(workspace).registry.client.get_model_version("pods", "2").description
+    assert "<b>五" not in page + Context.open(workspace).registry.client.get_model_version("pods", "2").description
 
 
 def test_changed_code_is_not_reused_and_a_failing_step_shows_its_cause(workspace, tmp_path):

@@ -25,7 +25,7 @@ FILE_SUFFIXES = ("dvc", "yaml", "jsonl", "json", "md", "csv", "html", "onnx", "t
 NEVER_PRINTED = {
     # Its own photos, here, on a free local port.
     "demo": ("data.", "pipelines.remote.", "core.servers.", "serving.access."),
-    "tune": ("data.",),  # it takes no source
+    "tune": ("data.", "pipelines.remote."),  # it takes no source, and runs here
     "label": ("data.sources.Reading",),  # it makes one in memory, with no problems
     # It reads one file of CVAT or Label Studio, and prints that file's problems but no warnings.
     "reviews import": ("data.assembly.", "data.background.", "data.formats.hugging_face.", "data.sources.Reading"),

@@ -7,7 +7,7 @@ from soyops.training.settings import Budget, TrainingSettings
 
 
 def play(budget, clock, shape="hold"):
-    schedule, rates = Schedule(TrainingSettings(budget=budget, schedule=shape), steps_an_epoch=12.5), []
+    schedule, rates = Schedule(TrainingSettings(budget=budget, schedule=shape), steps_per_epoch=12.5), []
     while schedule.goes_on(len(rates), clock(len(rates))):
         rates.append(schedule.rate(len(rates)))
     return rates, schedule.as_steps(len(rates))
