@@ -51,7 +51,7 @@ def test_the_report_leads_with_the_verdict_and_loads_nothing(first_run):
     page = Path(summary["report"]).read_text("utf-8")
     assert re.search(r"<h\d>(.*?)</", page)[1] == "pods:1 passed the gate"
     for rule in summary["gate"]["rules"]:
-        assert re.search(rf"{rule['name']}</td><td[^>]*>{figure(rule['value'])}<", page)
+        assert re.search(rf"{rule['name']}<br>.*\s*.*<td>{figure(rule['value'])}<", page)
     assert f"<p>mAP50 {summary['map50']:.3f} (" in page
     sources = re.findall(r"(?:src|href)=\"(.{5})", page)
     assert len(sources) >= 6
