@@ -101,10 +101,11 @@ def test_count_errors_of_different_photos_do_not_cancel():
 
 def test_the_threshold_gives_the_right_total_where_that_costs_little_f1():
     truths = [Boxes([A], [0])] * 50
-    sure, strays = [Boxes([A], [0], [0.9])] * 46, [Boxes([C], [0], [0.5])] * 4
-    assert choose_thresholds(truths, sure + strays, 1)[0] < 0.5
-    sure, strays = [Boxes([A], [0], [0.9])] * 25, [Boxes([C], [0], [0.5])] * 25
-    assert choose_thresholds(truths, sure + strays, 1)[0] > 0.5
+    sure, strays = [Boxes([A], [0], [0.9])] * 46, [Boxes([C], [0], [0.8])] * 4
+    assert 0.4 < choose_thresholds(truths, sure + strays, 1)[0] <= 0.8
+    assert choose_thresholds(truths, sure + [Boxes([C], [0], [0.1])] * 4, 1)[0] > 0.4
+    sure, strays = [Boxes([A], [0], [0.9])] * 25, [Boxes([C], [0], [0.8])] * 25
+    assert choose_thresholds(truths, sure + strays, 1)[0] > 0.8
 
 
 def test_each_class_gets_the_threshold_between_its_hits_and_its_strays():

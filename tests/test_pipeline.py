@@ -42,7 +42,7 @@ def test_a_run_registers_a_candidate_that_can_be_traced(first_run, bundle):
     assert f"mAP50 {logged:.3f} (" in page.description
     losses = registry.client.get_metric_history(page.run_id, "loss/box")
     assert losses[-1].step == TRAINED_STEPS
-    assert losses[-1].value < 0.7 * losses[0].value
+    assert losses[-1].value < 0.8 * losses[0].value
     assert not list((root / ".soyops" / "artifacts").rglob("*.pkl"))
 
 

@@ -12,7 +12,7 @@ from soyops.evaluation.matching import IGNORED, Matcher
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_POINTS = np.linspace(0, 1, 101)
 _MIN_BOXES_FOR_OWN_THRESHOLD = 20
-_LEAST_SHARE_OF_BEST_F1 = 0.95
+_LEAST_SHARE_OF_BEST_F1, _LEAST_SHARE_OF_MIDDLE_SCORE = 0.95, 0.8
 _CANDIDATE_THRESHOLDS = np.arange(5, 96) / 100
 
 
@@ -51,9 +51,11 @@ def choose_thresholds(truths: Sequence[Boxes], detections: Sequence[Boxes], clas
     def best(rows: NDArray[np.bool_], label_count: int) -> float:
         kept = np.searchsorted(-counted.scores[rows], -_CANDIDATE_THRESHOLDS, side="right")
         f1 = 2 * np.append(0, np.cumsum(hit[rows]))[kept] / np.maximum(kept + label_count, 1)
-        bias = np.where(f1 >= _LEAST_SHARE_OF_BEST_F1 * f1.max(), np.abs(kept - label_count), np.inf)
-        tied = _CANDIDATE_THRESHOLDS[bias == bias.min()]
-        return float(tied[len(tied) // 2])
+        allowed = f1 >= _LEAST_SHARE_OF_BEST_F1 * f1.max()
+        # At the lowest of those scores, a model finds things in any photo that is a little unlike these.
+        allowed &= _LEAST_SHARE_OF_MIDDLE_SCORE * _middle_of(allowed) <= _CANDIDATE_THRESHOLDS
+        bias = np.where(allowed, np.abs(kept - label_count), np.inf)
+        return _middle_of(bias == bias.min())
 
     label_counts = matcher.truths.counts(class_count)
     shared = best(np.ones(len(counted), bool), int(label_counts.sum()))
@@ -61,3 +63,7 @@ def choose_thresholds(truths: Sequence[Boxes], detections: Sequence[Boxes], clas
         best(counted.class_ids == class_id, count) if count >= _MIN_BOXES_FOR_OWN_THRESHOLD else shared
         for class_id, count in enumerate(label_counts)
     ]
+
+
+def _middle_of(tied: NDArray[np.bool_]) -> float:
+    return float(_CANDIDATE_THRESHOLDS[tied][tied.sum() // 2])

@@ -120,7 +120,8 @@ class Adaptation:
         lit = self._whole(processing)
         # An empty black tray looks dim too, and its grain would be counted.
         has_cause = first.reading.objects or lit.reading.is_usual or self._checks.is_dark(self._image)
-        if has_cause and _is_better(lit.reading, first.reading, 1):
+        # Light may reveal that the scale is wrong too, which is no reason to stay in the dark.
+        if has_cause and _is_better(lit.reading._replace(scale=0), first.reading._replace(scale=0), 1):
             return lit
         self._gain, self._offset = 1.0, 0.0
         return first

@@ -82,7 +82,12 @@ class Checks:
         """For the boxes that are above their thresholds, in the network's pixels."""
         objects, score = len(boxes), float(boxes.scores.mean()) if boxes else 0.0
         noise = 1 / math.sqrt(max(1, objects))  # a few objects say little
-        low_scores = bool(boxes) and score < self._ranges.get("score", (0,))[0] - 0.03 - 0.25 * noise
+        novelty = 0.0
+        if self.appearance and features is not None:
+            novelty = self.appearance.novelty(features) * math.sqrt(min(1, zoom))  # fewer cells vary more
+        # The less familiar a photo looks, the less its low scores can be put down to chance.
+        leeway = (0.03 + 0.25 * noise) * min(max(2 * (1 - novelty), 0.3), 1)
+        low_scores = bool(boxes) and score < self._ranges.get("score", (0,))[0] - leeway
         scale, odd_size = 0.0, False
         if boxes and "box_size" in self._ranges:
             low, median, high = self._ranges["box_size"]
@@ -96,7 +101,6 @@ class Checks:
         # Scores vouch for a photo only in a model whose usual photos score higher than its spoiled ones.
         spoiled = self.appearance.spoiled_score
         trusted = spoiled < self._ranges["score"][0] and score >= spoiled + 0.1 * noise and not wrong_scale
-        novelty = self.appearance.novelty(features) * math.sqrt(min(1, zoom))  # fewer cells vary more
         trusted &= not (odd_size or low_scores)
         return Reading(
             objects, score, scale, novelty, wrong_scale, low_scores, trusted, self.appearance.softness(features)

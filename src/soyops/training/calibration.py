@@ -25,6 +25,8 @@ _SCALES = (-2.0, 1.4)  # this and softness are powers of 2
 _MAX_SOFTNESS, _HARMLESS_SOFTNESS = 3.2, 1.6
 _SPOILING_SCALE, _SPOILING_SOFTNESS = -1.0, 2.4
 _TRIED_PHOTOS, _LEAST_SHARE_KEPT = 12, 0.85
+# In medians of the left-out photos, so that one odd group among a few cannot make every photo pass for usual.
+_NOVELTY_LIMITS, _MAX_SCALE_LIMIT = np.array([1.9, 2.1]), 5
 _DISTANCE_RIDGE, _SCALE_RIDGE = 0.1, 0.03
 
 
@@ -74,8 +76,11 @@ def fit_appearance(
     model, (black, white) = _fit(samples), np.median([one.levels for one in originals], axis=0)
     return replace(
         model,
-        whitening=model.whitening / max(1.9 * np.median(novelties), 1.2 * np.quantile(novelties, 0.95), 1e-6),
-        scale_limit=float(np.clip(1.6 * np.quantile(scales, 0.95), 0.45, 0.9)),
+        whitening=model.whitening
+        / max(np.clip(1.2 * np.quantile(novelties, 0.95), *_NOVELTY_LIMITS * np.median(novelties)), 1e-6),
+        scale_limit=float(
+            np.clip(min(1.6 * np.quantile(scales, 0.95), _MAX_SCALE_LIMIT * np.median(scales)), 0.45, 0.9)
+        ),
         spoiled_score=float(np.quantile([one.mean_score for one in spoiled if one.objects] or [0], 0.9)),
         black=float(black),
         white=float(white),
