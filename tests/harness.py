@@ -19,7 +19,7 @@ import pytest
 from soyops.core.boxes import pairwise_iou
 from soyops.core.files import file_sha256
 
-TRAINED_STEPS = 260
+TRAINED_STEPS = 400
 POD_ROLES = {"seeds": {"1-seed": 1, "2-seed": 2, "3-seed": 3, "4-seed": 4}}
 QUICK_TRAINING = """training: {budget: {steps: 60}, batch_size: 4, checkpoint_seconds: 0.001}
 augmentation: {image_size: 256, crop_size: 96}

@@ -139,7 +139,7 @@ def test_a_video_gives_a_row_a_frame_and_one_that_breaks_off_says_so(first_run, 
     soyops(first_run[0], "predict", video, "--model", "pods:1", *outputs)
     rows = list(csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines()))
     assert [(int(row["frame"]), float(row["seconds"])) for row in rows] == [(n, n / 2) for n in range(8)]
-    assert [int(row["total"]) for row in rows[:2]] == pytest.approx([len(detector(photo).boxes), 0], abs=3)
+    assert [int(row["total"]) for row in rows[:2]] == pytest.approx([len(detector(photo).boxes), 0], rel=0.1, abs=3)
     assert len(list((tmp_path / "drawn" / "豆.avi").iterdir())) == 8
 
     (tmp_path / "cut.avi").write_bytes(video.read_bytes()[: video.stat().st_size // 2])

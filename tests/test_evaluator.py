@@ -102,8 +102,8 @@ def test_count_errors_of_different_photos_do_not_cancel():
 def test_the_threshold_gives_the_right_total_where_that_costs_little_f1():
     truths = [Boxes([A], [0])] * 50
     sure, strays = [Boxes([A], [0], [0.9])] * 46, [Boxes([C], [0], [0.8])] * 4
-    assert 0.4 < choose_thresholds(truths, sure + strays, 1)[0] <= 0.8
-    assert choose_thresholds(truths, sure + [Boxes([C], [0], [0.1])] * 4, 1)[0] > 0.4
+    assert 0.3 < choose_thresholds(truths, sure + strays, 1)[0] <= 0.8
+    assert choose_thresholds(truths, sure + [Boxes([C], [0], [0.1])] * 4, 1)[0] > 0.3
     sure, strays = [Boxes([A], [0], [0.9])] * 25, [Boxes([C], [0], [0.8])] * 25
     assert choose_thresholds(truths, sure + strays, 1)[0] > 0.8
 

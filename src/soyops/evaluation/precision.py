@@ -52,10 +52,9 @@ def choose_thresholds(truths: Sequence[Boxes], detections: Sequence[Boxes], clas
         kept = np.searchsorted(-counted.scores[rows], -_CANDIDATE_THRESHOLDS, side="right")
         f1 = 2 * np.append(0, np.cumsum(hit[rows]))[kept] / np.maximum(kept + label_count, 1)
         allowed = f1 >= _LEAST_SHARE_OF_BEST_F1 * f1.max()
-        # At the lowest of those scores, a model finds things in any photo that is a little unlike these.
-        allowed &= _LEAST_SHARE_OF_MIDDLE_SCORE * _middle_of(allowed) <= _CANDIDATE_THRESHOLDS
         bias = np.where(allowed, np.abs(kept - label_count), np.inf)
-        return _middle_of(bias == bias.min())
+        # At the lowest of those scores, a model finds things in any photo that is a little unlike these.
+        return max(_middle_of(bias == bias.min()), round(_LEAST_SHARE_OF_MIDDLE_SCORE * _middle_of(allowed), 2))
 
     label_counts = matcher.truths.counts(class_count)
     shared = best(np.ones(len(counted), bool), int(label_counts.sum()))

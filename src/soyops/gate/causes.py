@@ -158,6 +158,12 @@ def _wrong_labels(one: ClassCase) -> str | None:
     case, hits = one.case, one.case.on_train.hit_scores(one.class_id)
     if len(hits) < _LEAST_BOXES or case.on_train.recall(one.class_id) < _LEAST_FOUND:
         return None
+    # Early in training, a model finds the objects but gives them all one class, and is sure of it.
+    counts = [case.on_train.boxes(class_id) for class_id in range(len(case.train.classes))]
+    if sum(count * case.on_train.recall(place) for place, count in enumerate(counts) if count) < _LEAST_FOUND * sum(
+        counts
+    ):
+        return None
     least = max(_LEAST_CONFIDENT, float(np.median(hits)))
     # On photos unlike those that it learned from, it is the model that is wrong.
     splits = {"training": case.on_train} | ({} if one.differences else {"test": case.on_test})

@@ -85,8 +85,8 @@ class Checks:
         novelty = 0.0
         if self.appearance and features is not None:
             novelty = self.appearance.novelty(features) * math.sqrt(min(1, zoom))  # fewer cells vary more
-        # The less familiar a photo looks, the less its low scores can be put down to chance.
-        leeway = (0.03 + 0.25 * noise) * min(max(2 * (1 - novelty), 0.3), 1)
+        # Low scores are less likely to be chance in a photo that looks unfamiliar, or that was shrunk until it did not.
+        leeway = (0.03 + 0.25 * noise) * min(max(2 * (1 - novelty), 0.2), 1) * min(1, zoom)
         low_scores = bool(boxes) and score < self._ranges.get("score", (0,))[0] - leeway
         scale, odd_size = 0.0, False
         if boxes and "box_size" in self._ranges:
