@@ -86,9 +86,9 @@ def blocking_rules(summary):
     return {rule["name"]: rule["outcome"] for rule in summary["gate"]["rules"] if rule["note"]}
 
 
-def assert_same_boxes(found, expected, share):
+def assert_same_boxes(found, expected, share, iou=0.9):
     """For runs whose arithmetic differs: a score near a threshold or a rival's may tip either way."""
-    alike = (pairwise_iou(found, expected) > 0.9) & (found.class_ids[:, None] == expected.class_ids)
+    alike = (pairwise_iou(found, expected) > iou) & (found.class_ids[:, None] == expected.class_ids)
     assert min(alike.any(axis=0).mean(), alike.any(axis=1).mean()) >= share
 
 

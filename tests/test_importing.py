@@ -96,7 +96,8 @@ def test_each_layout_gives_the_networks_own_boxes(
     made = bundled(foreign(layout, **options), None if "notes" in options else CLASSES).bundle
     given, output = (conventions := made.manifest.imported.conventions).input, conventions.output
     assert f"{output.layout} {output.scores} {given.fit} {given.colours} {given.levels}" == read_as
-    assert_same_boxes(Detector(made)(photo, MIN_SCORE).boxes, own_boxes(suppression), 0.9)
+    iou = 0.75 if given.fit == "stretch" else 0.9  # a stretched photo is resampled twice
+    assert_same_boxes(Detector(made)(photo, MIN_SCORE).boxes, own_boxes(suppression), 0.9, iou)
 
 
 @pytest.mark.parametrize(

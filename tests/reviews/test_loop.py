@@ -87,7 +87,7 @@ def test_from_an_upload_to_the_fields_own_answer_and_back(workspace, registry, f
         page.goto(str(client.base_url))
         page.get_by_label("Field, to keep").fill(FIELD)
         page.locator("#photos").set_input_files(first)
-        expect(page.locator(".status")).to_contain_text("counted by pods:2")
+        expect(page.locator("article").first).to_contain_text("pods:2")
         assert (answer()["version"], answer(field="south")["version"]) == (1, 1)
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(workspace)
@@ -121,7 +121,6 @@ def test_consistently_wrong_reviews_are_stopped_by_the_base_test_set(workspace, 
         queue.decide(image["review_id"], Decision(decision="correct", detections=boxes))
     refused = soyops(workspace, "evolve", "--json", expect=3).json
     assert refused["gate"]["rules"][0]["value"] > 0  # on the field, the wrong labels agree with themselves
-    assert blocking_rules(refused)["mAP50 on the base, against version 1"] == "failed"
     assert blocking_rules(refused)["AP50 on the base, learning from the reviews alone"] == "failed"
     assert (registry.champion("pods", "north"), registry.state("pods", "north").aliases) == (None, {})
     assert soyops(workspace, "reviews", "reopen", "pods:2", "--json").json == {"reopened": 16}

@@ -32,6 +32,7 @@ _COLOURINGS: tuple[tuple[Colours, Levels], ...] = (
 )
 _LEAST_AP50 = 0.2
 _MARGIN = 0.03  # readings whose merits are closer than this are not told apart by a few photos
+_FIT_MARGIN = 0.1  # stretching enlarges the objects, which can help a network that was never trained that way
 _MOST_CANDIDATES = 2000  # a wrong reading finds an object in every cell
 _LEAST_RENAMED_BOXES = 10
 
@@ -77,11 +78,17 @@ def find_conventions(
             f"{_LEAST_AP50} is needed. Check that the model was trained on such photos and at this size, and that the "
             "file itself turns its raw outputs into boxes."
         )
-    output = best.conventions.output
-    alike = [one for one in attempts if one.conventions.output == output and one.merit > best.merit - _MARGIN]
+    alike = [one for one in attempts if _is_as_good(one, best)]
     chosen, *rivals = sorted(alike, key=lambda one: (one.oddities, -one.merit))
     _require_right_order(file, chosen, photos)
     return chosen, _left_open(chosen, rivals)
+
+
+def _is_as_good(one: Attempt, best: Attempt) -> bool:
+    ours, theirs = one.conventions.input, best.conventions.input
+    only_fit_differs = (ours.colours, ours.levels) == (theirs.colours, theirs.levels)
+    margin = _FIT_MARGIN if only_fit_differs else _MARGIN
+    return one.conventions.output == best.conventions.output and one.merit > best.merit - margin
 
 
 def _input_formats(given: InputFormat, is_from_yolo_exporter: bool) -> Iterator[InputFormat]:

@@ -22,6 +22,7 @@ _MAX_SOFTNESS = 1.7
 _BLANK_LEVELS, _PLAIN_LEVELS = 5, 14
 _NOVELTY_WORTH_A_LOOK = 0.6
 _NEAR_SCALE_LIMIT = 0.6  # training enlarges photos by more than this power of 2
+_CONFIRMED_SCALE_LIMIT = 0.45
 _NARROW_SIZES = 1.0  # where the training photos' box sizes span more powers of 2, size does not tell distance
 _RETRAIN = "If such photos are normal for you, label some and train again."
 
@@ -96,7 +97,10 @@ class Checks:
             scale, odd_size = size - median, not low - slack < size < high + slack + 0.1
         if not (self.appearance and features is not None):
             return Reading(objects, score, scale, 0, odd_size, low_scores, trusted=False)
-        scale, limit = self.appearance.scale(features), self.appearance.scale_limit
+        box_scale, scale = scale, self.appearance.scale(features)
+        limit = self.appearance.scale_limit
+        if odd_size and box_scale * scale > 0:  # two signs that agree need less margin than one
+            limit = min(limit, _CONFIRMED_SCALE_LIMIT)
         wrong_scale = not -limit < scale / (1 + noise**2) < max(limit, _NEAR_SCALE_LIMIT)
         # Scores vouch for a photo only in a model whose usual photos score higher than its spoiled ones.
         spoiled = self.appearance.spoiled_score
