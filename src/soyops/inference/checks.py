@@ -168,7 +168,8 @@ class Checks:
         assert self._reference
         measures, doubted = measure_photo(image.pixels, image.valid), self.doubts(reading) or reading.novelty > 1
         (_, usual, brightest), softest = self._ranges["brightness"], self._ranges["sharpness"][0]
-        if measures["brightness"] > (usual + 0.15 if doubted else brightest + 0.1) and _burnt_share(image) > 0.2:
+        is_weak = doubted or 0 < reading.score < self._ranges.get("score", (0,))[0]
+        if measures["brightness"] > (usual + 0.15 if is_weak else brightest + 0.1) and _burnt_share(image) > 0.2:
             return PhotoWarning("overexposed", "The photo is overexposed. Take it again with a shorter exposure.")
         # A new background is no cause for a warning under high scores or under nothing. Poor light shifts the measure.
         is_excused = reading.trusted or gain > 1 or _is_empty(image, reading)
