@@ -25,7 +25,7 @@ from soyops.data.dataset import Dataset, Photo
 from soyops.data.store import load_dataset
 from soyops.inference.learned import Seen
 from soyops.models.catalogue import build_network
-from soyops.models.network import Targets
+from soyops.models.network import Network, Targets
 from soyops.models.sprout import SproutHead
 from soyops.storage.base import FolderStore
 from soyops.training.batches import endless_batches
