@@ -19,6 +19,7 @@ from typing import Any
 
 from measuring import SOYOPS, measure
 
+from soyops import Workspace
 from soyops.core.text import table
 from soyops.evaluation.metrics import Metrics
 from soyops.training.record import TRAINING_FOLDER, TrainingRecord
@@ -45,9 +46,17 @@ class Benchmark:
         by_class = {name: one["ap50"] for name, one in figures["classes"].items()}
         return {key: figures[key] for key in ("map50", "map50_95", "count_error")} | {"ap50": by_class}
 
-    def run(self, source: Path, folder: Path, options: list[Any]) -> dict[str, Any]:
+    def run(self, source: Path, folder: Path, options: list[Any], training_photos: int | None = None) -> dict[str, Any]:
         """In a new workspace. The gate's opinion is recorded, but is not what is measured."""
-        run = measure([*SOYOPS, "run", source, "--json", *options], self.make_workspace(folder), exit_codes=(0, 3))
+        self.make_workspace(folder)
+        if training_photos:
+            data = Workspace(folder).data
+            data.add(source)
+            # Hashes stand in for a shuffle.
+            photos = sorted(data.load().subset("train").photos, key=lambda photo: photo.sha256)
+            data.remove(*(photo.name for photo in photos[training_photos:]))
+        sources = [] if training_photos else [source]
+        run = measure([*SOYOPS, "run", *sources, "--json", *options], folder, exit_codes=(0, 3))
         registry = Context.open(folder).registry
         version = registry.version(self.name, 1)
         record = TrainingRecord.load(registry.download(version, TRAINING_FOLDER))
@@ -94,6 +103,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=SUITE, default=list(SUITE))
     parser.add_argument("--minutes", help="in place of each set's own")
     parser.add_argument("--steps", help="in place of minutes")
+    parser.add_argument("--training-photos", type=int, help="learn from only this many")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the workspaces")
     arguments, passed_on = parser.parse_known_args()
@@ -106,7 +116,8 @@ def main() -> None:
                     ["--steps", arguments.steps] if arguments.steps else ["--minutes", arguments.minutes or one.minutes]
                 )
                 source = arguments.folder.resolve() / one.folder
-                runs[name].append(kept(folder, partial(one.run, source, folder, [*budget, "--seed", seed, *passed_on])))
+                options = [*budget, "--seed", seed, *passed_on]
+                runs[name].append(kept(folder, partial(one.run, source, folder, options, arguments.training_photos)))
                 print(json.dumps({"set": name, "seed": seed, **runs[name][-1]}), flush=True)
     print(table(["Set", "mAP50", "mAP50-95", "Count error", "AP50"], [_row(*item) for item in runs.items()]))
 

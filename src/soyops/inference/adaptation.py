@@ -76,11 +76,13 @@ class Adaptation:
 
     def run(self, tiled: Processing | None) -> tuple[Pass, tuple[PhotoWarning, ...]]:
         """`tiled` fixes the scale."""
-        best = self._whole(tiled or self._own)
+        best = first = self._whole(tiled or self._own)
         if self._adapts and not self._checks.is_plainly_usual(best.reading):
             best = self._in_better_light(best, tiled or self._own)
         if self._adapts and not tiled and (self._checks.doubts(best.reading) or self._may_be_a_mosaic(best.reading)):
             best = self._at_better_scale(best)
+            if self._gain != 1 and not best.reading.is_usual:
+                best = self._in_its_own_light(first) or best
         # A near photo is rightly softer than the training photos, until it is shrunk.
         seen = fitted(self._image, round(best.zoom * self._own.image_size)) if best.zoom < 1 else self._image
         return best, self._checks.warnings(seen, best.reading, best.zoom, self._gain, bool(tiled))
@@ -125,6 +127,15 @@ class Adaptation:
             return lit
         self._gain, self._offset = 1.0, 0.0
         return first
+
+    def _in_its_own_light(self, first: Pass) -> Pass | None:
+        """A small, well lit tray on a dark table passes for a dim photo, and is then brightened too much."""
+        light = self._gain, self._offset
+        self._gain, self._offset = 1.0, 0.0
+        if (unlit := self._at_better_scale(first)).reading.is_usual and unlit.reading.objects >= _SEVERAL:
+            return unlit
+        self._gain, self._offset = light
+        return None
 
     def _photo_sample(self) -> NDArray[np.uint8]:
         pixels, valid = self._image.pixels, self._image.valid
