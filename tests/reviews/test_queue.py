@@ -76,12 +76,14 @@ def test_doubt_rarity_and_drift_each_raise_a_photos_score(bundle, photo):
     reference = bundle.manifest.reference.model_copy(update={"class_shares": [0.01, 0.33, 0.33, 0.33]})
     manifest = bundle.manifest.model_copy(update={"reference": reference})
 
-    def reasons(class_id, score, pixels=image.pixels):
-        return informativeness_of(pixels, replace(plain, boxes=Boxes([[0, 0, 50, 50]], [class_id], [score])), manifest)
+    def reasons(class_id, score):
+        one_box = replace(plain, boxes=Boxes([[0, 0, 50, 50]], [class_id], [score]))
+        return informativeness_of(image.pixels, one_box, manifest)
 
     assert reasons(1, manifest.thresholds["2-seed"])["doubtful scores"] > reasons(1, 1)["doubtful scores"] == 0
     assert reasons(0, 0.9)["a rare class"] > reasons(1, 0.9)["a rare class"] == 0
-    assert reasons(1, 0.6, image.pixels // 8)["unlike training"] > reasons(1, 0.6)["unlike training"]
+    dark, usual = (informativeness_of(pixels, plain, bundle.manifest) for pixels in (image.pixels // 8, image.pixels))
+    assert dark["unlike training"] > usual["unlike training"]
 
 
 @pytest.mark.parametrize(
