@@ -160,9 +160,8 @@ def _wrong_labels(one: ClassCase) -> str | None:
         return None
     # Early in training, a model finds the objects but gives them all one class, and is sure of it.
     counts = [case.on_train.boxes(class_id) for class_id in range(len(case.train.classes))]
-    if sum(count * case.on_train.recall(place) for place, count in enumerate(counts) if count) < _LEAST_FOUND * sum(
-        counts
-    ):
+    found = sum(count * case.on_train.recall(class_id) for class_id, count in enumerate(counts))
+    if found < _LEAST_FOUND * sum(counts):
         return None
     least = max(_LEAST_CONFIDENT, float(np.median(hits)))
     # On photos unlike those that it learned from, it is the model that is wrong.

@@ -115,7 +115,7 @@ class TrainingLoop:
         state, counters, asked_to_stop = self.state, self.state.counters, threading.Event()
         started, saved_at, parts = time.monotonic() - counters.seconds, counters.seconds, 1
         losses: list[dict[str, Tensor]] = []
-        stops = 0.0
+        stops = False
         with on_stop(asked_to_stop.set):
             while counters.going_on:
                 rate = state.schedule.rate(counters.step)
