@@ -1,22 +1,26 @@
 """The one box type, for labels and detections alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from soyops.core.outlines import Outlines, Points
 from soyops.core.schema import Frozen
+
+_ARRAYS = ("class_ids", "ignore", "scores", "xyxy")
 
 
 class Boxes:
     """Parallel arrays, one row per box.
 
     `xyxy` is in pixels of the photo as it is shown. Labels have a score of 1. `ignore` marks crowd and difficult
-    regions: nothing is learned from them, and a detection inside one is neither right nor wrong.
+    regions: nothing is learned from them, and a detection inside one is neither right nor wrong. `outlines` is None
+    where no box has one.
     """
 
-    __slots__ = ("class_ids", "ignore", "scores", "xyxy")
+    __slots__ = ("class_ids", "ignore", "outlines", "scores", "xyxy")
 
     def __init__(
         self,
@@ -24,34 +28,52 @@ class Boxes:
         class_ids: ArrayLike = (),
         scores: ArrayLike | None = None,
         ignore: ArrayLike | None = None,
+        outlines: Outlines | None = None,
     ) -> None:
         self.xyxy: NDArray[np.float64] = np.asarray(xyxy, np.float64).reshape(-1, 4)
         count = len(self.xyxy)
         self.class_ids: NDArray[np.int64] = np.asarray(class_ids, np.int64)
         self.scores: NDArray[np.float64] = np.ones(count) if scores is None else np.asarray(scores, np.float64)
         self.ignore: NDArray[np.bool_] = np.zeros(count, bool) if ignore is None else np.asarray(ignore, bool)
+        self.outlines = outlines
         if not self.class_ids.shape == self.scores.shape == self.ignore.shape == (count,):
             raise ValueError(f"{count} boxes need {count} class ids, scores and ignore flags")
+        if outlines is not None and len(outlines) != count:
+            raise ValueError(f"{count} boxes need {count} outlines")
 
     def __len__(self) -> int:
         return len(self.xyxy)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "Boxes":
-        return Boxes(self.xyxy[rows], self.class_ids[rows], self.scores[rows], self.ignore[rows])
+        outlines = None if self.outlines is None else self.outlines[rows]
+        return Boxes(self.xyxy[rows], self.class_ids[rows], self.scores[rows], self.ignore[rows], outlines)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Boxes) and all(
-            np.array_equal(getattr(self, field), getattr(other, field)) for field in self.__slots__
+        return (
+            isinstance(other, Boxes)
+            and all(np.array_equal(getattr(self, field), getattr(other, field)) for field in _ARRAYS)
+            and self.all_outlines == other.all_outlines
         )
 
     def __repr__(self) -> str:
-        return f"Boxes({', '.join(f'{field}={getattr(self, field).tolist()}' for field in self.__slots__)})"
+        arrays = ", ".join(f"{field}={getattr(self, field).tolist()}" for field in _ARRAYS)
+        return f"Boxes({arrays})" if self.outlines is None else f"Boxes({arrays}, outlines={self.outlines})"
 
     @classmethod
     def join(cls, parts: Sequence["Boxes"]) -> "Boxes":
         if not parts:
             return cls()
-        return cls(**{field: np.concatenate([getattr(part, field) for part in parts]) for field in cls.__slots__})
+        arrays = {field: np.concatenate([getattr(part, field) for part in parts]) for field in _ARRAYS}
+        outlined = any(part.outlines is not None for part in parts)
+        return cls(**arrays, outlines=Outlines.join([part.all_outlines for part in parts]) if outlined else None)
+
+    def replace(self, **changes: Any) -> "Boxes":
+        return Boxes(**{field: getattr(self, field) for field in self.__slots__} | changes)
+
+    @property
+    def all_outlines(self) -> Outlines:
+        """One for each box, with no ring where it has none."""
+        return Outlines.absent(len(self)) if self.outlines is None else self.outlines
 
     @property
     def sizes_wh(self) -> NDArray[np.float64]:
@@ -62,12 +84,30 @@ class Boxes:
         return self.sizes_wh.prod(axis=1)
 
     def moved_to(self, xyxy: ArrayLike) -> "Boxes":
-        return Boxes(xyxy, self.class_ids, self.scores, self.ignore)
+        """Other boxes around the same objects, whose outlines stay where they are."""
+        return Boxes(xyxy, self.class_ids, self.scores, self.ignore, self.outlines)
 
     def scaled(self, x: float, y: float) -> "Boxes":
-        return self.moved_to(self.xyxy * (x, y, x, y))
+        return self._mapped(self.xyxy * (x, y, x, y), lambda points: points * (x, y))
+
+    def shifted(self, x: float, y: float) -> "Boxes":
+        return self._mapped(np.add(self.xyxy, (x, y, x, y)), lambda points: np.add(points, (x, y)))
+
+    def transformed(self, matrix: NDArray[np.float64]) -> "Boxes":
+        """By an affine matrix of 2 × 3 or 3 × 3. Each box becomes the upright one around its moved corners."""
+
+        def move(points: Points) -> Points:
+            return points @ matrix[:2, :2].T + matrix[:2, 2]
+
+        corners = move(self.xyxy[:, [[0, 1], [2, 1], [0, 3], [2, 3]]])
+        return self._mapped(np.hstack([corners.min(axis=1), corners.max(axis=1)]), move)
+
+    def _mapped(self, xyxy: ArrayLike, move: Callable[[Points], Points]) -> "Boxes":
+        outlines = None if self.outlines is None else self.outlines.moved_to(move(self.outlines.points))
+        return Boxes(xyxy, self.class_ids, self.scores, self.ignore, outlines)
 
     def clipped(self, size_wh: tuple[int, int]) -> "Boxes":
+        """Outlines stay whole."""
         return self.moved_to(self.xyxy.clip(0, size_wh * 2))
 
     def counts(self, class_count: int) -> NDArray[np.int64]:
