@@ -17,10 +17,10 @@ class Boxes:
 
     `xyxy` is in pixels of the photo as it is shown. Labels have a score of 1. `ignore` marks crowd and difficult
     regions: nothing is learned from them, and a detection inside one is neither right nor wrong. `outlines` is None
-    where no box has one.
+    where no box has one. `tracks` is None but in a video, where the boxes of one object share a number.
     """
 
-    __slots__ = ("class_ids", "ignore", "outlines", "scores", "xyxy")
+    __slots__ = ("class_ids", "ignore", "outlines", "scores", "tracks", "xyxy")
 
     def __init__(
         self,
@@ -29,6 +29,7 @@ class Boxes:
         scores: ArrayLike | None = None,
         ignore: ArrayLike | None = None,
         outlines: Outlines | None = None,
+        tracks: ArrayLike | None = None,
     ) -> None:
         self.xyxy: NDArray[np.float64] = np.asarray(xyxy, np.float64).reshape(-1, 4)
         count = len(self.xyxy)
@@ -36,23 +37,28 @@ class Boxes:
         self.scores: NDArray[np.float64] = np.ones(count) if scores is None else np.asarray(scores, np.float64)
         self.ignore: NDArray[np.bool_] = np.zeros(count, bool) if ignore is None else np.asarray(ignore, bool)
         self.outlines = outlines
+        self.tracks: NDArray[np.int64] | None = None if tracks is None else np.asarray(tracks, np.int64)
         if not self.class_ids.shape == self.scores.shape == self.ignore.shape == (count,):
             raise ValueError(f"{count} boxes need {count} class ids, scores and ignore flags")
         if outlines is not None and len(outlines) != count:
             raise ValueError(f"{count} boxes need {count} outlines")
+        if self.tracks is not None and self.tracks.shape != (count,):
+            raise ValueError(f"{count} boxes need {count} tracks")
 
     def __len__(self) -> int:
         return len(self.xyxy)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "Boxes":
         outlines = None if self.outlines is None else self.outlines[rows]
-        return Boxes(self.xyxy[rows], self.class_ids[rows], self.scores[rows], self.ignore[rows], outlines)
+        tracks = None if self.tracks is None else self.tracks[rows]
+        return Boxes(self.xyxy[rows], self.class_ids[rows], self.scores[rows], self.ignore[rows], outlines, tracks)
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Boxes)
             and all(np.array_equal(getattr(self, field), getattr(other, field)) for field in _ARRAYS)
             and self.all_outlines == other.all_outlines
+            and np.array_equal(np.asarray(self.tracks), np.asarray(other.tracks))
         )
 
     def __repr__(self) -> str:
@@ -65,6 +71,8 @@ class Boxes:
             return cls()
         arrays = {field: np.concatenate([getattr(part, field) for part in parts]) for field in _ARRAYS}
         outlined = any(part.outlines is not None for part in parts)
+        if len(tracks := [part.tracks for part in parts if part.tracks is not None]) == len(parts):
+            arrays["tracks"] = np.concatenate(tracks)
         return cls(**arrays, outlines=Outlines.join([part.all_outlines for part in parts]) if outlined else None)
 
     def replace(self, **changes: Any) -> "Boxes":
@@ -85,7 +93,7 @@ class Boxes:
 
     def moved_to(self, xyxy: ArrayLike) -> "Boxes":
         """Other boxes around the same objects, whose outlines stay where they are."""
-        return Boxes(xyxy, self.class_ids, self.scores, self.ignore, self.outlines)
+        return Boxes(xyxy, self.class_ids, self.scores, self.ignore, self.outlines, self.tracks)
 
     def scaled(self, x: float, y: float) -> "Boxes":
         return self._mapped(self.xyxy * (x, y, x, y), lambda points: points * (x, y))
@@ -104,7 +112,7 @@ class Boxes:
 
     def _mapped(self, xyxy: ArrayLike, move: Callable[[Points], Points]) -> "Boxes":
         outlines = None if self.outlines is None else self.outlines.moved_to(move(self.outlines.points))
-        return Boxes(xyxy, self.class_ids, self.scores, self.ignore, outlines)
+        return Boxes(xyxy, self.class_ids, self.scores, self.ignore, outlines, self.tracks)
 
     def clipped(self, size_wh: tuple[int, int]) -> "Boxes":
         """Outlines stay whole."""
