@@ -342,7 +342,7 @@ def test_format_1_stays_readable(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"format_version":2}\n', "format version 2.*Upgrade"), (FORMAT_1.rsplit("\n", 2)[0], "lists 1 of 2 photos")],
+    [('{"format_version":3}\n', "format version 3.*Upgrade"), (FORMAT_1.rsplit("\n", 2)[0], "lists 1 of 2 photos")],
 )
 def test_a_newer_or_cut_data_set_is_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):

@@ -84,6 +84,10 @@ class Boxes:
         return Outlines.absent(len(self)) if self.outlines is None else self.outlines
 
     @property
+    def has_outlines(self) -> bool:
+        return self.outlines is not None and bool(self.outlines.present.any())
+
+    @property
     def sizes_wh(self) -> NDArray[np.float64]:
         return self.xyxy[:, 2:] - self.xyxy[:, :2]
 

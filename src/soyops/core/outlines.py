@@ -65,6 +65,11 @@ class Outlines:
         rings = iter(np.split(self.points, self.ring_sizes.cumsum()))
         return [[next(rings) for _ in range(count)] for count in self.ring_counts.tolist()]
 
+    def as_lists(self, decimals: int) -> list[list[list[list[float]]]]:
+        """For JSON: each object's rings, each a list of `[x, y]`."""
+        rounded = self.moved_to(self.points.round(decimals) + 0.0)  # adding zero turns -0.0 into 0.0
+        return [[ring.tolist() for ring in rings] for rings in rounded.rings()]
+
     def moved_to(self, points: ArrayLike) -> "Outlines":
         return Outlines(points, self.ring_sizes, self.ring_counts)
 

@@ -10,7 +10,7 @@ from soyops.data.formats.labels import Findings, Labels
 from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.grouping import BARE_FRAME
 from soyops.data.inspection import PhotoFacts
-from soyops.data.placement import Frame, evident_frame, place_boxes
+from soyops.data.placement import Frame, evident_frame, place_boxes, place_outlines
 from soyops.data.settings import DataSettings
 
 
@@ -28,7 +28,8 @@ def assemble(
     for (labels, name), frame in zip(usable, frames, strict=True):
         about = facts[name]
         xyxy, clipped[name] = place_boxes(labels, about, frame, findings.problems)
-        boxes = Boxes(xyxy, [class_ids[label.strip()] for label in labels.names], ignore=labels.ignore)
+        outlines = place_outlines(labels, about, frame)
+        boxes = Boxes(xyxy, [class_ids[label.strip()] for label in labels.names], None, labels.ignore, outlines)
         folder = posixpath.dirname(name)
         split = findings.splits.get(name) or labels.split or split_named_in(folder)
         path, size_wh = findings.listing.root / name, (about.width, about.height)

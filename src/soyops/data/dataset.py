@@ -30,6 +30,7 @@ class Photo:
     group_by: str | None = None  # the pattern that it was added with
     past_labels: tuple[str, ...] = ()  # digests of the labels that corrections replaced
     field: str | None = None  # whose review it comes from, in the data of a field's model
+    outlined_by: str | None = None  # the model that proposed any of its outlines. None where people drew them all
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,7 @@ class Dataset:
         photos = []
         for photo in self.photos:
             class_ids = new_ids[photo.boxes.class_ids]
-            boxes = Boxes(photo.boxes.xyxy, class_ids, photo.boxes.scores, photo.boxes.ignore)
-            photos.append(replace(photo, boxes=boxes[class_ids >= 0]))
+            photos.append(replace(photo, boxes=photo.boxes.replace(class_ids=class_ids)[class_ids >= 0]))
         return Dataset(tuple(classes), tuple(photos))
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from soyops.core.outlines import Outlines
 from soyops.data.formats.labels import Labels
 from soyops.data.inspection import PhotoFacts
 from soyops.data.problems import Problem
@@ -34,8 +35,7 @@ def place_boxes(
     labels: Labels, facts: PhotoFacts, frame: Frame, problems: list[Problem]
 ) -> tuple[NDArray[np.float64], int]:
     """The corners in pixels of the shown photo, and how many boxes were clipped. Faults go to `problems`."""
-    swap, mirror_x, mirror_y = _TURNS.get(facts.orientation, (0, 0, 0)) if frame == "stored" else (0, 0, 0)
-    width, height = (facts.height, facts.width) if swap else (facts.width, facts.height)
+    width, height = _drawn_size(facts, frame)
     points = np.array(labels.corners, np.float64).reshape(-1, 2, 2)
     if not len(points):
         return points.reshape(0, 4), 0
@@ -47,17 +47,11 @@ def place_boxes(
         )
         problems.append(labels.problem("size mismatch", message))
         return points.reshape(-1, 4), 0
-    if labels.normalised:
-        points *= (width, height)
-    elif points.max() <= 1 and min(width, height) > 2:
+    if not labels.normalised and points.max() <= 1 and min(width, height) > 2:
         message = f"every corner on {labels.photo} is between 0 and 1, but this format holds pixels. Scale them up."
         problems.append(labels.problem("normalised values in a pixel file", message, labels.places[0]))
-    if swap:
-        points = points[:, :, ::-1]
     size = np.array([facts.width, facts.height], np.float64)
-    if mirror_x or mirror_y:
-        points = np.where([mirror_x, mirror_y], size - points, points)
-    points = np.sort(points, axis=1).round(DECIMALS)
+    points = np.sort(_as_shown(points, labels, facts, frame), axis=1).round(DECIMALS)
     inside = np.minimum(np.maximum(points, 0), size)
     clipped = 0
     if (inside != points).any() or (inside[:, 1] <= inside[:, 0]).any():
@@ -74,6 +68,28 @@ def place_boxes(
             )
             problems.append(labels.problem(kind, f"{box} {cause}. Redraw or remove it.", labels.places[row]))
     return inside.reshape(-1, 4), clipped
+
+
+def place_outlines(labels: Labels, facts: PhotoFacts, frame: Frame) -> Outlines | None:
+    if not any(labels.outlines):
+        return None
+    outlines = Outlines.of(labels.outlines)
+    return outlines.moved_to(_as_shown(outlines.points, labels, facts, frame).round(DECIMALS))
+
+
+def _drawn_size(facts: PhotoFacts, frame: Frame) -> tuple[int, int]:
+    is_swapped = frame == "stored" and facts.orientation in _TURNS and _TURNS[facts.orientation][0]
+    return (facts.height, facts.width) if is_swapped else (facts.width, facts.height)
+
+
+def _as_shown(points: NDArray[np.float64], labels: Labels, facts: PhotoFacts, frame: Frame) -> NDArray[np.float64]:
+    if labels.normalised:
+        points = points * _drawn_size(facts, frame)
+    if frame == "shown" or facts.orientation not in _TURNS:
+        return points
+    swap, *mirrors = _TURNS[facts.orientation]
+    points = points[..., ::-1] if swap else points
+    return np.where(mirrors, (facts.width, facts.height) - points, points)
 
 
 def _is_scaled_share(labels: Labels, width: int, height: int) -> bool:

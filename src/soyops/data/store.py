@@ -10,11 +10,12 @@ import numpy as np
 
 from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
+from soyops.core.outlines import Outlines
 from soyops.core.schema import require_known_format
 from soyops.data.dataset import SPLITS, Dataset, Photo
 from soyops.data.problems import Problem
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no outlines. A set without any is still written as 1, so its hash stays
 INDEX_FILE = "dataset.jsonl"
 DECIMALS = 3  # of a pixel
 
@@ -70,18 +71,20 @@ def _parse_photo(record: dict[str, Any], folder: Path) -> Photo:
     ignore = np.zeros(len(rows), bool)
     ignore[record.get("ignore", [])] = True
     split = record["split"]
+    outlines = Outlines.of(record["outlines"]) if "outlines" in record else None
     return Photo(
         sha256=record["sha256"],
         name=record["name"],
         path=folder / photo_file(record["sha256"], record["suffix"]),
         size_wh=(record["width"], record["height"]),
-        boxes=Boxes(rows[:, 1:].copy(), rows[:, 0], ignore=ignore),
+        boxes=Boxes(rows[:, 1:].copy(), rows[:, 0], ignore=ignore, outlines=outlines),
         group=record["group"],
         split=split if split in SPLITS else None,
         retired=split == "retired",
         group_by=record.get("group_by"),
         past_labels=tuple(record.get("past_labels", ())),
         field=record.get("field"),
+        outlined_by=record.get("outlined_by"),
     )
 
 
@@ -95,19 +98,21 @@ def render_index(stored: StoredData) -> bytes:
 def _records(stored: StoredData) -> Iterator[dict[str, Any]]:
     labelled = stored.labelled
     yield {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if any(photo.boxes.has_outlines for photo in labelled.photos) else 1,
         "photos": len(labelled.photos),
         "labels": [{"label": label, "class": stored.class_of_label[label]} for label in labelled.classes],
         "left_out": [asdict(problem) for problem in stored.left_out],
     } | ({"removed": sorted(stored.removed)} if stored.removed else {})
     for photo in sorted(labelled.photos, key=lambda photo: (photo.name, photo.sha256)):
         corners = (photo.boxes.xyxy.round(DECIMALS) + 0.0).tolist()  # adding zero turns -0.0 into 0.0
-        optional = {
+        optional: dict[str, Any] = {
             "ignore": np.flatnonzero(photo.boxes.ignore).tolist(),
             "group_by": photo.group_by,
             "past_labels": photo.past_labels,
             "field": photo.field,
         }
+        if photo.boxes.has_outlines:
+            optional |= {"outlined_by": photo.outlined_by, "outlines": photo.boxes.all_outlines.as_lists(DECIMALS)}
         yield {
             "sha256": photo.sha256,
             "suffix": photo.path.suffix,

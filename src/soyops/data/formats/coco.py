@@ -9,7 +9,7 @@ import numpy as np
 
 from soyops.core.text import counted
 from soyops.data.dataset import Dataset
-from soyops.data.formats.geometry import Corners, around, from_corner, number, turned
+from soyops.data.formats.geometry import Corners, Rings, around, from_corner, number, polygon, turned
 from soyops.data.formats.labels import MALFORMED, Findings, Labels, Shape, is_set, marks_ignore
 from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.formats.masks import around_coco_mask
@@ -53,10 +53,13 @@ def read_coco(document: dict[str, Any], file: str, findings: Findings) -> None:
             if isinstance(mask := annotation.get("segmentation"), dict) and mask:
                 _require_mask_of_photo(mask, owner)
             ignore = is_crowd or is_set(annotation.get("ignore", 0)) or (bool(attributes) and marks_ignore(attributes))
+            rings = annotation_rings(annotation)
             if group := annotation.get("group_id") or attributes.get("group_id"):
-                grouped[image_id].append(Shape("polygon" if mask else "box", name, corners, where, ignore, str(group)))
+                grouped[image_id].append(
+                    Shape("polygon" if mask else "box", name, corners, where, ignore, str(group), rings)
+                )
             else:
-                owner.add(name, corners, where, ignore)
+                owner.add(name, corners, where, ignore, rings)
         except (Unusable, *MALFORMED) as error:
             findings.record(owner, error, where)
     for image_id, shapes in grouped.items():
@@ -132,6 +135,13 @@ def annotation_corners(annotation: dict[str, Any]) -> Corners:
         return around_coco_mask(outline)
     points = [value for ring in outline for value in ring] if isinstance(outline[0], list) else outline
     return around(points[0::2], points[1::2])
+
+
+def annotation_rings(annotation: dict[str, Any]) -> Rings:
+    if not isinstance(outline := annotation.get("segmentation"), list) or not outline:
+        return ()
+    parts = outline if isinstance(outline[0], list) else [outline]
+    return [ring for part in parts for ring in polygon(part[0::2], part[1::2])]
 
 
 def crowd_flags(annotations: list[dict[str, Any]]) -> list[bool]:

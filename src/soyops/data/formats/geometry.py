@@ -4,9 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from soyops.core.outlines import Points
 from soyops.data.problems import Unusable
 
 Corners = tuple[float, float, float, float]
+Rings = Sequence[Points]
 
 
 def number(value: Any) -> float:
@@ -33,6 +37,11 @@ def from_centre(x: Any, y: Any, width: Any, height: Any) -> Corners:
 def around(xs: Sequence[Any], ys: Sequence[Any]) -> Corners:
     xs, ys = [number(x) for x in xs], [number(y) for y in ys]
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def polygon(xs: Sequence[Any], ys: Sequence[Any]) -> Rings:
+    points = np.array([(number(x), number(y)) for x, y in zip(xs, ys, strict=True)])
+    return [points] if len(points) > 2 else []
 
 
 def turned(corners: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from soyops.data.formats.geometry import Corners, around, around_ellipse, number
+from soyops.data.formats.geometry import Corners, around, around_ellipse, number, polygon
 from soyops.data.formats.labels import Findings, Shape, marks_ignore
 
 _WITH_AREA = ("rectangle", "polygon", "rotation", "oriented_rectangle", "quadrilateral", "mask", "circle")
@@ -24,7 +24,8 @@ def read_labelme(document: dict[str, Any], file: str, findings: Findings) -> Non
             kind, name, group = shape.get("shape_type") or "polygon", shape["label"], shape.get("group_id")
             corners = _corners(kind, shape["points"]) if kind in _WITH_AREA else None
             ignore = name == "__ignore__" or marks_ignore(shape) or marks_ignore(shape.get("flags") or {})
-            shapes.append(Shape(kind, name, corners, where, ignore, None if group in (None, "") else str(group)))
+            rings = polygon(*zip(*shape["points"], strict=True)) if kind == "polygon" and shape["points"] else ()
+            shapes.append(Shape(kind, name, corners, where, ignore, None if group in (None, "") else str(group), rings))
     findings.add_shapes(labels, shapes)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from soyops.data import BoxFormat
 from soyops.data.dataset import Split
-from soyops.data.formats.geometry import Corners, around, number
+from soyops.data.formats.geometry import Corners, Rings, around, number
 from soyops.data.formats.listing import Listing
 from soyops.data.problems import Problem, Unusable
 from soyops.data.settings import ClassSettings
@@ -31,6 +31,7 @@ class Shape(NamedTuple):
     place: int | str | None
     ignore: bool = False
     group: object = None
+    rings: Rings = ()
 
 
 @dataclass(slots=True)
@@ -44,17 +45,21 @@ class Labels:
     spoiled: bool = False  # a row could not be read, and a partly labelled photo would teach the rest as background
     names: list[str] = field(default_factory=list)
     corners: list[float] = field(default_factory=list)  # four per box
+    outlines: list[Rings] = field(default_factory=list)  # in the units of the corners
     ignore: list[bool] = field(default_factory=list)
     places: list[int | str | None] = field(default_factory=list)  # a line, or words such as "annotation 7"
     without_area: list[tuple[str, int | str | None]] = field(default_factory=list)  # each one's name and place
 
-    def add(self, name: object, corners: Sequence[float], place: int | str | None, ignore: bool = False) -> None:
+    def add(
+        self, name: object, corners: Sequence[float], place: int | str | None, ignore: bool = False, rings: Rings = ()
+    ) -> None:
         text = str(name) if isinstance(name, str | int | float) else ""
         if abs(corners[2] - corners[0]) < _NO_EXTENT or abs(corners[3] - corners[1]) < _NO_EXTENT:
             self.without_area.append((text, place))
             return
         self.names.append(_class_name(text))
         self.corners += corners
+        self.outlines.append(rings)
         self.ignore.append(ignore)
         self.places.append(place)
 
@@ -132,7 +137,7 @@ class Findings:
         for shape in _joined(shapes) if with_area else shapes:
             try:
                 if shape.corners:
-                    labels.add(shape.name, shape.corners, shape.place, shape.ignore)
+                    labels.add(shape.name, shape.corners, shape.place, shape.ignore, shape.rings)
                 elif shape.group not in with_area:
                     self.refuse_shape(shape.kind, shape.name)
             except Unusable as error:
@@ -164,7 +169,8 @@ def _joined(shapes: Sequence[Shape]) -> Iterable[Shape]:
         else:
             values = [value for shape in members for value in shape.corners or ()]
             ignore = any(shape.ignore for shape in members)
-            yield members[0]._replace(corners=around(values[0::2], values[1::2]), ignore=ignore)
+            rings = [ring for shape in members for ring in shape.rings]
+            yield members[0]._replace(corners=around(values[0::2], values[1::2]), ignore=ignore, rings=rings)
 
 
 @lru_cache(maxsize=4096)
