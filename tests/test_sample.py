@@ -115,6 +115,30 @@ def test_pods_touch_and_overlap_but_no_seed_or_box_edge_is_hidden(trays):
     assert np.mean(overlapped) > 0.2
 
 
+def test_outlines_lie_on_the_edges_of_the_painted_pods():
+    tray = lay_tray(0, 0)
+    masks = tray.boxes.outlines.masks((0, 0, *SIZE_WH), SIZE_WH)
+    for placed, mask in zip(tray.pods, masks, strict=True):
+        assert mask[placed.window].sum() == mask.sum()
+        assert (mask[placed.window] != placed.pod.mask).sum() < 0.03 * mask.sum()
+
+
+def test_true_sizes_agree_with_the_painted_pods():
+    for placed in lay_tray(0, 0).pods:
+        pod = placed.pod
+        straight = max(cv2.minAreaRect(pod.outline.astype(np.float32))[1])
+        assert 0.98 * straight < pod.length < 1.25 * straight
+        inscribed = 2 * cv2.distanceTransform(np.pad(pod.mask, 1).astype(np.uint8), cv2.DIST_L2, 0).max()
+        assert pod.width == pytest.approx(inscribed, abs=1.5)
+
+
+def test_a_sample_can_be_written_with_outlines(tmp_path):
+    write_sample(tmp_path, 1, outlines=True)
+    written = [label["segmentation"] for label in COCO(tmp_path / "annotations.json").imgToAnns[1]]
+    for [ring], [true] in zip(written, lay_tray(0, 0).boxes.outlines.rings(), strict=True):
+        assert ring == pytest.approx(true.ravel(), abs=0.01)
+
+
 def right_at_best_threshold(lengths, is_three):
     """How many pods the best rule "longer than this has three seeds" gets right."""
     in_order = is_three[np.argsort(lengths)]

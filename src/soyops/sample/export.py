@@ -16,7 +16,7 @@ SAMPLE_SIZE = 120
 _DESCRIPTION = "Rendered trays of soybean pods: the SoyOps sample data"
 
 
-def write_sample(folder: Path, count: int = SAMPLE_SIZE, seed: int = 0) -> None:
+def write_sample(folder: Path, count: int = SAMPLE_SIZE, seed: int = 0, *, outlines: bool = False) -> None:
     """Writes `annotations.json` and `images/tray_0001.jpg` onwards. Replaces an earlier sample, and nothing else."""
     if count < 1 or seed < 0:
         raise InputError(f"Cannot render {count} photos from seed {seed}. Use a count from 1 and a seed from 0.")
@@ -37,7 +37,8 @@ def write_sample(folder: Path, count: int = SAMPLE_SIZE, seed: int = 0) -> None:
         write_atomically(path, _jpeg(pixels))
         earlier.discard(path)
         images.append({"id": index + 1, "file_name": path.name, "width": SIZE_WH[0], "height": SIZE_WH[1]})
-        for (x0, y0, x1, y1), class_id in zip(boxes.xyxy.astype(int).tolist(), boxes.class_ids.tolist(), strict=True):
+        rows = zip(boxes.xyxy.astype(int).tolist(), boxes.class_ids.tolist(), boxes.all_outlines.rings(), strict=True)
+        for (x0, y0, x1, y1), class_id, rings in rows:
             annotations.append(
                 {
                     "id": len(annotations) + 1,
@@ -47,6 +48,7 @@ def write_sample(folder: Path, count: int = SAMPLE_SIZE, seed: int = 0) -> None:
                     "area": (x1 - x0) * (y1 - y0),
                     "iscrowd": 0,
                 }
+                | ({"segmentation": [ring.round(2).ravel().tolist() for ring in rings]} if outlines else {})
             )
     coco = {
         "info": info,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from soyops.core.outlines import Points
 from soyops.sample.exact import Colour, Field, Sampler, coordinates, smoothstep, unit
 
 CLASS_WEIGHTS = (14, 30, 32, 23)  # one to four seeds, as in the FEI-YOLO paper's photos
@@ -14,6 +15,7 @@ GREENISH: Colour = (160, 158, 92)
 _FUZZ = np.array((226, 208, 170), np.float32)[:, None, None]
 _SAMPLES_PER_PIXEL = 8
 _TEXTURE_SIDE = 256
+_OUTLINE_STEP = 1.5  # pixels along the spine
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,9 @@ class Pod:
     colour: Field
     alpha: Field  # the arrays are cropped to where this is above zero
     seed_masks: NDArray[np.bool_]  # seeds × height × width
+    outline: Points  # in the pixels of the arrays
+    length: float  # along its middle, from the end of the stalk to the tip of the beak
+    width: float  # at its widest
 
     @property
     def mask(self) -> NDArray[np.bool_]:
@@ -88,11 +93,13 @@ class Pod:
 
 def draw_pod(rng: Sampler, style: PodStyle) -> Pod:
     shape = Shape.draw(rng, 1 + rng.weighted(CLASS_WEIGHTS), style.seed_size)
-    along, across = _spine_coordinates(rng, shape)
+    pose = _Pose.draw(rng, shape)
+    along, across = pose.spine_coordinates()
     reach = shape.length / 2 + 2
     spine = np.arange(int(2 * reach * _SAMPLES_PER_PIXEL), dtype=np.float32) / _SAMPLES_PER_PIXEL - reach
     sample = ((along + reach) * _SAMPLES_PER_PIXEL).astype(np.intp)
-    half_width, middle, woody = _outline(rng, shape, spine).take(sample, axis=1, mode="clip")
+    profile = _profile(rng, shape, spine)
+    half_width, middle, woody = profile.take(sample, axis=1, mode="clip")
     across = across - middle
     alpha = unit(np.minimum(half_width - np.abs(across), shape.length / 2 - np.abs(along)) * 0.85 + 0.5)
 
@@ -108,23 +115,64 @@ def draw_pod(rng: Sampler, style: PodStyle) -> Pod:
     husk = half_width * np.sqrt(np.maximum(1 - side * side, 0))
     relief = husk * 0.42 + bulge * (shape.seed_size * rng.between(0.19, 0.29))
     colour = _surface(rng, style, bulge, side, half_width, woody)
-    return Pod(shape, _shade(rng, style, colour, relief), alpha, (seed_distances < 0.8) & (alpha >= 0.5))
+    outline, length = _outline_and_length(pose, shape, spine, profile)
+    return Pod(
+        shape,
+        _shade(rng, style, colour, relief),
+        alpha,
+        seed_masks=(seed_distances < 0.8) & (alpha >= 0.5),
+        outline=outline - (columns[0], rows[0]),
+        length=length,
+        width=2 * float(profile[0].max()),
+    )
 
 
-def _spine_coordinates(rng: Sampler, shape: Shape) -> tuple[Field, Field]:
-    """For each pixel of a patch, its place along the turned and bent spine and its distance from it."""
-    (cos, sin), bend = rng.direction(), shape.curvature
-    sag = bend * shape.length * shape.length / 8
-    long, wide = shape.length / 2 + 2, shape.seed_size * 0.62 + abs(sag) / 2 + 3
-    x, y = coordinates(2 * int(long * abs(sin) + wide * abs(cos)), 2 * int(long * abs(cos) + wide * abs(sin)))
-    hand = 1 if rng.chance(0.5) else -1
-    x, y = x * cos + y * sin, (y * cos - x * sin) * hand + sag / 2
-    inward = 1 - bend * y
-    radius = np.sqrt(inward * inward + np.square(bend * x))
-    return 2 * x / (radius + inward), (2 * y - bend * (x * x + y * y)) / (1 + radius)
+@dataclass(frozen=True)
+class _Pose:
+    """How the spine is bent, mirrored and turned in a patch of pixels."""
+
+    cos: float
+    sin: float
+    bend: float
+    sag: float
+    hand: int
+    size_hw: tuple[int, int]
+
+    @classmethod
+    def draw(cls, rng: Sampler, shape: Shape) -> _Pose:
+        (cos, sin), bend = rng.direction(), shape.curvature
+        sag = bend * shape.length * shape.length / 8
+        long, wide = shape.length / 2 + 2, shape.seed_size * 0.62 + abs(sag) / 2 + 3
+        size_hw = 2 * int(long * abs(sin) + wide * abs(cos)), 2 * int(long * abs(cos) + wide * abs(sin))
+        return cls(cos, sin, bend, sag, 1 if rng.chance(0.5) else -1, size_hw)
+
+    def spine_coordinates(self) -> tuple[Field, Field]:
+        """For each pixel, its place along the spine and its distance from it."""
+        cos, sin, bend = self.cos, self.sin, self.bend
+        x, y = coordinates(*self.size_hw)
+        x, y = x * cos + y * sin, (y * cos - x * sin) * self.hand + self.sag / 2
+        inward = 1 - bend * y
+        radius = np.sqrt(inward * inward + np.square(bend * x))
+        return 2 * x / (radius + inward), (2 * y - bend * (x * x + y * y)) / (1 + radius)
+
+    def points(self, along: Field, across: Field) -> Points:
+        """The inverse of `spine_coordinates`."""
+        turn = np.square(along * self.bend / 2)
+        x = (1 - self.bend * across) * along / (1 + turn)
+        y = ((along * along * self.bend / 2 + across * (1 - turn)) / (1 + turn) - self.sag / 2) * self.hand
+        height, width = self.size_hw
+        return np.column_stack([x * self.cos - y * self.sin + width / 2, x * self.sin + y * self.cos + height / 2])
 
 
-def _outline(rng: Sampler, shape: Shape, spine: Field) -> Field:
+def _outline_and_length(pose: _Pose, shape: Shape, spine: Field, profile: Field) -> tuple[Points, float]:
+    steps = math.ceil(shape.length / _OUTLINE_STEP)
+    along = (np.arange(steps + 1) / steps - 0.5) * shape.length
+    half_width, middle, _ = profile[:, spine.searchsorted(along) - 1]
+    back, centre, front = (pose.points(along, middle + side * half_width) for side in (-1, 0, 1))
+    return np.vstack([back, front[::-1]]), float(np.linalg.norm(np.diff(centre, axis=0), axis=1).sum())
+
+
+def _profile(rng: Sampler, shape: Shape, spine: Field) -> Field:
     """Along the spine: the half-width, the sideways offset of the middle, and how woody the pod is."""
     first, last = shape.seeds[0][0], shape.seeds[-1][0]
     full = np.full_like(spine, shape.seeds[0][2])

@@ -6,6 +6,7 @@ import numpy as np
 
 from soyops.core.boxes import Boxes
 from soyops.core.images import Pixels
+from soyops.core.outlines import Outlines
 from soyops.sample.backgrounds import draw_background
 from soyops.sample.exact import Field, Sampler, blur, coordinates
 from soyops.sample.layout import PlacedPod, scatter_pods
@@ -28,7 +29,12 @@ class Tray:
 
     @property
     def boxes(self) -> Boxes:
-        return Boxes([placed.xyxy for placed in self.pods], [len(placed.pod.shape.seeds) - 1 for placed in self.pods])
+        """Each outline is the whole pod's, also where another pod lies on it."""
+        return Boxes(
+            [placed.xyxy for placed in self.pods],
+            [len(placed.pod.shape.seeds) - 1 for placed in self.pods],
+            outlines=Outlines.of([[np.add(placed.pod.outline, (placed.left, placed.top))] for placed in self.pods]),
+        )
 
 
 def render_tray(seed: int, index: int) -> tuple[Pixels, Boxes]:
