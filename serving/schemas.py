@@ -40,6 +40,10 @@ class Detection(Frozen):
     xyxy: list[float] = Field(
         min_length=4, max_length=4, description="In pixels of the full-size photo as it is shown."
     )
+    outline: list[list[list[float]]] = Field(
+        default=[],
+        description="From a model that learned outlines: rings of `[x, y]`. A ring inside another is a hole.",
+    )
 
 
 class Totals(Frozen):
@@ -157,7 +161,7 @@ CSV_RESPONSES: dict[int | str, dict[str, Any]] = KEY_REFUSAL | {
 REVIEW_REFUSALS = KEY_REFUSAL | {
     status: {"model": Refusal, "description": meaning}
     for status, meaning in {
-        400: "A box lies outside the photo or has no area, or a class is misspelled.",
+        400: "A box or an outline is misplaced or has no area, or a class is misspelled.",
         403: "It came from a page of another site.",
         404: "No photo has that id.",
         409: "The photo has a review that the request does not name as `revision`.",

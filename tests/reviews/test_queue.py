@@ -181,8 +181,8 @@ def test_a_damaged_photo_and_a_newer_format_are_refused(queue):
     queue.store.write(f"{queue.folder}/{one}.photo", scene(2))
     with pytest.raises(SoyOpsError, match="does not match its hash"):
         queue.photo(one)
-    queue.store.write(f"reviews/queues/{queue.key}.json", b'{"format_version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
+    queue.store.write(f"reviews/queues/{queue.key}.json", b'{"format_version": 3}')
+    with pytest.raises(InputError, match="format version 3"):
         Queue.every(queue.store)
 
 

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Points = NDArray[np.float64]  # a row of x and y for each
+Rings = Sequence[Points]  # of one object
 Mask = NDArray[np.bool_]
+_COMPARED_CELLS, _MOST_DIFFERENT = 64, 0.002
 
 
 class Outlines:
@@ -61,9 +63,22 @@ class Outlines:
         """The object of each point."""
         return np.repeat(np.repeat(np.arange(len(self)), self.ring_counts), self.ring_sizes)
 
+    @property
+    def following(self) -> NDArray[np.int64]:
+        """For each point, the next one on its ring."""
+        following, ends = np.arange(1, len(self.points) + 1), self.ring_sizes.cumsum()
+        following[ends - 1] = ends - self.ring_sizes
+        return following
+
     def rings(self) -> list[list[Points]]:
         rings = iter(np.split(self.points, self.ring_sizes.cumsum()))
         return [[next(rings) for _ in range(count)] for count in self.ring_counts.tolist()]
+
+    def extents(self) -> NDArray[np.float64]:
+        """The upright box around each. It is all 0 where there is no ring."""
+        boxes, firsts = np.zeros((len(self), 4)), np.flatnonzero(np.diff(self.owners, prepend=-1))
+        boxes[self.present] = np.hstack([end.reduceat(self.points, firsts) for end in (np.minimum, np.maximum)])
+        return boxes
 
     def as_lists(self, decimals: int) -> list[list[list[list[float]]]]:
         """For JSON: each object's rings, each a list of `[x, y]`."""
@@ -79,13 +94,11 @@ class Outlines:
         owners = self.owners
         frame = np.broadcast_to(np.asarray(frames, np.float64), (len(self), 4))[owners]
         start = (self.points - frame[:, :2]) * (size_wh / (frame[:, 2:] - frame[:, :2])) - 0.5
-        following, ends = np.arange(1, len(start) + 1), self.ring_sizes.cumsum()
-        following[ends - 1] = ends - self.ring_sizes
-        end = start[following]
+        end = start[self.following]
 
         # Inside and outside swap wherever an edge crosses a row of centres.
         first, last = np.ceil(np.sort([start[:, 1], end[:, 1]], axis=0)).clip(0, height).astype(np.int64)
-        edges, rows = np.repeat(np.arange(len(start)), last - first), _ranges(first, last - first)
+        edges, rows = np.repeat(np.arange(len(start)), last - first), ranges(first, last - first)
         (x, y), (run, rise) = start[edges].T, (end - start)[edges].T
         columns = np.ceil(x + (rows - y) * run / rise).clip(0, width).astype(np.int64)
         swaps = np.zeros((len(self), height, width + 1), bool)
@@ -104,10 +117,49 @@ def trace(mask: Mask) -> list[Points]:
     return [ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)].astype(np.float64) for ring in rings]
 
 
+def extent(rings: Rings) -> NDArray[np.float64]:
+    """The upright box around them."""
+    points = np.concatenate(rings)
+    return np.concatenate([points.min(axis=0), points.max(axis=0)])
+
+
+def same_outline(first: Rings, second: Rings) -> bool:
+    """Whether they enclose the same places, within the rounding of a file format."""
+    if not first or not second or Outlines.of([first]) == Outlines.of([second]):
+        return bool(first) == bool(second)
+    frame = extent([*first, *second]) + np.array([-0.31, -0.43, 0.37, 0.29])  # so that no cell's centre is on an edge
+    ours, theirs = Outlines.of([first, second]).masks(frame, (_COMPARED_CELLS, _COMPARED_CELLS))
+    return bool((ours != theirs).mean() <= _MOST_DIFFERENT)
+
+
+def cut_to(rings: Rings, size_wh: tuple[int, int]) -> Rings:
+    """What lies within the photo, by Sutherland and Hodgman's method."""
+    kept = []
+    for ring in rings:
+        inside = ring
+        if (ring < 0).any() or (ring > size_wh).any():
+            for axis, side in enumerate(size_wh):
+                inside = _cut(inside, inside[:, axis])
+                inside = _cut(inside, side - inside[:, axis])
+        if len(inside) > 2 and np.ptp(inside, axis=0).all():
+            kept.append(inside.clip(0, size_wh))
+    return kept
+
+
+def _cut(ring: Points, depths: NDArray[np.float64]) -> Points:
+    """Along a line. `depths` is how far each point lies on the side that stays."""
+    following = np.roll(depths, -1)
+    crosses = depths * following < 0
+    shares = np.divide(depths, depths - following, where=crosses, out=np.zeros(len(ring)))
+    crossings = ring + (np.roll(ring, -1, axis=0) - ring) * shares[:, None]
+    return np.stack([ring, crossings], axis=1)[np.column_stack([depths >= 0, crosses])]
+
+
 def _members(counts: NDArray[np.int64], rows: NDArray[Any] | slice) -> NDArray[np.int64]:
     """Of items that lie in runs of these lengths, the places of those in the chosen runs."""
-    return _ranges((counts.cumsum() - counts)[rows], counts[rows])
+    return ranges((counts.cumsum() - counts)[rows], counts[rows])
 
 
-def _ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+def ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """One after another, each of its length from its start."""
     return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)

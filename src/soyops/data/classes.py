@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
 from soyops.data.dataset import Dataset
@@ -55,9 +56,14 @@ def same_boxes(first: Boxes, second: Boxes, tolerance: float = 0.05) -> bool:
         return False
     if first == second:
         return True
-    close = np.abs(first.xyxy[:, None] - second.xyxy).max(axis=2) <= tolerance
-    close &= (first.class_ids[:, None] == second.class_ids) & (first.ignore[:, None] == second.ignore)
+    close = close_boxes(first, second, tolerance)
     return bool(close.any(axis=0).all() and close.any(axis=1).all())
+
+
+def close_boxes(first: Boxes, second: Boxes, tolerance: float) -> NDArray[np.bool_]:
+    """A row for each of `first`."""
+    close = np.abs(first.xyxy[:, None] - second.xyxy).max(axis=2) <= tolerance
+    return close & (first.class_ids[:, None] == second.class_ids) & (first.ignore[:, None] == second.ignore)
 
 
 def labels_digest(boxes: Boxes, classes: Sequence[str]) -> str:

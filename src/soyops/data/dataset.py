@@ -53,6 +53,14 @@ class Dataset:
     def box_counts(self) -> NDArray[np.int64]:
         return Boxes.join([photo.boxes for photo in self.photos]).counts(len(self.classes))
 
+    def outline_counts(self) -> NDArray[np.int64]:
+        boxes = Boxes.join([photo.boxes for photo in self.photos])
+        return boxes[boxes.all_outlines.present].counts(len(self.classes))
+
+    def outlined_by(self) -> list[str]:
+        """The models that proposed any of its outlines."""
+        return sorted({photo.outlined_by for photo in self.photos if photo.outlined_by and photo.boxes.has_outlines})
+
     def used_classes(self) -> list[str]:
         """Names that any box or ignore region has."""
         class_ids = Boxes.join([photo.boxes for photo in self.photos]).class_ids

@@ -102,13 +102,17 @@ def run_bundle(detector: Detector, dataset: Dataset) -> tuple[Evaluation, list[B
     predictions = map_in_threads(lambda photo: detector(photo.path, EVALUATION_MIN_SCORE), dataset.photos)
     detections = [renumbered(prediction.boxes, detector.classes, dataset.classes) for prediction in predictions]
     truths = [photo.boxes for photo in dataset.photos]
-    return evaluate(dataset.classes, truths, detections, thresholds_for(detector.bundle, dataset)), detections
+    evaluation = evaluate(dataset.classes, truths, detections, thresholds_for(detector.bundle, dataset))
+    if evaluation.metrics.mask_map50 is not None:
+        metrics = evaluation.metrics.model_copy(update={"outlined_by": dataset.outlined_by()})
+        evaluation = evaluation.model_copy(update={"metrics": metrics})
+    return evaluation, detections
 
 
 def renumbered(detections: Boxes, their_classes: Sequence[str], classes: Sequence[str]) -> Boxes:
     """Classes are matched by name, since another model may know others. Those that have no match are dropped."""
     numbers = np.array([classes.index(name) if name in classes else -1 for name in their_classes])[detections.class_ids]
-    return Boxes(detections.xyxy, numbers, detections.scores)[numbers >= 0]
+    return detections.replace(class_ids=numbers)[numbers >= 0]
 
 
 def thresholds_for(bundle: Bundle, dataset: Dataset) -> list[float]:

@@ -1,11 +1,12 @@
 """COCO's greedy matching of detections to labels, for a whole data set at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes, pairwise_iou
+from soyops.evaluation.runs import Runs
 
 MIN_IOU = 0.5
 UNMATCHED = -1
@@ -13,17 +14,22 @@ IGNORED = -2
 
 
 class Matcher:
-    """Holds all photos' boxes joined, with the detections in order of falling score."""
+    """Holds all photos' boxes joined, with the detections in order of falling score.
 
-    def __init__(self, truths: Sequence[Boxes], detections: Sequence[Boxes]) -> None:
+    `by_outline` takes the IoU of masks. A label that has only a box is then ignored, with whatever is detected on it.
+    """
+
+    def __init__(self, truths: Sequence[Boxes], detections: Sequence[Boxes], by_outline: bool = False) -> None:
         self.truths = Boxes.join(truths)
+        if by_outline:
+            self.truths = self.truths.replace(ignore=self.truths.ignore | ~self.truths.all_outlines.present)
         joined = Boxes.join(detections)
         order = np.argsort(-joined.scores, kind="stable")
         self.detections = joined[order]
         self.truth_photos = np.repeat(np.arange(len(truths)), [len(boxes) for boxes in truths])
         self.detection_photos = np.repeat(np.arange(len(detections)), [len(boxes) for boxes in detections])[order]
 
-        found, labelled, overlaps = _overlapping_pairs(truths, detections)
+        found, labelled, overlaps = _overlapping_pairs(truths, detections, _outline_iou if by_outline else pairwise_iou)
         found = np.argsort(order)[found]
         # Each detection's pairs, best first. COCO gives a tie to the later label.
         preference = np.lexsort((-labelled, -overlaps, found))
@@ -61,13 +67,32 @@ class Matcher:
             found, labelled = found[remaining], labelled[remaining]
 
 
+def _outline_iou(detected: Boxes, truth: Boxes) -> NDArray[np.float64]:
+    """As `pairwise_iou`, by the masks where the label has one. It is 0 for pairs that cannot reach MIN_IOU."""
+    iou, outlined = pairwise_iou(detected, truth), truth.all_outlines.present
+    if not outlined.any() or not detected:
+        return iou
+    ours, theirs = Runs.of(detected.all_outlines), Runs.of(truth.all_outlines)
+    first, second = detected.all_outlines.extents()[:, None], truth.all_outlines.extents()
+    sides = np.minimum(first[..., 2:], second[:, 2:]) - np.maximum(first[..., :2], second[:, :2]) + 2
+    own = ours.areas[:, None]
+    most_shared = np.minimum(sides.clip(0).prod(axis=2), np.minimum(own, theirs.areas))
+    is_near = most_shared >= MIN_IOU * np.where(truth.ignore, own, np.maximum(own, theirs.areas))
+    rows, columns = np.nonzero(is_near & outlined & (detected.class_ids[:, None] == truth.class_ids))
+    shared = ours.shared(rows, theirs, columns)
+    union = ours.areas[rows] + np.where(truth.ignore[columns], 0, theirs.areas[columns] - shared)
+    iou[:, outlined] = 0
+    iou[rows, columns] = shared / np.maximum(union, 1)
+    return iou
+
+
 def _overlapping_pairs(
-    truths: Sequence[Boxes], detections: Sequence[Boxes]
+    truths: Sequence[Boxes], detections: Sequence[Boxes], iou_of: Callable[[Boxes, Boxes], NDArray[np.float64]]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
     found, labelled, overlaps = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], [np.zeros(0)]
     first_truth = first_detection = 0
     for truth, detected in zip(truths, detections, strict=True):
-        iou = pairwise_iou(detected, truth)
+        iou = iou_of(detected, truth)
         rows, columns = np.nonzero(iou >= MIN_IOU)
         found.append(rows + first_detection)
         labelled.append(columns + first_truth)

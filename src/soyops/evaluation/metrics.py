@@ -1,6 +1,7 @@
 """The one evaluator: every figure that training, the gate, the report and `soyops score` give."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from soyops.core.boxes import Boxes, above_thresholds
 from soyops.core.roles import Roles
 from soyops.core.schema import Frozen
 from soyops.evaluation.matching import IGNORED, UNMATCHED, Matcher
+from soyops.evaluation.outlines import OutlineScores, score_outlines
 from soyops.evaluation.precision import precision_curves
 
 
@@ -25,6 +27,12 @@ class ClassMetrics(Frozen):
     recall: float | None
     miscounted: int  # the sum over photos of |detected − labelled|
     count_error: float | None  # `miscounted` as a share of `boxes`
+    # The rest need outlines on both sides.
+    outlines: int = 0  # the labelled boxes that have one
+    mask_ap50: float | None = None
+    mask_ap50_95: float | None = None
+    cover_error: float | None = None
+    length_error: float | None = None
 
 
 class Metrics(Frozen):
@@ -36,6 +44,13 @@ class Metrics(Frozen):
     count_error: float | None
     classes: dict[str, ClassMetrics]
     confusion: list[list[int]]  # a row for each labelled class, a column for each detected one; the last is background
+    # The rest need outlines on both sides.
+    mask_map50: float | None = None
+    mask_map50_95: float | None = None
+    cover_error: float | None = None  # Σ |detected − labelled| over photos and classes, as a share of all the cover
+    total_cover_error: float | None = None  # all the detected cover ÷ all the labelled − 1, so errors cancel
+    length_error: float | None = None  # the median of |detected ÷ labelled − 1| over the objects that were found
+    outlined_by: list[str] = []  # the models that proposed any of the labels' outlines. Empty where people drew all
 
 
 class Evaluation(Frozen):
@@ -45,6 +60,8 @@ class Evaluation(Frozen):
     labelled: list[list[int]]
     detected: list[list[int]]
     hits: list[list[int]]
+    labelled_cover: list[list[int]] = []  # this and the next are in pixels, and empty without outlines
+    detected_cover: list[list[int]] = []
 
     @property
     def mistakes_by_photo(self) -> list[int]:
@@ -71,8 +88,17 @@ class Evaluation(Frozen):
 
     def count_errors(self, classes: Sequence[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """For each photo: how far its counts of those classes are off, and their true total."""
+        return self._errors(self.detected, self.labelled, classes)
+
+    def cover_errors(self, classes: Sequence[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each photo: how far the cover of those classes is off, and their true cover."""
+        return self._errors(self.detected_cover, self.labelled_cover, classes)
+
+    def _errors(
+        self, detected: list[list[int]], labelled: list[list[int]], classes: Sequence[str]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         chosen = np.array([name in classes for name in self.metrics.classes], np.int64)
-        return np.abs(np.array(self.detected) - self.labelled) @ chosen, np.array(self.labelled) @ chosen
+        return np.abs(np.array(detected) - labelled) @ chosen, np.array(labelled) @ chosen
 
     def role_figures(self, roles: Roles) -> dict[str, float]:
         """Only those that the roles make known."""
@@ -87,7 +113,7 @@ def evaluate(
 ) -> Evaluation:
     """AP takes in all the detections. Everything else counts those at or above their class's threshold."""
     class_count = len(classes)
-    curves = precision_curves(truths, detections, class_count)
+    curves = precision_curves(Matcher(truths, detections), class_count)
     matcher = Matcher(truths, [above_thresholds(boxes, np.asarray(thresholds)) for boxes in detections])
     matches = matcher.match()
 
@@ -112,7 +138,7 @@ def evaluate(
         classes=by_class,
         confusion=_confusion(matcher, class_count).tolist(),
     )
-    return Evaluation(
+    evaluation = Evaluation(
         metrics=metrics,
         precision_at_recall={
             name: curves[index, 0].tolist() for index, name in enumerate(classes) if by_class[name].boxes
@@ -121,6 +147,32 @@ def evaluate(
         detected=detected.tolist(),
         hits=hits.tolist(),
     )
+    scores = score_outlines(truths, detections, matcher, class_count)
+    return _with_outlines(evaluation, scores) if scores else evaluation
+
+
+def _with_outlines(evaluation: Evaluation, scores: OutlineScores) -> Evaluation:
+    labelled, detected = scores.labelled_cover, scores.detected_cover
+    errors, classes = np.abs(detected - labelled), dict(evaluation.metrics.classes)
+    for index, name in enumerate(classes):
+        if scores.outlines[index]:
+            classes[name] = classes[name].model_copy(
+                update={
+                    "outlines": int(scores.outlines[index]),
+                    "mask_ap50": float(scores.curves[index, 0].mean()),
+                    "mask_ap50_95": float(scores.curves[index].mean()),
+                    "cover_error": share(errors[:, index].sum(), labelled[:, index].sum()),
+                }
+            )
+    figures: dict[str, Any] = {
+        "classes": classes,
+        "mask_map50": mean_shown([one.mask_ap50 for one in classes.values()]),
+        "mask_map50_95": mean_shown([one.mask_ap50_95 for one in classes.values()]),
+        "cover_error": share(errors.sum(), labelled.sum()),
+        "total_cover_error": share(detected.sum() - labelled.sum(), labelled.sum()),
+    }
+    covers = {"labelled_cover": labelled.tolist(), "detected_cover": detected.tolist()}
+    return evaluation.model_copy(update={"metrics": evaluation.metrics.model_copy(update=figures), **covers})
 
 
 def share(part: float | np.integer, whole: float | np.integer) -> float | None:

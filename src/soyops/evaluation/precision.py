@@ -16,9 +16,8 @@ _LEAST_SHARE_OF_BEST_F1, _LEAST_SHARE_OF_MIDDLE_SCORE = 0.95, 0.8
 _CANDIDATE_THRESHOLDS = np.arange(5, 96) / 100
 
 
-def precision_curves(truths: Sequence[Boxes], detections: Sequence[Boxes], class_count: int) -> NDArray[np.float64]:
+def precision_curves(matcher: Matcher, class_count: int) -> NDArray[np.float64]:
     """Classes × IoU thresholds × recall points. A class with no labels is NaN."""
-    matcher = Matcher(truths, detections)
     label_counts = matcher.truths.counts(class_count)
     curves = np.full((class_count, len(IOU_THRESHOLDS), len(RECALL_POINTS)), np.nan)
     rows_of = {

@@ -15,6 +15,7 @@ from soyops.core.text import counted
 from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import renumbered
+from soyops.evaluation.matching import Matcher
 from soyops.evaluation.metrics import evaluate
 from soyops.evaluation.precision import choose_thresholds, precision_curves
 from soyops.importing.layouts import output_formats, suits_values, usual_fit, usual_suppression
@@ -127,8 +128,8 @@ def _attempts(
             renumbered(_detections(conventions, image, *its), labels, photos.classes)
             for image, its in zip(images, passes, strict=True)
         ]
-        classless = precision_curves(list(map(_classless, truths)), list(map(_classless, found)), 1)[0]
-        by_class = np.nanmean(precision_curves(truths, found, len(photos.classes)))
+        classless = precision_curves(Matcher(list(map(_classless, truths)), list(map(_classless, found))), 1)[0]
+        by_class = np.nanmean(precision_curves(Matcher(truths, found), len(photos.classes)))
         yield Attempt(conventions, found, float(classless[0].mean()), float(classless.mean() + by_class) / 2)
 
 

@@ -67,7 +67,10 @@ class Prediction:
     def detections(self) -> list[dict[str, Any]]:
         boxes = self.boxes
         rows = zip(boxes.class_ids.tolist(), boxes.scores.round(4).tolist(), boxes.xyxy.round(2).tolist(), strict=True)
-        return [{"label": self.classes[class_id], "score": score, "xyxy": xyxy} for class_id, score, xyxy in rows]
+        found = [{"label": self.classes[class_id], "score": score, "xyxy": xyxy} for class_id, score, xyxy in rows]
+        if boxes.outlines is not None:
+            found = [one | {"outline": rings} for one, rings in zip(found, boxes.outlines.as_lists(2), strict=True)]
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         """As the command line and the service give it."""

@@ -55,6 +55,20 @@ def describe(content: bytes, image: DecodedImage, file: str, **rest: Any) -> Cap
     return Capture(file=name, time=now(), **facts, **rest)
 
 
+def proposals(prediction: Prediction, detector: Detector) -> list[Labelled]:
+    model = f"{detector.identity.model}:{detector.version}" if detector.version else "a SoyOps model"
+    return [
+        Labelled.model_construct(
+            label=one["label"],
+            score=one["score"],
+            xyxy=one["xyxy"],
+            outline=one.get("outline") or None,
+            outlined_by=model if one.get("outline") else None,
+        )
+        for one in prediction.detections
+    ]
+
+
 class Capturer:
     """`on_outcome` is told `kept`, `dropped` or `failed` for each photo."""
 
@@ -121,7 +135,7 @@ class Capturer:
             predicted.file or "",
             version=predicted.detector.version,
             classes=predicted.detector.classes,
-            detections=[Labelled.model_construct(**one) for one in predicted.prediction.detections],
+            detections=proposals(predicted.prediction, predicted.detector),
             informativeness=informativeness_of(
                 predicted.image.pixels, predicted.prediction, predicted.detector.bundle.manifest
             ),

@@ -15,10 +15,23 @@ from pydantic import ValidationError
 
 from soyops.core.errors import InputError, SoyOpsError
 from soyops.core.names import field_key
+from soyops.core.outlines import Outlines, cut_to, extent
 from soyops.core.schema import Frozen
 from soyops.core.threads import map_in_threads
 from soyops.data.classes import plain_spelling
-from soyops.reviews.records import FORMAT_VERSION, Batch, Capture, ClassPlaces, Decision, Labelled, Review, Subject, now
+from soyops.data.store import DECIMALS
+from soyops.reviews.records import (
+    FORMAT_VERSION,
+    Batch,
+    Capture,
+    ClassPlaces,
+    Decision,
+    Labelled,
+    Review,
+    Ring,
+    Subject,
+    now,
+)
 from soyops.storage.base import Entry, Store
 
 FOLDER = "reviews"
@@ -91,6 +104,7 @@ class Queue:
         return self.key + (hashlib.sha256(identity.encode()).hexdigest()[:20] if identity else secrets.token_hex(10))
 
     def add(self, review_id: str, capture: Capture, photo: bytes) -> None:
+        self._upgrade_for(capture.detections)
         self.store.write(f"{self.folder}/{review_id}.photo", photo)
         self.store.write(f"{self.folder}/{review_id}.capture.json", capture.model_dump_json().encode())
 
@@ -182,6 +196,7 @@ class Queue:
 
     def append(self, review_id: str, review: Review) -> Review:
         file = self._review_key(review_id, review.revision)
+        self._upgrade_for(review.detections)
         follows = review.revision == 1 or self.review(review_id, review.revision - 1)
         created = follows and self.store.create(file, review.model_dump_json().encode())
         if self.store.read(f"{self.folder}/{review_id}.capture.json") is None:  # dropped meanwhile
@@ -276,8 +291,19 @@ class Queue:
                 and (usual := spellings.setdefault(plain_spelling(box.label), box.label)) != box.label
             ):
                 raise InputError(f"The class '{box.label}' differs from '{usual}' only by case or spaces. Use one.")
-            labels.append(Labelled(label=box.label, xyxy=inside))
+            outline = _checked_outline(box, capture)
+            # An outline that comes back as it was sent is still its proposer's, whether or not the reviewer says so.
+            same = (one.outlined_by for one in capture.detections if one.outline == box.outline)
+            origin = (box.outlined_by or next(same, None)) if outline else None
+            labels.append(Labelled(label=box.label, xyxy=inside, outline=outline, outlined_by=origin))
         return labels
+
+    def _upgrade_for(self, detections: list[Labelled]) -> None:
+        """So that an earlier release asks to be upgraded, and does not call the records damaged."""
+        if self.subject.format_version < FORMAT_VERSION and any(one.outline for one in detections):
+            stored = self.find(self.store, self.key) or self
+            self.subject = stored.subject.model_copy(update={"format_version": FORMAT_VERSION})
+            self.store.write(f"{FOLDER}/queues/{self.key}.json", self.subject.model_dump_json().encode())
 
     def _review_key(self, review_id: str, revision: int) -> str:
         return f"{self.folder}/{review_id}.review-{revision}.json"
@@ -295,3 +321,16 @@ class Queue:
 
     def _address(self, file: str) -> str:
         return f"{self.store.url}/{self.folder}/{file}"
+
+
+def _checked_outline(box: Labelled, capture: Capture) -> list[Ring] | None:
+    if not box.outline:
+        return None
+    side = max(capture.width, capture.height)
+    given = Outlines.of([box.outline])
+    rings = cut_to(given.rings()[0], (capture.width, capture.height)) if abs(given.points).max() <= 2 * side else ()
+    if rings and (extent(rings)[:2] < box.xyxy[2:]).all() and (extent(rings)[2:] > box.xyxy[:2]).all():
+        return Outlines.of([rings]).as_lists(DECIMALS)[0]
+    if box in capture.detections:
+        return None
+    raise InputError(f"The outline of the box {box.xyxy} has no area, or lies elsewhere. Give it in the box's pixels.")

@@ -9,9 +9,11 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from soyops.core.boxes import Boxes
 from soyops.core.names import tidied
+from soyops.core.outlines import Outlines
 from soyops.core.schema import Frozen
+from soyops.data.store import DECIMALS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no outlines. A queue stays at 1 until it holds one
 MAX_BOXES = 20_000
 CaptureSplit = Literal["train", "test", "gap"]
 
@@ -34,23 +36,50 @@ def now() -> datetime:
 
 
 ClassName = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(class_name)]
+Point = Annotated[list[float], Field(min_length=2, max_length=2)]
+Ring = Annotated[list[Point], Field(min_length=3)]
 
 
 class Labelled(Frozen):
     label: ClassName
     score: float | None = None
     xyxy: list[float] = Field(min_length=4, max_length=4, description="In pixels of the full-size photo as shown.")
+    outline: list[Ring] | None = Field(
+        default=None,
+        exclude_if=lambda rings: not rings,
+        description="Rings of `[x, y]`, in the pixels of `xyxy`. A ring inside another is a hole.",
+    )
+    outlined_by: Annotated[str, Field(max_length=200), AfterValidator(_tidy_text)] | None = Field(
+        default=None,
+        exclude_if=lambda model: not model,
+        description="The model that proposed the outline. Leave it out where a person drew it.",
+    )
 
 
 def as_boxes(detections: Sequence[Labelled], classes: Sequence[str], with_scores: bool = False) -> Boxes:
     scores = [one.score or 0 for one in detections] if with_scores else None
-    return Boxes([one.xyxy for one in detections], [classes.index(one.label) for one in detections], scores)
+    rings = [one.outline or () for one in detections]
+    class_ids, outlines = [classes.index(one.label) for one in detections], Outlines.of(rings) if any(rings) else None
+    return Boxes([one.xyxy for one in detections], class_ids, scores, outlines=outlines)
+
+
+def as_labelled(boxes: Boxes, classes: Sequence[str], outlined_by: str | None = None) -> list[Labelled]:
+    rows = zip(boxes.class_ids.tolist(), boxes.xyxy.tolist(), boxes.all_outlines.as_lists(DECIMALS), strict=True)
+    return [
+        Labelled(label=classes[class_id], xyxy=xyxy, outline=rings or None, outlined_by=outlined_by if rings else None)
+        for class_id, xyxy, rings in rows
+    ]
+
+
+def proposer(detections: Sequence[Labelled]) -> str | None:
+    """The model that proposed any of their outlines."""
+    return min((one.outlined_by for one in detections if one.outline and one.outlined_by), default=None)
 
 
 class Subject(Frozen):
     """Whose queue it is. That of `soyops label` has no field."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     model: str
     field: str | None
     split_key: str | None = Field(default=None, exclude_if=lambda key: key is None)  # from before a model's renaming

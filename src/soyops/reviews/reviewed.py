@@ -10,7 +10,7 @@ from soyops.data.dataset import Dataset, Photo
 from soyops.data.settings import ClassSettings
 from soyops.data.store import photo_file
 from soyops.reviews.queue import Queue
-from soyops.reviews.records import Review, as_boxes
+from soyops.reviews.records import Review, as_boxes, proposer
 
 
 def as_source(reviewed: Dataset, settings: ClassSettings) -> Dataset:
@@ -34,8 +34,7 @@ def reviewed_photos(queue: Queue, reviews: Mapping[str, Review], folder: Path) -
         write_atomically(path := folder / photo_file(capture.sha256, capture.suffix), queue.photo(review_id))
         boxes, size_wh = as_boxes(reviews[review_id].detections, classes), (capture.width, capture.height)
         split = None if capture.split == "gap" else capture.split
-        return Photo(
-            capture.sha256, capture.file, path, size_wh, boxes, capture.group, split, field=queue.subject.field
-        )
+        photo = Photo(capture.sha256, capture.file, path, size_wh, boxes, capture.group, split)
+        return replace(photo, field=queue.subject.field, outlined_by=proposer(reviews[review_id].detections))
 
     return Dataset(tuple(classes), tuple(sorted(map_in_threads(saved, kept), key=lambda one: (one.name, one.sha256))))

@@ -8,8 +8,8 @@ from typing import Any
 
 from soyops.core.errors import InputError
 from soyops.core.files import write_atomically
-from soyops.data.classes import same_boxes
 from soyops.data.dataset import Dataset
+from soyops.data.merging import same_labels
 from soyops.data.store import INDEX_FILE, read_index
 from soyops.versioning import dvc_internals, versions
 
@@ -87,7 +87,7 @@ def compare(old: Dataset, new: Dataset) -> Difference:
     added = [photo for photo in after.photos if photo.sha256 not in olds]
     removed = [photo for photo in before.photos if photo.sha256 not in news]
     pairs = [(olds[photo.sha256], photo) for photo in after.photos if photo.sha256 in olds]
-    relabelled = [(was, now) for was, now in pairs if not same_boxes(was.boxes, now.boxes)]
+    relabelled = [(was, now) for was, now in pairs if not same_labels(was.boxes, now.boxes)]
     boxes_added, boxes_removed = (sum(len(photo.boxes) for photo in photos) for photos in (added, removed))
     for pair in relabelled:
         was_rows, now_rows = (

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from soyops.core.errors import InputError
 from soyops.core.text import counted, some
-from soyops.data.classes import labels_digest, map_labels, same_boxes
+from soyops.data.classes import map_labels
 from soyops.data.dataset import Dataset, Photo, Split
 from soyops.data.grouping import assign_groups, require_pattern_matches, suggest_pattern
 from soyops.data.inspection import Inspector
+from soyops.data.merging import merge_labels
 from soyops.data.problems import list_problems
 from soyops.data.selection import select_photos
 from soyops.data.settings import DataSettings
@@ -65,13 +66,19 @@ def add_source(
             return _apply(root, change, settings, inspector, require_split)
 
 
-def add_labelled(root: Path, labelled: Dataset, settings: DataSettings, discarded: Collection[str] = ()) -> AddResult:
-    """Photos that a person has just labelled, so their labels replace any others. `discarded` are hashes."""
+def add_labelled(
+    root: Path,
+    labelled: Dataset,
+    settings: DataSettings,
+    discarded: Collection[str] = (),
+    command: str = "soyops label",
+) -> AddResult:
+    """Photos that were just labelled, so their boxes and outlines replace any others. `discarded` are hashes."""
     with versions.locked(root):
         inspector = workspace_inspector(root)
         inspector.inspect([str(photo.path) for photo in labelled.photos], remember_files=False)
-        reading = Reading(Path("soyops label"), labelled, [], frozenset())
-        change = _merge(root, _load(root), reading, inspector, None, restore=True)
+        reading = Reading(Path(command), labelled, [], frozenset())
+        change = _merge(root, _load(root), reading, inspector, None, restore=True, is_review=True)
         _remove(change, [photo for photo in change.stored.labelled.photos if photo.sha256 in discarded])
         return _apply(root, change, settings, inspector, False)
 
@@ -149,13 +156,19 @@ def _remove(change: _Change, photos: Sequence[Photo]) -> None:
 
 
 def _merge(
-    root: Path, stored: StoredData, reading: Reading, inspector: Inspector, group_by: str | None, restore: bool
+    root: Path,
+    stored: StoredData,
+    reading: Reading,
+    inspector: Inspector,
+    group_by: str | None,
+    restore: bool,
+    is_review: bool = False,
 ) -> _Change:
     labels = sorted({*stored.labelled.classes, *reading.labelled.classes})
     photos = {photo.sha256: photo for photo in stored.labelled.with_classes(labels).photos}
     incoming = reading.labelled.with_classes(labels).photos
     change = _Change(stored, f"add {reading.source.resolve().name}", list(reading.warnings))
-    corrected, outdated, still_removed = [], [], []
+    corrected, outlined, outdated, still_removed = [], [], [], []
     for photo in distinct(incoming):
         if photo.sha256 in stored.removed and not restore:
             still_removed.append(photo.name)
@@ -165,14 +178,12 @@ def _merge(
             file = photo_file(photo.sha256, inspector.facts[photo.sha256].suffix)
             change.new_files[file] = photo.path
             known = replace(photo, path=root / versions.DATA_FOLDER / file, split=None)
-        elif photo.path not in reading.taken_as_background and not same_boxes(known.boxes, photo.boxes):
-            digest = labels_digest(photo.boxes, labels)
-            if digest in known.past_labels and not restore:
-                outdated.append(known.name)
-            else:
-                past = {*known.past_labels, labels_digest(known.boxes, labels)} - {digest}
-                known = replace(known, boxes=photo.boxes, past_labels=tuple(sorted(past)))
-                corrected.append(known.name)
+        elif photo.path not in reading.taken_as_background:
+            merged = merge_labels(known, photo, labels, restore=restore, is_review=is_review)
+            known = merged.photo
+            corrected += [known.name] * merged.replaced
+            outlined += [known.name] * merged.outlined
+            outdated += [known.name] * merged.outdated
         photos[photo.sha256] = replace(known, group_by=group_by) if group_by else known
     if change.new_files:
         change.own_split = [(photo.sha256, photo.split) for photo in incoming if photo.split and photo.sha256 in photos]
@@ -181,6 +192,8 @@ def _merge(
         change.messages.append(f"Took {counted(repeats, 'identical file')} only once.")
     if corrected:
         change.messages.append(f"Replaced the labels of {counted(len(corrected), 'photo')}: {some(corrected)}.")
+    if outlined:
+        change.messages.append(f"Added outlines to {counted(len(outlined), 'photo')}: {some(outlined)}.")
     if outdated:
         change.messages.append(
             f"Kept the later corrections of {counted(len(outdated), 'photo')} ({some(outdated)}): this source has "
@@ -207,7 +220,7 @@ def _merge(
         tuple(sorted(left_out, key=str)),
         stored.removed.difference(photos),
     )
-    change.corrected = len(corrected)
+    change.corrected = len(corrected) + len(outlined)
     return change
 
 

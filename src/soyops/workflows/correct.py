@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from soyops.core.boxes import Boxes
 from soyops.core.images import decode_image
+from soyops.core.outlines import Outlines
 from soyops.data.classes import labels_digest
 from soyops.data.dataset import Dataset, Photo
+from soyops.data.merging import outline_digests
 from soyops.data.selection import select_photos
 from soyops.data.settings import ClassSettings
 from soyops.data.store import StoredData, load_dataset, read_stored
@@ -20,7 +23,7 @@ from soyops.reviews.gallery import GalleryEntry
 from soyops.reviews.local_files import CAPTURE_SIDE, LocalFile, LocalFilesReviewService
 from soyops.reviews.queue import Contents, Queue
 from soyops.reviews.ranking import Ranking
-from soyops.reviews.records import Labelled, Review, class_name, now
+from soyops.reviews.records import Labelled, Review, as_labelled, class_name, now, proposer
 from soyops.reviews.service import Hint, PhotoDetails, draw_thumbnail
 from soyops.versioning.versions import DATA_FOLDER, current_pin
 from soyops.workflows.add_data import add_labelled
@@ -53,7 +56,8 @@ class DatasetReviewService(LocalFilesReviewService):
         self._classes = tuple(map(class_name, dataset.classes))
         self._photos = {photo.sha256: photo for photo in dataset.photos}
         for photo in dataset.photos:
-            review_id = queue.new_id(photo.sha256 + labels_digest(photo.boxes, dataset.classes))
+            digests = [labels_digest(photo.boxes, dataset.classes), *outline_digests(photo.boxes)]
+            review_id = queue.new_id(photo.sha256 + "".join(digests))
             self._files[review_id] = LocalFile(photo.path, photo.sha256, photo.name)
         self._hints: dict[str, list[Hint]] = defaultdict(list)
         for suspect in suspects:
@@ -93,9 +97,8 @@ class DatasetReviewService(LocalFilesReviewService):
         self._queue.add(review_id, capture, content)
 
     def _labels(self, file: LocalFile) -> list[Labelled]:
-        boxes = self._photos[file.sha256].boxes
-        rows = zip(boxes.class_ids.tolist(), boxes.xyxy.tolist(), boxes.ignore.tolist(), strict=True)
-        return [Labelled(label=self._classes[class_id], xyxy=xyxy) for class_id, xyxy, ignore in rows if not ignore]
+        photo = self._photos[file.sha256]
+        return as_labelled(photo.boxes[~photo.boxes.ignore], self._classes, photo.outlined_by)
 
 
 def reopen_photos(context: Context, names: Sequence[str], classes: Sequence[str]) -> DatasetReviewService:
@@ -150,14 +153,19 @@ def _corrected(stored: StoredData, corrections: Mapping[str, list[Labelled]], se
         old, new = photo.boxes, []
         classes = shown_as[old.class_ids]
         kept = old.ignore | (classes == "")
+        hides_outline = old.all_outlines.present[kept].any()
+        rings: list[Sequence[ArrayLike]] = list(old.all_outlines.rings())
         for box in corrections[photo.sha256]:
             same = ~kept & (classes == box.label) & (np.abs(old.xyxy - box.xyxy).max(axis=1) <= _UNMOVED_PIXELS)
             if same.any():
-                kept[same.argmax()] = True
+                kept[row := same.argmax()] = True
+                rings[row] = box.outline or ()
             else:
                 new.append(box)
         added = Boxes([box.xyxy for box in new], [labels.index(settings.label_for(box.label)) for box in new])
-        return replace(photo, boxes=Boxes.join([old[kept], added]))
+        outlines = Outlines.join([Outlines.of(rings)[kept], Outlines.of([box.outline or () for box in new])])
+        origin = proposer(corrections[photo.sha256]) or (photo.outlined_by if hides_outline else None)
+        return replace(photo, boxes=Boxes.join([old[kept], added]).replace(outlines=outlines), outlined_by=origin)
 
     photos = stored.labelled.with_classes(labels).photos
     return Dataset(tuple(labels), tuple(corrected(photo) for photo in photos if photo.sha256 in corrections))

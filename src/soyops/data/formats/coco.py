@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from soyops.core.outlines import Rings
 from soyops.core.text import counted
 from soyops.data.dataset import Dataset
-from soyops.data.formats.geometry import Corners, Rings, around, from_corner, number, polygon, turned
+from soyops.data.formats.geometry import Corners, around, from_corner, number, polygon, turned
 from soyops.data.formats.labels import MALFORMED, Findings, Labels, Shape, is_set, marks_ignore
 from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.formats.masks import around_coco_mask

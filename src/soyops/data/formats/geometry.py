@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from soyops.core.outlines import Points
+from soyops.core.outlines import Rings
 from soyops.data.problems import Unusable
 
 Corners = tuple[float, float, float, float]
-Rings = Sequence[Points]
 
 
 def number(value: Any) -> float:

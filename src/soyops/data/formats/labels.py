@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from soyops.core.outlines import Rings
 from soyops.data import BoxFormat
 from soyops.data.dataset import Split
-from soyops.data.formats.geometry import Corners, Rings, around, number
+from soyops.data.formats.geometry import Corners, around, number
 from soyops.data.formats.listing import Listing
 from soyops.data.problems import Problem, Unusable
 from soyops.data.settings import ClassSettings

@@ -1,0 +1,117 @@
+"""Mask AP, cover and length."""
+
+import contextlib
+import io
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_masks
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from soyops.core.boxes import Boxes
+from soyops.core.outlines import Outlines
+from soyops.evaluation.metrics import evaluate
+from soyops.evaluation.runs import Runs
+
+SIDE = 300
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in pycocotools
+
+
+def outlined(objects, class_ids=None, **rest):
+    outlines = Outlines.of(objects)
+    return Boxes(outlines.extents(), [0] * len(objects) if class_ids is None else class_ids, outlines=outlines, **rest)
+
+
+def block(left, top, right, bottom):
+    return [[[left, top], [right, top], [right, bottom], [left, bottom]]]
+
+
+def stars(random, count):
+    angles = np.sort(random.uniform(0, 2 * np.pi, (count, 14)))
+    reach = random.uniform(4, 30, (count, 1, 1)) * random.uniform(0.6, 1, (count, 14, 1))
+    return random.uniform(5, SIDE - 40, (count, 1, 2)) + reach * np.stack([np.cos(angles), np.sin(angles)], axis=2)
+
+
+def encoded(rings):
+    return coco_masks.merge(coco_masks.frPyObjects([ring.ravel().tolist() for ring in rings], SIDE, SIDE))
+
+
+@pytest.mark.parametrize("step", [1, 0.5, 0.1, 0.001])
+def test_an_outline_fills_the_pixels_that_pycocotools_fills(step):
+    rings = (stars(np.random.default_rng(0), 300) / step).round() * step
+    runs, rows = Runs.of(Outlines.of(rings[:, None])), np.arange(len(rings))
+    masks = [encoded([ring]) for ring in rings]
+    assert runs.areas.tolist() == [coco_masks.area(mask) for mask in masks]
+    first, second = (each.ravel() for each in np.meshgrid(rows[:40], rows[:40]))
+    shared = [coco_masks.area(coco_masks.merge([masks[a], masks[b]], 1)) for a, b in zip(first, second, strict=True)]
+    assert runs.shared(first, runs, second).tolist() == shared
+    assert runs.covered(rows % 2 - 1, 1).tolist() == [coco_masks.area(coco_masks.merge(masks[1::2]))]
+
+
+@pytest.mark.parametrize("crowd_share", [0, 0.2])
+def test_mask_ap_agrees_with_pycocotools(crowd_share):
+    random, truths, detections = np.random.default_rng(1), [], []
+    for count in (5, 0, 40, 120):
+        rings, class_ids = stars(random, count), random.integers(2, size=count)
+        truths.append(outlined(rings[:, None], class_ids, ignore=random.random(count) < crowd_share))
+        rows = random.integers(max(count, 1), size=2 * count)
+        found = np.concatenate([rings[rows] + random.normal(0, 1.2, (len(rows), 14, 2)), stars(random, 3)])
+        scores = random.random(len(found)).round(2)
+        detections.append(outlined(found[:, None], [*class_ids[rows], 0, 1, 1], scores=scores))
+
+    def entries(photos):
+        return [
+            {"image_id": photo, "category_id": int(class_id), "segmentation": encoded(rings), "area": 1}
+            | {"score": score, "iscrowd": int(ignore)}
+            for photo, boxes in enumerate(photos)
+            for rings, class_id, score, ignore in zip(
+                boxes.outlines.rings(), boxes.class_ids, boxes.scores, boxes.ignore, strict=True
+            )
+        ]
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        labels = COCO()
+        labels.dataset = {
+            "info": {},
+            "images": [{"id": photo, "width": SIDE, "height": SIDE} for photo in range(len(truths))],
+            "categories": [{"id": 0}, {"id": 1}],
+            "annotations": [row | {"id": number} for number, row in enumerate(entries(truths), 1)],
+        }
+        labels.createIndex()
+        reference = COCOeval(labels, labels.loadRes(entries(detections)), "segm")
+        reference.params.maxDets, reference.params.areaRng = [100_000], [[0, 1e10]]
+        reference.evaluate()
+        reference.accumulate()
+    expected = reference.eval["precision"][:, :, :, 0, 0]
+    metrics = evaluate("ab", truths, detections, [0.5] * 2).metrics
+    assert 0.2 < metrics.mask_map50_95 < metrics.mask_map50 < 0.95
+    assert metrics.mask_map50 == pytest.approx(expected[0].mean(), abs=1e-9)
+    assert [one.mask_ap50_95 for one in metrics.classes.values()] == pytest.approx(expected.mean((0, 1)), abs=1e-9)
+
+
+def test_without_outlines_on_either_side_there_are_no_figures():
+    full = outlined([block(0, 0, 10, 10)])
+    for truth, found in ((full, full.replace(outlines=None)), (full.replace(outlines=None), full)):
+        metrics = evaluate("a", [truth], [found], [0.5]).metrics
+        assert (metrics.map50, metrics.mask_map50, metrics.cover_error, metrics.length_error) == (1, None, None, None)
+
+
+def test_cover_counts_overlaps_once_and_its_errors_do_not_cancel():
+    truth = outlined([block(0, 0, 10, 10), block(5, 0, 20, 10)])
+    detections = [
+        outlined([block(0, 0, 25, 10)]),
+        outlined([block(0, 0, 15, 10), block(50, 0, 90, 9)], scores=[1, 0.1]),
+    ]
+    metrics = evaluate("a", [truth, truth], detections, [0.5]).metrics
+    assert (metrics.cover_error, metrics.total_cover_error) == (0.25, 0)
+
+
+def test_a_label_with_only_a_box_is_neither_hit_nor_missed():
+    found = outlined([block(0, 0, 10, 10), block(20, 0, 30, 10), block(40, 0, 50, 10)], [0, 0, 1], scores=[0.6, 0.9, 1])
+    mixed = found.replace(outlines=Outlines.of([block(0, 0, 10, 10), [], []]))
+    stray = Boxes.join([found, outlined([block(70, 0, 80, 10)])])
+    truths = [found[:1], mixed, found.replace(outlines=None)]
+    metrics = evaluate("ab", truths, [found[:1], found, stray], [0.5] * 2).metrics
+    assert (metrics.mask_map50_95, metrics.cover_error) == (1, 0)
+    assert [(one.outlines, one.mask_ap50) for one in metrics.classes.values()] == [(2, 1), (0, None)]
