@@ -70,6 +70,11 @@ def test_weed_cover_is_the_share_of_pixels_under_a_box(seed, count):
     assert totals["weed_cover"] == pytest.approx(covered.mean(), abs=1e-6)
 
 
+def test_millimetres_per_pixel_are_those_of_the_full_size_photo(detector):
+    totals = detector(np.zeros((1000, 4000, 3), np.uint8), mm_per_pixel=0.5).totals
+    assert totals["square_metres"] == 1
+
+
 def test_a_class_cannot_hide_a_column():
     prediction = Prediction("a.jpg", (100, 50), ("a", "weeds", "total"), THREE, CROP)
     row = CountsCsv().entry(prediction)
@@ -118,6 +123,8 @@ def test_a_mosaic_of_a_thousand_pods_is_counted_like_its_photos_and_none_twice(d
     [
         ({"ground_width": float("nan")}, "ground_width"),
         ({"ground_width": 0}, "ground_width"),
+        ({"mm_per_pixel": -1}, "mm_per_pixel"),
+        ({"mm_per_pixel": 1, "ground_width": 1}, "Give only one"),
         ({"min_score": 2}, "min_score"),
         ({"tiles": True}, "tiles"),
         ({"tile_size": 64}, "enlarged over 4 times"),

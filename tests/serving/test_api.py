@@ -111,7 +111,7 @@ def test_overload_gets_429_and_passes(client, jpeg, samples):
 @pytest.mark.parametrize(
     ("query", "said"),
     [
-        ("minscore=0.99", "There is no option called minscore. The options are min_score, ground_width, tile, "),
+        ("minscore=0.99", "There is no option called minscore. The options are min_score, ground_width, "),
         ("min_score=30", "min_score should be less than or equal to 1."),
         ("tile=perhaps", "tile should be a valid boolean"),
     ],

@@ -28,8 +28,9 @@ Steps = Annotated[int | None, typer.Option(help="Train for this many steps.")]
 Field = Annotated[str | None, typer.Option(help="A field's name.")]
 MinScore = Annotated[float | None, typer.Option(min=0, max=1, help="Replaces the bundle's thresholds.")]
 GroundWidth = Annotated[
-    float | None, typer.Option(metavar="METRES", help="The photo's width on the ground, for counts per square metre.")
+    float | None, typer.Option(metavar="METRES", help="The photo's width on the ground, for sizes and densities.")
 ]
+MmPerPixel = Annotated[float | None, typer.Option(metavar="MM", help="The scale, as millimetres per pixel.")]
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]

@@ -17,6 +17,7 @@ def predict(
     model: options.Model = None,
     min_score: options.MinScore = None,
     ground_width: options.GroundWidth = None,
+    mm_per_pixel: options.MmPerPixel = None,
     tile: Annotated[bool, typer.Option("--tile", help="It is a mosaic at the training photos' resolution.")] = False,
     tile_size: Annotated[
         int | None, typer.Option(metavar="PIXELS", help="How many of the mosaic's pixels span one training photo.")
@@ -38,9 +39,10 @@ def predict(
     """Detect and count. A photo that cannot be read is listed, the rest go on, and the exit code is 2."""
     outputs: dict[str, Any] = {"out": out, "format": kind, "ids_from": ids_from, "draw": draw}
     tiling: dict[str, Any] = {"tile": tile, "tile_size": tile_size}
+    scale: dict[str, Any] = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel}
     also = ["json"] if as_json else [] if out else ["csv"]
     with workspace().stream(
-        path, model=model, field=field, min_score=min_score, ground_width=ground_width, also=also, **outputs, **tiling
+        path, model=model, field=field, min_score=min_score, also=also, **outputs, **scale, **tiling
     ) as results:
         if as_json:
             emit_pieces(results.render("json"))

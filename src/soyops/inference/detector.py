@@ -85,7 +85,7 @@ class Detector:
     ) -> list[Prediction]: ...
 
     def __call__(self, source: Any, min_score: float | None = None, *, bgr: bool = False, **options: Any) -> Any:
-        """`min_score` replaces the bundle's thresholds. The options are `ground_width`, `tile` and `tile_size`.
+        """`min_score` replaces the bundle's thresholds. The other options are those of `soyops predict`.
 
         With `bgr`, arrays are in OpenCV's order of colours. A list of photos gives a list of predictions.
         """
@@ -144,7 +144,7 @@ class Detector:
             self.classes,
             found[kept],
             roles,
-            options.ground_width,
+            options.metres_across(image.size_wh[0]),
             near_misses=found[~kept] if near_misses else None,
             warnings=warnings,
             waived={name: reason for name, reason in self.identity.waived.items() if name in self.classes},

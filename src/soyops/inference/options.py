@@ -13,6 +13,9 @@ class PredictOptions(Frozen):
     ground_width: float | None = Field(
         default=None, ge=0.001, le=100_000, description="The metres of ground from the photo's left edge to its right."
     )
+    mm_per_pixel: float | None = Field(
+        default=None, ge=0.0001, le=100_000, description="The millimetres that one pixel of the full-size photo spans."
+    )
     tile: bool = Field(default=False, description="Treat the photo as a mosaic of photos like the training ones.")
     tile_size: int | None = Field(
         default=None, ge=64, le=100_000, description="Tile, with this many pixels showing as much as a training photo."
@@ -27,12 +30,22 @@ class PredictOptions(Frozen):
             raise ValueError(str(error).removesuffix(".")) from None
         return values
 
+    @model_validator(mode="after")
+    def _one_scale(self) -> Self:
+        if self.ground_width and self.mm_per_pixel:
+            raise ValueError("ground_width and mm_per_pixel each set the scale. Give only one")
+        return self
+
     @classmethod
     def parse(cls, **values: Any) -> Self:
         try:
             return cls(**values)
         except ValidationError as error:
             raise InputError(f"{describe_invalid(error)}.") from None
+
+    def metres_across(self, width: int) -> float | None:
+        """A photo that is this many pixels wide."""
+        return self.mm_per_pixel * width / 1000 if self.mm_per_pixel else self.ground_width
 
     @property
     def is_mosaic(self) -> bool:
