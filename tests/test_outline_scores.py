@@ -11,8 +11,8 @@ from pycocotools.cocoeval import COCOeval
 
 from soyops.core.boxes import Boxes
 from soyops.core.outlines import Outlines
+from soyops.core.runs import Runs
 from soyops.evaluation.metrics import evaluate
-from soyops.evaluation.runs import Runs
 
 SIDE = 300
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in pycocotools

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
 from soyops.core.outlines import Outlines, Points
+from soyops.core.runs import Runs
 
 Floats = NDArray[np.float64]
 Places = NDArray[np.complexfloating[Any, Any]]  # x + iy
@@ -19,7 +20,7 @@ _SECTIONS = 33  # across an object, from end to end
 _CURVE_DEGREE = 4  # follows a hook or an S, but not an outline's wobble
 _ELONGATED = 2  # an object that is not this many times longer than wide has no curve to follow
 _SPECK = 0.1  # of the largest ring's area
-_AREA_GRID, _COVER_GRID = 256, 2048
+_AREA_GRID = 256
 _AT_ONCE = 256  # objects, which bounds the memory
 
 
@@ -59,37 +60,19 @@ def areas(outlines: Outlines) -> Floats:
     """Without holes."""
     found = np.full(len(outlines), np.nan)
     found[np.repeat(np.arange(len(outlines)), outlines.ring_counts)] = _ring_areas(outlines)
-    for row in np.flatnonzero(outlines.ring_counts > 1).tolist():
-        one = outlines[row : row + 1]
-        low, high = one.points.min(axis=0), one.points.max(axis=0) + 1e-6
-        found[row] = one.masks([*low, *high], (_AREA_GRID, _AREA_GRID)).mean() * (high - low).prod()
+    # Rings may lie in each other, so an object with several is filled in, on a grid of its own.
+    several = outlines[outlines.ring_counts > 1]
+    low, high = np.hsplit(several.extents(), 2)
+    cells = np.maximum(high - low, 1e-9) / _AREA_GRID
+    filled = Runs.of(several.moved_to((several.points - low[several.owners]) / cells[several.owners]))
+    found[outlines.ring_counts > 1] = filled.areas * cells.prod(axis=1)
     return found
 
 
 def covered_share(outlines: Outlines, size_wh: tuple[int, int]) -> float:
-    """The share of a photo that lies inside any outline."""
-    cells = np.ceil(np.multiply(size_wh, min(1, _COVER_GRID / max(size_wh)))).astype(int)
-    outlines = outlines[outlines.present]
-    outlines = outlines.moved_to(outlines.points * (cells / size_wh))
-    frames = extents(outlines).clip(0, np.tile(cells, 2))
-    corners = frames[:, :2].astype(int)
-    # Objects of like size are drawn together, each in a square at its own corner.
-    sides = 2 ** np.ceil(np.log2((frames[:, 2:] - corners).max(axis=1) + 1)).astype(int)
-    covered = np.zeros(cells[::-1], bool)
-    for side in np.unique(sides).tolist():
-        alike = np.flatnonzero(sides == side)
-        for rows in np.array_split(alike, len(alike) * side**2 // _COVER_GRID**2 + 1):
-            masks = outlines[rows].masks(np.hstack([corners[rows], corners[rows] + side]), (side, side))
-            for (left, top), mask in zip(corners[rows].tolist(), masks, strict=True):
-                window = covered[top : top + side, left : left + side]
-                window |= mask[: window.shape[0], : window.shape[1]]
-    return int(np.count_nonzero(covered)) / covered.size
-
-
-def extents(outlines: Outlines) -> Floats:
-    """The upright box around each outline, as xyxy. Every object must have an outline."""
-    starts = np.flatnonzero(np.diff(outlines.owners, prepend=-1))
-    return np.hstack([bound.reduceat(outlines.points, starts) for bound in (np.minimum, np.maximum)])
+    """The share of a photo's pixels that lie inside any outline."""
+    inside = Runs.of(outlines.moved_to(outlines.points.clip(0, size_wh)))
+    return float(inside.covered(np.zeros(len(outlines), np.int64), 1)[0] / np.prod(size_wh))
 
 
 def borders(outlines: Outlines, count: int) -> Places:
@@ -108,9 +91,8 @@ def borders(outlines: Outlines, count: int) -> Places:
 
 def _ring_areas(outlines: Outlines) -> Floats:
     places, ends = outlines.points @ (1, 1j), outlines.ring_sizes.cumsum()
-    following = np.roll(places, -1)
-    following[ends - 1] = places[ends - outlines.ring_sizes]
-    return np.asarray(np.abs(np.add.reduceat((places.conj() * following).imag, ends - outlines.ring_sizes)) / 2)
+    crossed = (places.conj() * places[outlines.following]).imag
+    return np.asarray(np.abs(np.add.reduceat(crossed, ends - outlines.ring_sizes)) / 2)
 
 
 def _outer_ring(rings: list[Points], sizes: Floats) -> Points:

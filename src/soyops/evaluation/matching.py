@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes, pairwise_iou
-from soyops.evaluation.runs import Runs
+from soyops.core.runs import Runs
 
 MIN_IOU = 0.5
 UNMATCHED = -1

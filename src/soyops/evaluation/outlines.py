@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
+from soyops.core.runs import Runs
 from soyops.evaluation.matching import IGNORED, Matcher
 from soyops.evaluation.precision import precision_curves
-from soyops.evaluation.runs import Runs
 
 
 @dataclass(frozen=True)

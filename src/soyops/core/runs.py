@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.core.outlines import Outlines, ranges
+from soyops.core.outlines import Outlines, Points, ranges
 
 Integers = NDArray[np.int64]
 _FINE = 5  # COCO walks along each edge on a grid that is this many times finer
@@ -44,6 +44,12 @@ class Runs:
         shift = (their_rows - rows)[pairs] * _OBJECT
         inside = other._before(self.ends[runs] + shift) - other._before(self.starts[runs] + shift)
         return np.bincount(pairs, inside, len(rows)).astype(np.int64)
+
+    def holds(self, rows: Integers, points: Points) -> NDArray[np.bool_]:
+        """For each of these objects, whether it has the pixel of its point."""
+        x, y = np.moveaxis(points.clip(0, _COLUMN - 2).astype(np.int64), -1, 0)
+        places = rows * _OBJECT + x * _COLUMN + y
+        return self._before(places + 1) > self._before(places)
 
     def covered(self, groups: Integers, group_count: int) -> Integers:
         """The pixels under each group of objects, where overlaps count once. An object of group -1 is in none."""
