@@ -44,6 +44,10 @@ class Answerer:
             if not self.models.known:
                 raise HTTPException(503, "The registry cannot be read. Try again shortly.", {"Retry-After": "5"})
             raise HTTPException(404, "No approved model has that name. GET /v1/models lists those that are served.")
+        try:
+            _ = query.intervals and detector.count_errors
+        except InputError as error:
+            raise HTTPException(400, str(error)) from None
         if self._waiting >= MAX_WAITING:
             raise HTTPException(429, "The service is busy. Try again shortly.", {"Retry-After": "1"})
         started = time.perf_counter()

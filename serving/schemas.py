@@ -61,6 +61,18 @@ class Totals(Frozen):
     per_square_metre: dict[str, float] = {}
 
 
+class Interval(Frozen):
+    bias: float = Field(description="The count less the expected true count.")
+    low: int
+    high: int
+
+
+class Intervals(Frozen):
+    counts: dict[str, Interval]
+    total: Interval
+    totals: dict[str, Interval]
+
+
 class PhotoWarning(Frozen):
     kind: WarningKind
     message: str = Field(description="The cause, and what to do about it.")
@@ -77,6 +89,7 @@ class Photo(Frozen):
     height: int
     counts: dict[str, int]
     totals: Totals
+    intervals: Intervals | None = Field(default=None, description="Where asked for. Null for a photo with a warning.")
     waived: dict[str, str] = Field(
         default={}, description="The classes that the gate did not hold to a floor, each with the reason."
     )

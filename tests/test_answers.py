@@ -200,6 +200,7 @@ def test_a_model_that_learned_from_crops_of_large_photos_tiles_by_itself(bundle,
     plan, settings = plan_training(wide, AugmentationSettings(image_size=2304)), TrainingSettings(budget={"steps": 0})
     train(wide, plan, settings, SuppressionSettings(), tmp_path / "trained", Ancestry(parent=bundle))
     tiled = export_bundle(tmp_path / "trained", wide, "data", ExportSettings(fast=False), tmp_path / "bundle")
+    assert tiled.manifest.held_out_counts is None  # one validation photo calibrates no interval
     assert tiled.manifest.processing.tiling == Tiling(size=1280, overlap=plan.crop_size)
     singly = len(detector(tray_dataset.subset("validation").photos[0].path, 0.3).boxes)
     assert len(Detector(tiled)(photos[1].path, 0.3).boxes) == pytest.approx(3 * singly, rel=0.06)

@@ -43,6 +43,7 @@ class DetectionOptions(TypedDict, total=False):
     mm_per_pixel: float | None
     tile: bool
     tile_size: int | None
+    intervals: bool
 
 
 class RuntimeOptions(TypedDict, total=False):

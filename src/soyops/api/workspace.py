@@ -1,5 +1,6 @@
 """`soyops.Workspace`: everything that the command line does, from any folder."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +11,7 @@ from soyops.api.base import (
     DetectionOptions,
     PathLike,
     RuntimeOptions,
+    as_list,
     as_path,
     explained,
     optional_field,
@@ -106,7 +108,8 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         with self.stream(path, also=["csv"], **options) as results:
             for line in results.warnings():
                 self._notify(line)
-            return Counts(rows=list(results.entries("csv")), failures=results.failures, shown=Table(*results.table()))
+            rows, shown = list(results.rows()), Table(*results.table())
+            return Counts(rows=rows, failures=results.failures, unmatched=results.trial.unmatched, shown=shown)
 
     def stream(
         self,
@@ -118,13 +121,16 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         ids_from: PathLike | None = None,
         draw: PathLike | None = None,
         field: str | None = None,
+        names: str | None = None,
+        book: PathLike | None = None,
+        by: Iterable[str] = (),
         also: list[str] | None = None,
         **options: Unpack[DetectionOptions],
     ) -> "AbstractContextManager[Results]":
         """As `predict`, but the answers stay on disk, and can be read within the block in the formats in `also`.
 
-        `out` is written as `format`, `draw` gets the photos with their boxes, and `field` queues them for review. The
-        other options are those of a detector's call.
+        `out` is written as `format`, `draw` gets the photos with their boxes, and `field` queues them for review.
+        `names` and `book` add a trial's columns, and `by` sums up by them. The rest are a detector's options.
         """
         from soyops.inference.options import PredictOptions
         from soyops.workflows.predict import PredictionJob
@@ -134,7 +140,8 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
             str(as_path(model).absolute()) if isinstance(model, Path) else str(model or self._own_model(context))
         )
         places = optional_path(out), format, optional_path(ids_from), optional_path(draw)
-        job = PredictionJob(context, as_path(path), reference, chosen, *places, optional_field(field))
+        trial: dict[str, Any] = {"names": names, "book": optional_path(book), "by": as_list(by)}
+        job = PredictionJob(context, as_path(path), reference, chosen, *places, optional_field(field), **trial)
         return job.run(self._notify, also or ())
 
     def doctor(self, *, host: str | None = None) -> Checkup:

@@ -34,12 +34,19 @@ def predict(
         str | None,
         typer.Option(help="Use this field's model, and put the photos into its review queue."),
     ] = None,
+    names: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Make columns of the names, as in '{genotype}_rep{rep}'.")
+    ] = None,
+    book: Annotated[Path | None, typer.Option(metavar="FILE", help="Join a field book, as CSV or xlsx.")] = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Sum up by this column. Repeatable.")] = None,
+    intervals: Annotated[bool, typer.Option("--intervals", help="Add each count's bias and 90% interval.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Detect and count. A photo that cannot be read is listed, the rest go on, and the exit code is 2."""
     outputs: dict[str, Any] = {"out": out, "format": kind, "ids_from": ids_from, "draw": draw}
     tiling: dict[str, Any] = {"tile": tile, "tile_size": tile_size}
     scale: dict[str, Any] = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel}
+    outputs |= {"names": names, "book": book, "by": by or (), "intervals": intervals}
     also = ["json"] if as_json else [] if out else ["csv"]
     with workspace().stream(
         path, model=model, field=field, min_score=min_score, also=also, **outputs, **scale, **tiling

@@ -63,7 +63,7 @@ def make_bundle(
         raise InputError(f"{path} gives other boxes on OpenVINO than on ONNX Runtime. Export it in 32-bit floats.")
     probe.save(folder / layout.PROBE_FILE)
 
-    thresholds, reference = calibrate(known, runtime, processing)
+    thresholds, reference, held_out_counts = calibrate(known, runtime, processing)
     learned = Learned(train=Seen(), validation=Seen.of(dataset.subset("validation").photos))
     write_atomically(folder / layout.LEARNED_FILE, learned.model_dump_json())
     manifest = Manifest(
@@ -76,6 +76,7 @@ def make_bundle(
         thresholds=thresholds,
         photo_size=usual_photo_size(dataset),
         reference=reference,
+        held_out_counts=held_out_counts,
         precisions=("fp32",),
         lineage=Lineage(data_hash=data_hash, code_version=code_version(), seed=0, steps=0, settings={}),
         imported=Imported(file=path.name, conventions=conventions),

@@ -13,6 +13,7 @@ from soyops.core.errors import InputError
 from soyops.core.files import file_sha256, write_atomically
 from soyops.core.schema import Frozen, describe_invalid, require_known_format
 from soyops.inference.conventions import Conventions
+from soyops.inference.count_errors import HeldOutCounts
 from soyops.inference.drift import Reference
 from soyops.inference.learned import Learned
 from soyops.inference.processing import Processing
@@ -67,6 +68,7 @@ class Manifest(Frozen):
     # Format 1 has neither of these two.
     photo_size: int | None = None  # the training photos' usual longer side
     reference: Reference | None = None
+    held_out_counts: HeldOutCounts | None = Field(default=None, exclude_if=lambda counts: counts is None)
     imported: Imported | None = Field(default=None, exclude_if=lambda imported: imported is None)
     files: dict[str, str] = {}  # SHA-256 of each
 

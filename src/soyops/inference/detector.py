@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, get_args, overload
 
@@ -20,6 +20,7 @@ from soyops.inference.appearance import Appearance
 from soyops.inference.batch import Batch, files_named, predict_files
 from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.checks import Checks
+from soyops.inference.count_errors import MIN_PHOTOS, CountErrors
 from soyops.inference.identity import Identity
 from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
@@ -76,6 +77,15 @@ class Detector:
     @property
     def version(self) -> int | None:
         return self.identity.version
+
+    @cached_property
+    def count_errors(self) -> CountErrors:
+        if not (held_out := self.bundle.manifest.held_out_counts):
+            raise InputError(
+                f"This model cannot give intervals: it is from an earlier release, or had under {MIN_PHOTOS} "
+                "validation photos. Train it again, or leave out the option."
+            )
+        return CountErrors.fit(held_out, self.classes, self.identity.roles)
 
     @overload
     def __call__(self, source: ImageSource, min_score: float | None = None, **options: Any) -> Prediction: ...
@@ -150,6 +160,7 @@ class Detector:
             waived={name: reason for name, reason in self.identity.waived.items() if name in self.classes},
             outside=Outside.of(image, found[kept], self.classes, roles),
             zoom=zoom,
+            count_errors=self.count_errors if options.intervals else None,
             is_mosaic=options.is_mosaic or (is_large and zoom >= _MOSAIC_ZOOM),
         )
 

@@ -20,6 +20,13 @@ class PredictOptions(Frozen):
     tile_size: int | None = Field(
         default=None, ge=64, le=100_000, description="Tile, with this many pixels showing as much as a training photo."
     )
+    intervals: bool = Field(default=False, description="Add each count's expected bias and 90% interval.")
+
+    @model_validator(mode="after")
+    def _intervals_need_the_thresholds(self) -> Self:
+        if self.intervals and self.min_score is not None:
+            raise ValueError("intervals hold at the model's own thresholds, so leave out the minimum score")
+        return self
 
     @model_validator(mode="before")
     @classmethod

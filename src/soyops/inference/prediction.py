@@ -15,6 +15,7 @@ from soyops.core.errors import InputError, optional_library
 from soyops.core.images import ImageSource, decode_image, encode_jpeg
 from soyops.core.roles import Roles
 from soyops.inference.checks import PhotoWarning
+from soyops.inference.count_errors import CountErrors
 from soyops.inference.totals import Outside, photo_totals, totals_resting_on
 from soyops.inference.video import read_frames
 
@@ -43,6 +44,7 @@ class Prediction:
     outside: Outside = field(default_factory=Outside)
     zoom: float = 1  # how many times larger than usual the photo was shown to the network
     is_mosaic: bool = False  # it was tiled, and shows as much as several training photos at their resolution
+    count_errors: CountErrors | None = None  # where intervals were asked for
     photo: ImageSource | None = field(default=None, compare=False)  # as a detector was called with it, for `plot`
 
     @property
@@ -52,6 +54,18 @@ class Prediction:
     @property
     def totals(self) -> dict[str, Any]:
         return photo_totals(self.boxes, self.classes, self.size_wh, self.roles, self.ground_width, self.outside)
+
+    @property
+    def has_intervals(self) -> bool:
+        """They were calibrated on ordinary photos, and say nothing of others."""
+        return bool(self.count_errors) and not (self.warnings or self.is_mosaic)
+
+    @property
+    def intervals(self) -> dict[str, Any] | None:
+        """The expected bias and the 90% interval of each count."""
+        return (
+            self.count_errors.intervals(self.counts, self.totals) if self.count_errors and self.has_intervals else None
+        )
 
     @property
     def waived_totals(self) -> list[str]:
@@ -81,6 +95,7 @@ class Prediction:
             "height": height,
             "counts": self.counts,
             "totals": self.totals,
+            **({"intervals": self.intervals} if self.count_errors else {}),
             **({"waived": self.waived, "waived_totals": self.waived_totals} if self.waived else {}),
             "warnings": [asdict(warning) for warning in self.warnings],
             "detections": self.detections,

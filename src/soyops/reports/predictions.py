@@ -13,9 +13,12 @@ from soyops.core.files import write_atomically
 from soyops.core.images import ImageSource, decode_image, encode_jpeg
 from soyops.core.outputs import OutputKind
 from soyops.inference.batch import OnPrediction, folder_of
+from soyops.inference.count_errors import CountErrors
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import is_video
+from soyops.reports.counts_table import Row, count_row, sum_up, with_columns
 from soyops.reports.spreadsheet import csv_bytes, csv_line, merged_columns
+from soyops.reports.trial import Trial
 
 _DRAWING_SUFFIX = ".boxes.jpg"
 # A camera's JPEG has metadata between these two segments.
@@ -48,27 +51,31 @@ class PredictionFormat(ABC):
 
 
 class CountsCsv(PredictionFormat):
-    kind = OutputKind("a table of counts", rb"\xef\xbb\xbffile,[^\r]*,total,(?:[^\r]*,)?error\r\n")
+    kind = OutputKind(
+        "a table of counts",
+        rb"\xef\xbb\xbf(?:file|[^\r]*,(?:photo|video|frame)s),[^\r]*,total,(?:[^\r]*,)?error\r\n",
+    )
 
-    def entry(self, prediction: Prediction) -> dict[str, Any]:
-        """A row, by its columns' names."""
-        totals = prediction.totals
-        densities = {f"{name} per m²": value for name, value in totals.pop("per_square_metre", {}).items()}
-        figures = {"total": len(prediction.boxes), **totals, **densities}
-        if prediction.waived:
-            figures["waived"] = "; ".join([*prediction.waived, *prediction.waived_totals])
-        figures |= {"warnings": " | ".join(f"{one.kind}: {one.message}" for one in prediction.warnings), "error": ""}
-        taken = {*prediction.place, *figures}
-        counts = {f"{name} (class)" if name in taken else name: count for name, count in prediction.counts.items()}
-        return prediction.place | counts | figures
+    def __init__(self, trial: Trial | None = None, noun: str = "photo", errors: CountErrors | None = None) -> None:
+        self.trial, self._noun, self._errors = trial or Trial(), noun, errors
 
-    def render(self, entries: Iterable[dict[str, Any]], failures: Mapping[str, str]) -> Iterator[bytes]:
+    def entry(self, prediction: Prediction) -> Row:
+        return count_row(prediction)
+
+    def rows(self, entries: Iterable[Row], failures: Mapping[str, str]) -> Iterator[Row]:
         """A photo that failed has a row too, with empty counts, so that it is neither lost nor taken for zero."""
-        header: list[str] = []
+        if self.trial.by:
+            yield from sum_up(((row["file"], row) for row in entries), self.trial, self._noun, self._errors, failures)
+            return
+        row: Row = {}
         for row in entries:
-            yield csv_line(row.values()) if header else csv_bytes([header := list(row), list(row.values())])
+            yield with_columns(row, self.trial.cells_of(row["file"]))
         for file, error in failures.items():
-            yield csv_line([file, *[""] * (len(header) - 2), error])
+            yield with_columns(dict.fromkeys(row) | {"file": file, "error": error}, self.trial.cells_of(file))
+
+    def render(self, entries: Iterable[Row], failures: Mapping[str, str]) -> Iterator[bytes]:
+        for place, row in enumerate(self.rows(entries, failures)):
+            yield csv_line(row.values()) if place else csv_bytes([list(row), list(row.values())])
 
     def render_mixed(self, rows: Sequence[Mapping[str, Any]]) -> bytes:
         """For photos that differ in their settings or their model's version, and so in their columns."""
@@ -79,17 +86,33 @@ class CountsCsv(PredictionFormat):
 class AnswersJson(PredictionFormat):
     kind = OutputKind("a file of predictions", rb'\{"model": ".{,4096}?", "version": \w+, "images": \[\{"file": ')
 
-    def __init__(self, model: str, version: int | None) -> None:
-        self._named = json.dumps({"model": model, "version": version})
+    def __init__(self, model: str, version: int | None, table: CountsCsv | None = None) -> None:
+        self._named, self._table = json.dumps({"model": model, "version": version}), table or CountsCsv()
 
-    def entry(self, prediction: Prediction) -> str:
-        return json.dumps(prediction.to_dict(), allow_nan=False)
+    def entry(self, prediction: Prediction) -> dict[str, Any]:
+        return {
+            "file": prediction.file,
+            "answer": json.dumps(prediction.to_dict(), allow_nan=False),
+            "row": count_row(prediction) if self._table.trial.by else None,
+        }
 
-    def render(self, entries: Iterable[str], failures: Mapping[str, str]) -> Iterator[bytes]:
+    def render(self, entries: Iterable[dict[str, Any]], failures: Mapping[str, str]) -> Iterator[bytes]:
+        trial, rows = self._table.trial, []
+
+        def image(entry: dict[str, Any]) -> str:
+            rows.extend(filter(None, [entry["row"]]))
+            return self._with_columns(entry["answer"], entry["file"])
+
         yield f'{self._named[:-1]}, "images": '.encode()
-        yield from json_list(entries)
-        failed = [{"file": file, "error": error} for file, error in failures.items()]
-        yield f', "failed": {json.dumps(failed)}}}'.encode()
+        yield from json_list(map(image, entries))
+        rest: dict[str, Any] = {"failed": [{"file": file, "error": error} for file, error in failures.items()]}
+        rest |= {"unmatched": trial.unmatched} if trial.columns else {}
+        rest |= {"sums": list(self._table.rows(rows, failures))} if trial.by else {}
+        yield f", {json.dumps(rest)[1:]}".encode()
+
+    def _with_columns(self, answer: str, file: str) -> str:
+        cells = self._table.trial.cells_of(file)
+        return f'{answer[:-1]}, "columns": {json.dumps(cells)}}}' if cells else answer
 
 
 class PreLabels(PredictionFormat):

@@ -3,9 +3,10 @@
 import codecs
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = re.compile(r"(?!-[0-9]+(?:[.,][0-9]+)?\Z)[-=+@\t\r]")  # a negative number is none
 
 
 def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
@@ -33,7 +34,5 @@ def merged_columns(headers: Iterable[Iterable[str]]) -> list[str]:
 def csv_line(row: Iterable[object]) -> bytes:
     """With no text that Excel would run as a formula."""
     buffer = io.StringIO()
-    csv.writer(buffer).writerow(
-        f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell for cell in row
-    )
+    csv.writer(buffer).writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
     return buffer.getvalue().encode(errors="replace")

@@ -42,7 +42,7 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
     runtimes = _runtimes_that_agree(folder / layout.ONNX_FILE, probe, settings)
 
     fastest = list(runtimes.values())[-1]
-    thresholds, reference = calibrate(dataset, fastest, record.processing)
+    thresholds, reference, held_out_counts = calibrate(dataset, fastest, record.processing)
     fit_appearance(dataset, fastest, record.processing, list(thresholds.values())).save(folder / layout.APPEARANCE_FILE)
     manifest = Manifest(
         arch=training.arch,
@@ -54,6 +54,7 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
         thresholds=thresholds,
         photo_size=usual_photo_size(dataset),
         reference=reference,
+        held_out_counts=held_out_counts,
         precisions=tuple(runtimes),
         lineage=Lineage(
             data_hash=data_hash,

@@ -14,11 +14,12 @@ from soyops.inference import bundle as layout
 from soyops.inference.bundle import Bundle
 from soyops.inference.detector import Detector
 from soyops.inference.probe import Probe
-from soyops.inference.processing import network_input
+from soyops.inference.processing import detect, network_input
 from soyops.inference.runtimes import default_engine, open_runtime, supported_precisions
 from soyops.training.ancestry import without_validation_groups
 from soyops.training.calibration import fit_appearance
 from soyops.training.settings import ExportSettings
+from soyops.training.thresholds import count_held_out
 
 MAX_MAP50_LOSS = 0.01
 _CALIBRATION_PHOTOS = 32
@@ -67,10 +68,17 @@ def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
     runtime = open_runtime(folder / layout.INT8_FILE, "openvino", "int8", parallel=True)
     Probe(pixels, *runtime(pixels)).save(folder / layout.INT8_PROBE_FILE)
     manifest = bundle.manifest
+    processing, thresholds = manifest.processing, list(manifest.thresholds.values())
     if name := manifest.appearance_file("int8"):
-        thresholds = list(manifest.thresholds.values())
-        fit_appearance(dataset, runtime, manifest.processing, thresholds).save(folder / name)
-    return Bundle.seal(folder, manifest.model_copy(update={"precisions": ("fp32", "int8")}))
+        fit_appearance(dataset, runtime, processing, thresholds).save(folder / name)
+    # INT8 is what will be served, so its errors give the intervals.
+    held_out = without_validation_groups(dataset, bundle.learned.train).subset("validation").photos
+    found = map_in_threads(
+        lambda photo: detect(decode_image(photo.path, processing.image_size), runtime, processing, min(thresholds)),
+        held_out,
+    )
+    counts = count_held_out(held_out, list(found), thresholds)
+    return Bundle.seal(folder, manifest.model_copy(update={"precisions": ("fp32", "int8"), "held_out_counts": counts}))
 
 
 def _calibration_inputs(bundle: Bundle, dataset: Dataset) -> list[Pixels]:

@@ -1,5 +1,8 @@
 """Choosing a bundle's thresholds, and recording the photos and answers that are usual for it."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from soyops.core.boxes import Boxes, above_thresholds
@@ -8,13 +11,29 @@ from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset, Photo
 from soyops.evaluation.precision import choose_thresholds
 from soyops.inference.adaptation import fitted
+from soyops.inference.count_errors import HeldOutCounts
 from soyops.inference.drift import Reference, measure_photo, observe
 from soyops.inference.processing import EVALUATION_MIN_SCORE, Processing, Runtime, detect
 
 _REFERENCE_PHOTOS = 128
 
 
-def calibrate(dataset: Dataset, runtime: Runtime, processing: Processing) -> tuple[dict[str, float], Reference]:
+class Calibration(NamedTuple):
+    thresholds: dict[str, float]
+    reference: Reference
+    held_out_counts: HeldOutCounts | None
+
+
+def count_held_out(
+    photos: Sequence[Photo], found: Sequence[Boxes], thresholds: Sequence[float]
+) -> HeldOutCounts | None:
+    """`found` may go below the thresholds."""
+    counted = [above_thresholds(boxes, np.array(thresholds)) for boxes in found]
+    labelled, groups = [photo.boxes for photo in photos], [photo.group for photo in photos]
+    return HeldOutCounts.of(counted, labelled, groups, len(thresholds))
+
+
+def calibrate(dataset: Dataset, runtime: Runtime, processing: Processing) -> Calibration:
     """Thresholds come from validation alone. The drift reference also takes in a sample of the training photos."""
     class_count, validation = len(dataset.classes), dataset.subset("validation").photos
 
@@ -34,4 +53,5 @@ def calibrate(dataset: Dataset, runtime: Runtime, processing: Processing) -> tup
         for measures, boxes in [looks[photo.sha256]]
     ]
     reference = Reference.of(observations, [photo.group for photo in sample])
-    return dict(zip(dataset.classes, thresholds, strict=True)), reference
+    held_out = count_held_out(validation, found, thresholds)
+    return Calibration(dict(zip(dataset.classes, thresholds, strict=True)), reference, held_out)

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,7 +25,9 @@ from soyops.inference.prediction import Prediction
 from soyops.inference.processing import EVALUATION_MIN_SCORE
 from soyops.inference.video import is_video
 from soyops.reports.coco_results import CocoResults
+from soyops.reports.counts_table import warning_kinds
 from soyops.reports.predictions import AnswersJson, CountsCsv, PredictionFormat, PreLabels, drawer
+from soyops.reports.trial import Trial
 from soyops.workspace.context import Context, is_bundle_path
 
 FORMATS: dict[str, type[PredictionFormat]] = {
@@ -42,8 +44,9 @@ _FRAMES_PER_CAPTURE = 15
 class Results:
     """A job's answers, which stay on disk until they are asked for."""
 
-    def __init__(self, journal: Journal, formats: dict[str, PredictionFormat], noun: str) -> None:
-        self._journal, self._formats, self.noun = journal, formats, noun
+    def __init__(self, journal: Journal, formats: dict[str, PredictionFormat], noun: str, table: CountsCsv) -> None:
+        self._journal, self._formats, self.noun, self._table = journal, formats, noun, table
+        self.trial = table.trial
         self.failures: dict[str, str] = {}  # file: cause and remedy
 
     def __len__(self) -> int:
@@ -63,11 +66,15 @@ class Results:
     def render(self, name: str) -> Iterator[bytes]:
         return self._formats[name].render(self.entries(name), self.failures)
 
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Those of the CSV. A file that failed has none of its own, but is noted in its sum."""
+        return self._table.rows(self.entries("csv"), self.failures if self.trial.by else {})
+
     def table(self) -> tuple[list[str], list[list[str]]]:
         """The header and rows of the CSV, for a screen. Warnings are shortened to their kinds."""
         header, rows = [], []
-        for record in self._journal:
-            row = record["csv"] | {"warnings": ", ".join(kind for _, kind, _ in record["warnings"])}
+        for row in self.rows():
+            row["warnings"] = ", ".join(warning_kinds(row))
             header = [name for name in row if name != "error"]
             rows.append(["" if row[name] is None else str(row[name]) for name in header])
         if not any(row[-1] for row in rows):
@@ -75,7 +82,7 @@ class Results:
         return header, rows
 
     def warnings(self) -> list[str]:
-        """For each kind of warning: how many there are, and the first few."""
+        """For each kind of warning: how many there are, and the first few. Then what the trial did not match."""
         counts: Counter[str] = Counter()
         examples: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for place, kind, message in itertools.chain.from_iterable(self.entries("warnings")):
@@ -87,7 +94,7 @@ class Results:
             rest = f", of which these are the first {_EXAMPLES}" if count > _EXAMPLES else ""
             lines.append(f"Warning ({kind}) for {counted(count, self.noun)}{rest}:")
             lines += [f"  {', '.join(places)}: {message}" for message, places in examples[kind].items()]
-        return lines
+        return lines + self.trial.notes("video" if self.noun == "frame" else self.noun)
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,9 @@ class PredictionJob:
     ids_from: Path | None = None
     draw: Path | None = None
     field: str | None = None
+    names: str | None = None
+    book: Path | None = None
+    by: Sequence[str] = ()
 
     @contextmanager
     def run(self, notify: Notify, also: Iterable[str] = ()) -> Iterator[Results]:
@@ -112,6 +122,7 @@ class PredictionJob:
         for note in notes:
             notify(note)
         out_format = self._checked_format(files)
+        trial = Trial.of_files(files, self.names, self.book, self.by)
         save_drawing = drawer(self.source, files, self.draw) if self.draw else None
         bundle, identity = self.context.open_model(self.model, self.field)
         detector = Detector(bundle, identity=identity, parallel=len(files) > 1 or is_video(files[0]))
@@ -124,14 +135,16 @@ class PredictionJob:
             scoring = options.model_copy(update={"min_score": EVALUATION_MIN_SCORE})
             options = scoring if names == ["coco"] and not (self.draw or self.field) else options
         again = None if options == scoring else partial(detector.answer, options=scoring)
-        formats = {name: self._open_format(name, detector, files, again, notify) for name in names}
+        noun = "frame" if is_video(files[0]) else "photo"
+        table = CountsCsv(trial, noun, detector.count_errors if options.intervals else None)
+        formats = {name: self._open_format(name, detector, files, table, again, notify) for name in names}
 
         with self._journal(detector, files, names, notify) as journal:
-            results = Results(journal, formats, "frame" if is_video(files[0]) else "photo")
+            results = Results(journal, formats, noun, table)
             with self._detecting(detector, options, save_drawing, notify) as (detect, then):
                 predictions = predict_each(detect, files, results.failures, then, journal.next_frame)
                 with closing(predictions):
-                    self._collect(predictions, results, out_format)
+                    self._collect(predictions, results, table if out_format == "csv" and not trial.by else None)
             results.failures = dict(sorted(results.failures.items()))
             if not results:
                 raise InputError("\n".join(results.failures.values()))
@@ -154,6 +167,10 @@ class PredictionJob:
             raise InputError(f"{self.out}: end the name with .csv or .json, or give --format {'|'.join(FORMATS)}.")
         if is_video(files[0]) and name not in ("csv", "json"):
             raise InputError(f"{name} describes photos, and {files[0]} is a video. Write .csv or .json.")
+        if (self.names or self.book or self.options.intervals) and name not in ("csv", "json"):
+            raise InputError(f"{name} has no place for --names, --book or --intervals. Write .csv or .json.")
+        if self.book and os.path.realpath(self.book) == os.path.realpath(self.out):
+            raise InputError(f"{self.out} is the field book. Give the output another name.")
         FORMATS[name].require_replaceable(self.out)
         UNFINISHED.require_replaceable(journal_beside(self.out))
         return name
@@ -163,12 +180,13 @@ class PredictionJob:
         name: str,
         detector: Detector,
         files: list[Path],
+        table: CountsCsv,
         again: Callable[[str], Prediction] | None,
         notify: Notify,
     ) -> PredictionFormat:
         model, top = detector.identity.model or self.model, folder_of(self.source)
         if name == "json":
-            return AnswersJson(model, detector.version)
+            return AnswersJson(model, detector.version, table)
         if name == "label-studio":
             return PreLabels(top, detector.classes, f"{model}:{detector.version}" if detector.version else model)
         if name == "coco":
@@ -176,7 +194,7 @@ class PredictionJob:
             if results.left_out:
                 notify(f"{self.ids_from} has no category for {some(results.left_out)}, so those boxes are left out.")
             return results
-        return CountsCsv()
+        return table
 
     @contextmanager
     def _journal(self, detector: Detector, files: list[Path], formats: list[str], notify: Notify) -> Iterator[Journal]:
@@ -208,7 +226,7 @@ class PredictionJob:
         """Of everything that shapes an answer, apart from the photo."""
         parts = [
             (source_hash([Path(__file__).parents[1]], []), detector.identity, detector.engine, detector.precision),
-            (self.options, formats, self.field, self.draw and os.path.realpath(self.draw)),
+            (self.options, formats, bool(self.by), self.field, self.draw and os.path.realpath(self.draw)),
             (str(self.source), os.path.realpath(self.source), self.ids_from and file_stamp(self.ids_from)),
             files if "coco" in formats and not self.ids_from else None,  # their order gives the ids
         ]
@@ -226,14 +244,14 @@ class PredictionJob:
             notify("A mosaic is not queued for review.")
         yield partial(detector.answer, options=options), then
 
-    def _collect(self, predictions: Iterable[Prediction], results: Results, out_format: str | None) -> None:
-        """A CSV is of use before it is complete, so it grows row by row. JSON is not."""
+    def _collect(self, predictions: Iterable[Prediction], results: Results, table: CountsCsv | None) -> None:
+        """A CSV is of use before it is complete, so it grows row by row. JSON and sums are not."""
         entries = map(results.add, predictions)
-        if not (self.out and out_format == "csv"):
+        if not (self.out and table):
             for _ in entries:
                 pass
             return
-        lines = CountsCsv().render(itertools.chain(results.entries("csv"), (one["csv"] for one in entries)), {})
+        lines = table.render(itertools.chain(results.entries("csv"), (one["csv"] for one in entries)), {})
         if first := next(lines, None):
             write_atomically(self.out, first)
             with self.out.open("ab", buffering=0) as growing:

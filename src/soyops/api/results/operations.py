@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -11,10 +12,11 @@ from soyops.core.text import counted
 
 
 class Counts(Result):
-    """A row per photo or frame, as in the CSV."""
+    """A row per photo, video or sum, as in the CSV."""
 
     rows: list[Row]
     failures: dict[str, str]  # for each file that could not be read, the cause and the remedy
+    unmatched: dict[str, list[Any]]  # `names` that fit no pattern, files `not_in_book`, and `book_rows` with no file
     shown: Table = Field(exclude=True)
 
     @property
