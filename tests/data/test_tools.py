@@ -24,8 +24,9 @@ from data.builders import (
 from pycocotools import mask as coco_masks
 
 from soyops.core.errors import InputError
+from soyops.core.outlines import Outlines
 from soyops.data.coco_scoring import read_scoring_pair
-from soyops.data.formats.masks import around_coco_mask
+from soyops.data.formats.masks import from_coco_mask
 from soyops.data.problems import Problem, list_problems
 
 POD = TRUTH["a"][0]
@@ -67,7 +68,9 @@ def test_the_box_around_a_mask_is_that_of_pycocotools():
         x, y, width, height = coco_masks.toBbox(encoded)
         runs = np.diff([0, *np.flatnonzero(np.diff([0, *mask.ravel("F")])), mask.size]).tolist()
         for counts in (encoded["counts"].decode(), runs):
-            assert around_coco_mask({"size": [23, 41], "counts": counts}) == (x, y, x + width, y + height)
+            corners, rings = from_coco_mask({"size": [23, 41], "counts": counts})
+            assert corners == (x, y, x + width, y + height)
+            assert (Outlines.of([rings]).masks([0, 0, 41, 23], (41, 23))[0] == mask).all()
 
 
 CVAT_MASK = {"bbox": [20, 10, 40, 40], "segmentation": rle(*POD[1:]), "iscrowd": 1}

@@ -1,4 +1,4 @@
-"""Boxes drawn on photos."""
+"""Boxes and outlines drawn on photos."""
 
 import colorsys
 import contextlib
@@ -41,9 +41,13 @@ def draw_boxes(pixels: Pixels, boxes: Boxes, classes: Sequence[str], captions: b
     canvas = ImageDraw.Draw(image)
     # In a mosaic the objects are tiny, and lines and text that suit the picture's size would bury them.
     unit = min(max(image.size), 25 * np.sqrt(np.median(boxes.areas))) if boxes else 0
-    for xyxy, class_id, ignore in zip(boxes.xyxy.tolist(), boxes.class_ids, boxes.ignore, strict=True):
+    width = max(2, round(unit / 600))
+    rows = zip(boxes.xyxy.tolist(), boxes.class_ids, boxes.ignore, boxes.all_outlines.rings(), strict=True)
+    for xyxy, class_id, ignore, rings in rows:
         colour = IGNORE_COLOUR if ignore else class_colour(class_id)
-        canvas.rectangle(xyxy, outline=colour, width=max(2, round(unit / 600)))
+        canvas.rectangle(xyxy, outline=colour, width=width // 2 if rings else width)
+        for ring in rings:
+            canvas.line([*ring.ravel().tolist(), *ring[0].tolist()], colour, width)
     if captions:
         _caption(canvas, image.width, boxes[~boxes.ignore], classes, size=max(10, round(unit / 75)))
     return np.asarray(image)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,18 @@ class Runs:
     def areas(self) -> Integers:
         return np.diff(self._before(np.arange(self.count + 1) * _OBJECT))
 
+    def encoded(self, size_wh: tuple[int, int]) -> list[dict[str, Any]]:
+        """Each object as COCO's compressed run-length encoding."""
+        width, height = size_wh
+        places = np.column_stack([self.starts, self.ends])
+        flat = (places % _OBJECT // _COLUMN * height + (places % _COLUMN).clip(0, height)).clip(0, width * height)
+        masks = []
+        for own in np.split(flat, np.searchsorted(self.starts, np.arange(1, self.count + 1) * _OBJECT))[:-1]:
+            edges, repeats = np.unique(own, return_counts=True)
+            edges = edges[(repeats % 2 == 1) & (edges < width * height)]
+            masks.append({"size": [height, width], "counts": _letters(np.diff([0, *edges, width * height]).tolist())})
+        return masks
+
     def shared(self, rows: Integers, other: "Runs", their_rows: Integers) -> Integers:
         """For each pair of objects, the pixels that both have."""
         first = np.searchsorted(self.starts, rows * _OBJECT)
@@ -67,6 +79,18 @@ class Runs:
         """How many of its pixels come before each place."""
         begun = np.searchsorted(self.starts, places)
         return self._totals[begun] - (np.append(0, self.ends)[begun] - places).clip(0)
+
+
+def _letters(runs: list[int]) -> str:
+    """Each holds five bits of a signed number. From the fourth run on, that is a change from two runs before."""
+    letters = []
+    for place, run in enumerate(runs):
+        value, goes_on = run - (runs[place - 2] if place > 2 else 0), True
+        while goes_on:
+            value, bits = divmod(value, 32)
+            goes_on = value != -(bits >> 4)
+            letters.append(chr(ord("0") + bits + 32 * goes_on))
+    return "".join(letters)
 
 
 def _fine_rows(start: Integers, end: Integers, fine_columns: Integers) -> Integers:

@@ -1,8 +1,10 @@
 """Joins the labels that the readers found with the photos that they are about."""
 
 import posixpath
+from dataclasses import replace
 
 from soyops.core.boxes import Boxes
+from soyops.core.outlines import Outlines
 from soyops.core.text import counted, some
 from soyops.data.classes import same_boxes
 from soyops.data.dataset import Dataset, Photo
@@ -10,6 +12,7 @@ from soyops.data.formats.labels import Findings, Labels
 from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.grouping import BARE_FRAME
 from soyops.data.inspection import PhotoFacts
+from soyops.data.merging import outlines_on
 from soyops.data.placement import Frame, evident_frame, place_boxes, place_outlines
 from soyops.data.settings import DataSettings
 
@@ -34,6 +37,7 @@ def assemble(
         split = findings.splits.get(name) or labels.split or split_named_in(folder)
         path, size_wh = findings.listing.root / name, (about.width, about.height)
         photo = Photo(about.sha256, _known_as(name, source_name), path, size_wh, boxes, group="", split=split)
+        photo = replace(photo, outlined_by=labels.outlined_by) if outlines else photo
         if name not in photos:
             photos[name], label_files[name] = photo, labels.file
         elif labels.spoiled or name in spoiled:
@@ -46,16 +50,25 @@ def assemble(
                 "the source, or choose with --format."
             )
             findings.problems.append(labels.problem("conflicting labels", message))
-        elif boxes.ignore.any():  # of two formats that agree, the one that can mark ignore regions
-            photos[name] = photo
+        else:
+            photos[name] = _combined(photos[name], photo)
         if labels.spoiled:
             spoiled.add(name)
     kept = sorted(photos.keys() - spoiled)
     return Dataset(tuple(class_ids), tuple(photos[name] for name in kept)), sum(clipped[name] for name in kept)
 
 
+def _combined(first: Photo, second: Photo) -> Photo:
+    """Of two formats that agree, one may be unable to mark ignore regions, or to hold outlines."""
+    photo = second if second.boxes.ignore.any() else first
+    if photo.boxes.has_outlines or not (outlined := first if photo is second else second).boxes.has_outlines:
+        return photo
+    rings = outlines_on(_as_objects(photo.boxes), _as_objects(outlined.boxes))
+    return replace(photo, boxes=photo.boxes.replace(outlines=Outlines.of(rings)), outlined_by=outlined.outlined_by)
+
+
 def _as_objects(boxes: Boxes) -> Boxes:
-    return Boxes(boxes.xyxy, boxes.class_ids)
+    return boxes.replace(ignore=None)
 
 
 def _known_as(name: str, source_name: str) -> str:

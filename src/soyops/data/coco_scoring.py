@@ -7,9 +7,18 @@ from typing import Any, NamedTuple
 from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
 from soyops.core.files import require_file
-from soyops.data.formats.coco import Id, annotation_corners, category_names, coco_id, crowd_flags, is_coco
+from soyops.core.outlines import Outlines
+from soyops.data.formats.coco import (
+    Id,
+    annotation_box,
+    annotation_figure,
+    category_names,
+    coco_id,
+    crowd_flags,
+    is_coco,
+)
 from soyops.data.formats.documents import parse_json
-from soyops.data.formats.geometry import number
+from soyops.data.formats.geometry import Figure, number
 from soyops.data.formats.labels import MALFORMED, as_unusable
 from soyops.data.formats.listing import shared_length
 from soyops.data.problems import Unusable
@@ -110,7 +119,7 @@ def _boxes_by_image(
     class_ids = {category_id: place for place, category_id in enumerate(category_ids)}
     known = {"image_id": set(image_ids), "category_id": set(category_ids)}
     crowds = [] if scored else crowd_flags([entry if isinstance(entry, dict) else {} for entry in entries])
-    rows = defaultdict(list)
+    rows, outlines = defaultdict(list), defaultdict(list)
     for place, entry in enumerate(entries, 1):
         try:
             for key, ids in known.items():
@@ -122,9 +131,22 @@ def _boxes_by_image(
                         "The ids may be shifted by one, or taken from file names. Use those of the annotations.",
                     )
             score, ignore = (number(entry["score"]), False) if scored else (1.0, crowds[place - 1])
-            rows[coco_id(entry["image_id"])].append(
-                (annotation_corners(entry), class_ids[coco_id(entry["category_id"])], score, ignore)
-            )
+            image_id, (corners, rings) = coco_id(entry["image_id"]), _figure(entry)
+            rows[image_id].append((corners, class_ids[coco_id(entry["category_id"])], score, ignore))
+            outlines[image_id].append(rings)
         except (Unusable, *MALFORMED) as error:
             raise InputError(f"{path}, entry {place}: {as_unusable(error)}") from None
-    return [Boxes(*zip(*rows[image_id], strict=True)) for image_id in image_ids]
+    boxes = {image_id: Boxes(*zip(*rows[image_id], strict=True)) for image_id in image_ids}
+    if not any(map(any, outlines.values())):
+        return list(boxes.values())
+    return [one.replace(outlines=Outlines.of(outlines[image_id])) for image_id, one in boxes.items()]
+
+
+def _figure(entry: dict[str, Any]) -> Figure:
+    """A box is scored even if its outline cannot be."""
+    try:
+        return annotation_figure(entry)
+    except (Unusable, *MALFORMED):
+        if box := annotation_box(entry):
+            return box
+        raise

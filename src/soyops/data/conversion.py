@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from soyops.core.outputs import require_empty, writing_folder
-from soyops.core.text import counted
+from soyops.core.text import counted, some
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.coco import render_coco
 from soyops.data.formats.label_studio import render_label_studio
@@ -55,6 +55,8 @@ def convert(source: Path, destination: Path, target: Target, settings: DataSetti
         write_dataset(dataset, destination, target)
     if target == "yolo" and any(photo.boxes.ignore.any() for photo in dataset.photos):
         messages.append("YOLO has no ignore regions. They are in labels/*.ignore, which only SoyOps reads.")
+    if target != "coco" and (models := dataset.outlined_by()):
+        messages.append(f"The outlines are model-labelled, by {some(models)}. Only COCO's format can record that.")
     return dataset, messages
 
 

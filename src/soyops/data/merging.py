@@ -39,7 +39,7 @@ def merge_labels(known: Photo, new: Photo, labels: list[str], *, restore: bool, 
 
     chosen, origins, outlined = [], set(), False
     would_displace_people = bool(new.outlined_by and not known.outlined_by)
-    for old, offered in zip(_outlines_on(boxes, known.boxes), _outlines_on(boxes, new.boxes), strict=True):
+    for old, offered in zip(outlines_on(boxes, known.boxes), outlines_on(boxes, new.boxes), strict=True):
         takes = is_review or bool(offered and not (old and (would_displace_people or same_outline(old, offered))))
         if takes and offered and outline_digest(offered) in refused:
             takes, outdated = False, True
@@ -61,11 +61,11 @@ def same_labels(first: Boxes, second: Boxes) -> bool:
         return False
     is_outlined = first.has_outlines or second.has_outlines
     return not is_outlined or all(
-        map(same_outline, first.all_outlines.rings(), _outlines_on(first, second), strict=True)
+        map(same_outline, first.all_outlines.rings(), outlines_on(first, second), strict=True)
     )
 
 
-def _outlines_on(boxes: Boxes, other: Boxes) -> list[Rings]:
+def outlines_on(boxes: Boxes, other: Boxes) -> list[Rings]:
     """For each of `boxes`, the outline that `other` has for the same object."""
     rings = other.all_outlines.rings()
     if boxes is other:

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from soyops.core.outlines import Outlines
+from soyops.core.outlines import Outlines, cut_to
 from soyops.data.formats.labels import Labels
 from soyops.data.inspection import PhotoFacts
 from soyops.data.problems import Problem
@@ -74,7 +74,10 @@ def place_outlines(labels: Labels, facts: PhotoFacts, frame: Frame) -> Outlines 
     if not any(labels.outlines):
         return None
     outlines = Outlines.of(labels.outlines)
-    return outlines.moved_to(_as_shown(outlines.points, labels, facts, frame).round(DECIMALS))
+    outlines = outlines.moved_to(points := _as_shown(outlines.points, labels, facts, frame).round(DECIMALS))
+    if (points < 0).any() or (points > (facts.width, facts.height)).any():
+        outlines = Outlines.of([cut_to(rings, (facts.width, facts.height)) for rings in outlines.rings()])
+    return outlines.moved_to(outlines.points.round(DECIMALS))
 
 
 def _drawn_size(facts: PhotoFacts, frame: Frame) -> tuple[int, int]:

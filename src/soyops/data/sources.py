@@ -186,6 +186,11 @@ def _read(
             remedies.append("If the photos show no objects, give a folder that holds only them.")
         raise InputError("\n".join([f"{source} holds {photos} but no labels in {wanted} format.", *remedies]))
     findings.warnings += not_read
+    if unread := findings.unread_outlines:
+        findings.warnings.append(
+            f"Kept only the box of {counted(len(unread), 'outline')} that could not be read or did not fit it, in "
+            f"{some(dict.fromkeys(unread))}. To use those outlines, export the labels again."
+        )
     without_area = _count_without_area(findings)
     findings.problems += find_misspellings(findings.labels, known_labels, settings.classes)
     unlabelled = settle_background(findings, settings)

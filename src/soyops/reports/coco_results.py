@@ -9,6 +9,7 @@ import numpy as np
 
 from soyops.core.errors import InputError
 from soyops.core.outputs import OutputKind
+from soyops.core.runs import Runs
 from soyops.inference.prediction import Prediction
 from soyops.reports.predictions import PredictionFormat, json_list
 
@@ -57,10 +58,14 @@ class CocoResults(PredictionFormat):
         image_id, file_name = self._images[PurePath(file).relative_to(self._top)]
         rows = np.hstack([boxes.xyxy[:, :2], boxes.sizes_wh]).round(2).tolist()
         results = []
-        for box, class_id, score in zip(rows, boxes.class_ids.tolist(), boxes.scores.tolist(), strict=True):
+        masks = Runs.of(boxes.outlines).encoded(prediction.size_wh) if boxes.outlines else [None] * len(boxes)
+        for box, class_id, score, mask in zip(
+            rows, boxes.class_ids.tolist(), boxes.scores.tolist(), masks, strict=True
+        ):
             if (label := prediction.classes[class_id]) in self._category_ids:
                 ids = {"image_id": image_id, "category_id": self._category_ids[label]}
                 results.append(ids | {"bbox": box, "score": round(score, 5), "file_name": file_name, "label": label})
+                results[-1] |= {"segmentation": mask} if mask else {}
         return json.dumps(results)[1:-1]
 
     def render(self, entries: Iterable[str], failures: Mapping[str, str]) -> Iterator[bytes]:

@@ -9,29 +9,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from lxml import etree
 from lxml.builder import E
 
 from soyops.core.errors import InputError
 from soyops.core.files import require_file, write_atomically
 from soyops.core.images import upright_jpeg
+from soyops.core.outlines import Outlines, same_outline
 from soyops.core.outputs import require_empty
 from soyops.core.text import counted, some
 from soyops.core.threads import map_in_threads
 from soyops.data.archives import unpack
-from soyops.data.classes import same_boxes
 from soyops.data.formats.documents import parse_xml
 from soyops.data.formats.label_studio import labelling_interface, pre_labelled_task
+from soyops.data.formats.rings import bridged
 from soyops.data.inspection import Inspector
+from soyops.data.merging import same_labels
 from soyops.data.problems import list_problems
 from soyops.data.settings import DataSettings
 from soyops.data.sources import open_source
 from soyops.reviews.queue import REVIEW_ID, Conflict, Gone, Queue
-from soyops.reviews.records import Capture, Decision, Labelled, as_boxes
+from soyops.reviews.records import Capture, Decision, Labelled, as_boxes, as_labelled
 from soyops.storage.base import Store
 
 Tool = Literal["label-studio", "cvat"]
 _TAGS = {"soyops-accept": "accept", "soyops-discard": "discard"}
+_UNMOVED_PIXELS = 0.05
 
 
 def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) -> int:
@@ -43,8 +47,9 @@ def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) 
     classes = list(dict.fromkeys(name for capture in captures.values() for name in capture.classes))
     classes += [name for name in queue.classes(next(iter(captures.values()))) if name not in classes]
     list(map_in_threads(lambda one: _save_photo(queue, one, folder / "images"), captures))
+    is_outlined = any(box.outline for capture in captures.values() for box in capture.detections)
     if tool == "cvat":
-        labels = [{"name": name, "type": "rectangle", "attributes": []} for name in classes]
+        labels = [{"name": name, "type": "any" if is_outlined else "rectangle", "attributes": []} for name in classes]
         labels += [{"name": name, "type": "tag", "attributes": []} for name in _TAGS]
         files = {"labels.json": json.dumps(labels), "annotations.xml": _cvat_document(captures)}
     else:
@@ -58,7 +63,7 @@ def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) 
             )
             for one, capture in captures.items()
         ]
-        files = {"interface.xml": labelling_interface(classes), "tasks.json": json.dumps(tasks)}
+        files = {"interface.xml": labelling_interface(classes, is_outlined), "tasks.json": json.dumps(tasks)}
     for name, text in files.items():
         write_atomically(folder / name, text)
     return len(captures)
@@ -160,16 +165,26 @@ def _read_decisions(file: Path, source: Path, captures: dict[str, Capture]) -> t
     decisions = {}
     for photo in reading.labelled.photos:
         one, names = Path(photo.name).stem, reading.labelled.classes
-        rows = zip(photo.boxes.class_ids.tolist(), photo.boxes.xyxy.tolist(), strict=True)
-        boxes = [Labelled(label=names[class_id], xyxy=xyxy) for class_id, xyxy in rows]
+        boxes = _as_they_were_sent(as_labelled(photo.boxes, names), captures[one].detections)
         every = sorted({*names, *captures[one].classes})
         if tagged.get(one) == "discard":
             decisions[one] = Decision(decision="discard")
-        elif not same_boxes(as_boxes(boxes, every), as_boxes(captures[one].detections, every)):
+        elif not same_labels(as_boxes(boxes, every), as_boxes(captures[one].detections, every)):
             decisions[one] = Decision(decision="correct", detections=boxes)
         elif one in tagged:
             decisions[one] = Decision(decision="accept")
     return decisions, len(reading.problems)
+
+
+def _as_they_were_sent(returned: list[Labelled], sent: list[Labelled]) -> list[Labelled]:
+    """A polygon holds neither its object's box nor who proposed it. One that comes back unchanged gets both again."""
+    before, after = (Outlines.of([one.outline or () for one in boxes]) for boxes in (sent, returned))
+    extents, sent_rings, restored = before.extents(), before.rings(), []
+    for box, corners, rings in zip(returned, after.extents(), after.rings(), strict=True):
+        near = np.flatnonzero(np.abs(extents - corners).max(axis=1) <= _UNMOVED_PIXELS) if rings else ()
+        same = next((sent[row] for row in near if same_outline(rings, sent_rings[row])), None)
+        restored.append(same.model_copy(update={"label": box.label, "score": None}) if same else box)
+    return restored
 
 
 def _save_photo(queue: Queue, review_id: str, folder: Path) -> None:
@@ -181,7 +196,10 @@ def _cvat_document(captures: dict[str, Capture]) -> str:
     for place, (one, capture) in enumerate(sorted(captures.items())):
         image = E.image(id=str(place), name=f"{one}.jpg", width=str(capture.width), height=str(capture.height))
         for box in capture.detections:
-            corners = dict(zip(("xtl", "ytl", "xbr", "ybr"), map(str, box.xyxy), strict=True))
-            image.append(E.box(label=box.label, source="auto", occluded="0", **corners))
+            tag, shape = "box", dict(zip(("xtl", "ytl", "xbr", "ybr"), map(str, box.xyxy), strict=True))
+            if box.outline:
+                points = bridged([np.array(ring) for ring in box.outline]).tolist()
+                tag, shape = "polygon", {"points": ";".join(f"{x},{y}" for x, y in points)}
+            image.append(E(tag, label=box.label, source="auto", occluded="0", **shape))
         root.append(image)
     return etree.tostring(root, encoding="unicode", pretty_print=True)

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from soyops.core.outlines import Rings
+from soyops.core.names import tidied
+from soyops.core.outlines import extent
+from soyops.core.runs import Runs
 from soyops.core.text import counted
 from soyops.data.dataset import Dataset
-from soyops.data.formats.geometry import Corners, around, from_corner, number, polygon, turned
+from soyops.data.formats.geometry import Figure, around, from_corner, number, turned
 from soyops.data.formats.labels import MALFORMED, Findings, Labels, Shape, is_set, marks_ignore
 from soyops.data.formats.listing import split_named_in, stem_of
-from soyops.data.formats.masks import around_coco_mask
+from soyops.data.formats.masks import from_coco_mask
+from soyops.data.formats.rings import as_polygons, is_upright_rectangle, unbridged, united
 from soyops.data.problems import Problem, Unusable
 
 Id = int | str
@@ -50,17 +53,20 @@ def read_coco(document: dict[str, Any], file: str, findings: Findings) -> None:
                 raise Unusable(
                     "unknown class", f"category id {annotation['category_id']!r} is not among the categories. Add it."
                 )
-            corners, attributes = annotation_corners(annotation), _attributes(annotation)
-            if isinstance(mask := annotation.get("segmentation"), dict) and mask:
+            figure, attributes, mask = None, _attributes(annotation), annotation.get("segmentation")
+            if box := annotation_box(annotation):
+                with findings.reading_outline(owner):
+                    _require_mask_of_photo(mask, owner)
+                    figure = annotation_figure(annotation)
+                figure = figure or box
+            else:
+                figure = annotation_figure(annotation)
                 _require_mask_of_photo(mask, owner)
             ignore = is_crowd or is_set(annotation.get("ignore", 0)) or (bool(attributes) and marks_ignore(attributes))
-            rings = annotation_rings(annotation)
             if group := annotation.get("group_id") or attributes.get("group_id"):
-                grouped[image_id].append(
-                    Shape("polygon" if mask else "box", name, corners, where, ignore, str(group), rings)
-                )
+                grouped[image_id].append(Shape("polygon" if mask else "box", name, figure, where, ignore, str(group)))
             else:
-                owner.add(name, corners, where, ignore, rings)
+                owner.add(name, figure.corners, where, ignore, figure.rings)
         except (Unusable, *MALFORMED) as error:
             findings.record(owner, error, where)
     for image_id, shapes in grouped.items():
@@ -91,10 +97,13 @@ def _read_images(images: list[Any], drawn_on: set[Id] | None, file: str, finding
             is_required = drawn_on is None or image_id in drawn_on
             labels.photo = findings.find_listed_photo(folder + image["file_name"], file, is_required)
             labels.record_size(image.get("width"), image.get("height"))
+            labels.outlined_by = tidied(str(image.get("outlined_by") or ""))[:200] or None
     return by_id
 
 
-def _require_mask_of_photo(mask: dict[str, Any], owner: Labels) -> None:
+def _require_mask_of_photo(mask: Any, owner: Labels) -> None:
+    if not (isinstance(mask, dict) and mask):
+        return
     height, width = map(int, mask["size"])
     if owner.recorded_wh not in (None, (width, height)):
         raise Unusable("size mismatch", f"its mask is {width} × {height}, and its photo is not. Export it again.")
@@ -120,29 +129,42 @@ def category_names(document: dict[str, Any]) -> dict[Id, str]:
     return names
 
 
-def annotation_corners(annotation: dict[str, Any]) -> Corners:
+def annotation_box(annotation: dict[str, Any]) -> Figure | None:
+    """Its `bbox`, unless that is missing, or is all 0 beside an outline."""
     box, outline = annotation.get("bbox"), annotation.get("segmentation")
     if box and len(box) != 4:
         raise Unusable("malformed label", f"its bbox has {len(box)} values. Write x, y, width and height.")
-    if box and (box[2] or box[3] or not outline):
-        is_corners = annotation.get("bbox_mode") == 0  # Detectron2's mark
-        corners = around(box[0::2], box[1::2]) if is_corners else from_corner(*box)
-        # CVAT saves a turned rectangle as it was before the turn. The box of an outline is already right.
-        degrees = _attributes(annotation).get("rotation") or annotation.get("rotation")
-        return turned(corners, number(degrees)) if degrees and outline not in ("mask", "polygon") else corners
-    if not outline:
+    if not box or (outline and not (box[2] or box[3])):
+        return None
+    is_corners = annotation.get("bbox_mode") == 0  # Detectron2's mark
+    return Figure(around(box[0::2], box[1::2]) if is_corners else from_corner(*box))
+
+
+def annotation_figure(annotation: dict[str, Any]) -> Figure:
+    box, outline = annotation_box(annotation), annotation.get("segmentation")
+    if not box and not outline:
         raise KeyError("bbox")
-    if isinstance(outline, dict):
-        return around_coco_mask(outline)
-    points = [value for ring in outline for value in ring] if isinstance(outline[0], list) else outline
-    return around(points[0::2], points[1::2])
+    drawn = from_coco_mask(outline) if outline and isinstance(outline, dict) else _from_polygons(outline or [])
+    if not box:
+        return drawn
+    if not drawn.rings or (isinstance(outline, list) and is_upright_rectangle(drawn.rings)):
+        # CVAT saves a turned rectangle as it was before the turn. The box of an outline is already right.
+        figure = turned(box.corners, number(_attributes(annotation).get("rotation") or annotation.get("rotation") or 0))
+        return figure._replace(rings=figure.rings or drawn.rings)
+    own, given = extent(drawn.rings), np.sort(np.reshape(box.corners, (2, 2)), axis=0)
+    shared = np.minimum(own[2:], given[1]) - np.maximum(own[:2], given[0])
+    if (shared < (own[2:] - own[:2]) / 2).any():  # as when only the boxes were scaled with the photos
+        raise Unusable("malformed label", "its outline lies outside its bbox. Export the labels again.")
+    return box._replace(rings=drawn.rings)
 
 
-def annotation_rings(annotation: dict[str, Any]) -> Rings:
-    if not isinstance(outline := annotation.get("segmentation"), list) or not outline:
-        return ()
-    parts = outline if isinstance(outline[0], list) else [outline]
-    return [ring for part in parts for ring in polygon(part[0::2], part[1::2])]
+def _from_polygons(outline: list[Any]) -> Figure:
+    parts = outline if not outline or isinstance(outline[0], list | np.ndarray) else [outline]
+    if all(isinstance(part, np.ndarray) and np.isfinite(part).all() for part in parts):
+        points = [part.reshape(-1, 2) for part in parts]
+    else:
+        points = [np.reshape([number(value) for value in part], (-1, 2)) for part in parts]
+    return Figure.around(points)._replace(rings=united([unbridged(part) for part in points]))
 
 
 def crowd_flags(annotations: list[dict[str, Any]]) -> list[bool]:
@@ -153,7 +175,7 @@ def crowd_flags(annotations: list[dict[str, Any]]) -> list[bool]:
     flags = [bool(flag := annotation.get("iscrowd")) and is_set(flag) for annotation in annotations]
     has_only_crowds = all(flags)
     for place, annotation in enumerate(annotations):
-        if flags[place] and ((outline := annotation.get("segmentation")) == "mask" or isinstance(outline, dict)):
+        if flags[place] and isinstance(annotation.get("segmentation"), dict):
             attributes = _attributes(annotation)
             flags[place] = marks_ignore(attributes) or not (has_only_crowds or "occluded" in attributes)
     return flags
@@ -166,14 +188,22 @@ def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
 def render_coco(dataset: Dataset) -> dict[str, str]:
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
+    is_outlined = any(photo.boxes.has_outlines for photo in dataset.photos)
     for image_id, photo in enumerate(dataset.photos, 1):
         (width, height), boxes = photo.size_wh, photo.boxes
         image = {"id": image_id, "file_name": photo.name, "width": width, "height": height}
-        images.append(image | ({"split": photo.split} if photo.split else {}))
-        rows = np.hstack([boxes.xyxy[:, :2], boxes.sizes_wh, boxes.areas[:, None]]).round(6).tolist()
-        for (*box, area), class_id, ignore in zip(rows, boxes.class_ids.tolist(), boxes.ignore.tolist(), strict=True):
+        optional = {"split": photo.split, "outlined_by": photo.outlined_by}
+        images.append(image | {key: value for key, value in optional.items() if value})
+        outlines = boxes.all_outlines
+        areas = np.where(outlines.present, Runs.of(outlines).areas, boxes.areas) if is_outlined else boxes.areas
+        rows = np.hstack([boxes.xyxy[:, :2], boxes.sizes_wh, areas[:, None]]).round(6).tolist()
+        for (*box, area), class_id, ignore, rings in zip(
+            rows, boxes.class_ids.tolist(), boxes.ignore.tolist(), outlines.rings(), strict=True
+        ):
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": class_id + 1}
             annotations.append(ids | {"bbox": box, "area": area, "iscrowd": int(ignore)})
+            if is_outlined:
+                annotations[-1]["segmentation"] = [ring.ravel().tolist() for ring in as_polygons(rings)]
     categories = [{"id": place, "name": name} for place, name in enumerate(dataset.classes, 1)]
     document = {"info": {}, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
     return {"annotations.json": json.dumps(document)}

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from lxml.etree import _Element
 
-from soyops.data.formats.geometry import Corners, around, around_ellipse, from_corner, number, turned
+from soyops.data.formats.geometry import Figure, around, ellipse, from_corner, number, polygon, turned
 from soyops.data.formats.labels import Findings, Labels, Shape, is_set, marks_ignore
 from soyops.data.formats.listing import split_named_in
+from soyops.data.formats.masks import from_cvat_mask
 from soyops.data.problems import Unusable
 
 _EXPORT_FOR_IMAGES = "In CVAT, export the task as 'CVAT for images', which has the photos' names."
@@ -66,20 +67,26 @@ def _add_shapes(elements: Iterable[Labelled], labels: Labels, findings: Findings
         with findings.reading(labels, line := element.sourceline):
             ignore = marks_ignore({each.get("name"): each.text for each in element})
             group = None if owner.get("group_id") in ("", "0") else owner.get("group_id")
-            shapes.append(Shape(element.tag, owner.get("label"), _corners(element), line, ignore, group))
+            if (figure := _figure(element)) and element.tag == "mask":
+                with findings.reading_outline(labels):
+                    size = int(element.attrib["width"]), int(element.attrib["height"])
+                    figure = figure._replace(
+                        rings=from_cvat_mask(element.attrib["rle"], *figure.corners[:2], *size).rings
+                    )
+            shapes.append(Shape(element.tag, owner.get("label"), figure, line, ignore, group))
     findings.add_shapes(labels, shapes)
 
 
-def _corners(shape: _Element) -> Corners | None:
+def _figure(shape: _Element) -> Figure | None:
     values, degrees = shape.attrib, number(shape.get("rotation") or 0)
     match shape.tag:
         case "box":
             return turned(around([values["xtl"], values["xbr"]], [values["ytl"], values["ybr"]]), degrees)
         case "polygon":
             points = [point.split(",") for point in values["points"].split(";")]
-            return around([x for x, _ in points], [y for _, y in points])
+            return polygon([x for x, _ in points], [y for _, y in points])
         case "ellipse":
-            return around_ellipse(values["cx"], values["cy"], values["rx"], values["ry"], degrees)
+            return ellipse(values["cx"], values["cy"], values["rx"], values["ry"], degrees)
         case "mask":
-            return from_corner(values["left"], values["top"], values["width"], values["height"])
+            return Figure(from_corner(values["left"], values["top"], values["width"], values["height"]))
     return None

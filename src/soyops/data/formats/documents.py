@@ -2,8 +2,10 @@
 
 import io
 import json
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import yaml
 from lxml import etree
 
@@ -24,7 +26,7 @@ def parse_text(content: bytes) -> str:
 
 def parse_json(content: bytes) -> Any:
     try:
-        return json.loads(content, object_hook=_without_outline)
+        return json.loads(content, object_hook=_with_compact_outline)
     except json.JSONDecodeError as error:
         remedy = (
             "If each line is a record, rename it to end in .jsonl" if error.msg == "Extra data" else "Export it again"
@@ -36,19 +38,12 @@ def parse_json(content: bytes) -> Any:
         raise Unusable("unreadable file", f"is not usable JSON ({error}). Export it again.") from None
 
 
-def _without_outline(record: dict[str, Any]) -> dict[str, Any]:
-    """Outlines are most of a COCO file's memory. Where there is a box, only their kind is kept."""
-    if isinstance(box := record.get("bbox"), list) and any(box[2:]) and (outline := record.get("segmentation")):
-        if isinstance(outline, dict):
-            record["segmentation"] = "mask"
-        elif isinstance(outline, list) and any(outline):
-            is_box = len(outline) == 1 and isinstance(outline[0], list) and _is_upright_rectangle(outline[0])
-            record["segmentation"] = "rectangle" if is_box else "polygon"
+def _with_compact_outline(record: dict[str, Any]) -> dict[str, Any]:
+    """Polygons are most of a COCO file's memory, and arrays take a quarter of what lists do."""
+    if isinstance(outline := record.get("segmentation"), list) and outline and isinstance(outline[0], list):
+        with suppress(ValueError, TypeError, OverflowError):
+            record["segmentation"] = [np.array(part, np.float64) for part in outline if part]
     return record
-
-
-def _is_upright_rectangle(points: list[Any]) -> bool:
-    return len(points) == 8 and len(set(map(str, points[0::2]))) == len(set(map(str, points[1::2]))) == 2
 
 
 def parse_json_lines(content: bytes) -> Records:

@@ -1,15 +1,30 @@
-"""The upright box around each shape that a labelling tool can draw."""
+"""The upright box and the outline of each shape that a labelling tool can draw."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from soyops.core.outlines import Rings
+from soyops.core.outlines import Points, Rings, extent
+from soyops.data.formats.rings import unbridged
 from soyops.data.problems import Unusable
 
 Corners = tuple[float, float, float, float]
+_ELLIPSE_POINTS = 48
+
+
+class Figure(NamedTuple):
+    corners: Corners
+    rings: Rings = ()  # a plain box has none
+
+    @classmethod
+    def around(cls, rings: Rings) -> "Figure":
+        return cls(tuple(extent(rings).tolist()) if rings else (0, 0, 0, 0), rings)
+
+    def scaled(self, x: float, y: float) -> "Figure":
+        left, top, right, bottom = self.corners
+        return Figure((left * x, top * y, right * x, bottom * y), [ring * (x, y) for ring in self.rings])
 
 
 def number(value: Any) -> float:
@@ -38,23 +53,28 @@ def around(xs: Sequence[Any], ys: Sequence[Any]) -> Corners:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def polygon(xs: Sequence[Any], ys: Sequence[Any]) -> Rings:
+def polygon(xs: Sequence[Any], ys: Sequence[Any]) -> Figure:
     points = np.array([(number(x), number(y)) for x, y in zip(xs, ys, strict=True)])
-    return [points] if len(points) > 2 else []
+    return Figure.around([points])._replace(rings=unbridged(points)) if len(points) else Figure.around([])
 
 
-def turned(corners: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:
-    """The upright box around a rectangle turned clockwise about `pivot`, by default its centre."""
+def turned(corners: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Figure:
+    """A rectangle turned clockwise about `pivot`, by default its centre."""
     if not degrees:
-        return corners
+        return Figure(corners)
     left, top, right, bottom = corners
-    pivot_x, pivot_y = pivot or ((left + right) / 2, (top + bottom) / 2)
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    offsets = [(x - pivot_x, y - pivot_y) for x in (left, right) for y in (top, bottom)]
-    return around([pivot_x + x * cos - y * sin for x, y in offsets], [pivot_y + x * sin + y * cos for x, y in offsets])
+    centre = np.array(pivot or ((left + right) / 2, (top + bottom) / 2))
+    offsets = np.array([(left, top), (right, top), (right, bottom), (left, bottom)]) - centre
+    return Figure.around([centre + offsets @ _turn(degrees)])
 
 
-def around_ellipse(x: Any, y: Any, radius_x: Any, radius_y: Any, degrees: float = 0) -> Corners:
+def ellipse(x: Any, y: Any, radius_x: Any, radius_y: Any, degrees: float = 0) -> Figure:
+    axes = np.array([[number(radius_x)], [number(radius_y)]]) * _turn(degrees)
+    angles = np.linspace(0, 2 * math.pi, _ELLIPSE_POINTS, endpoint=False)
+    ring = np.column_stack([np.cos(angles), np.sin(angles)]) @ axes + (number(x), number(y))
+    return Figure(from_centre(x, y, *2 * np.hypot(*axes)), [ring])
+
+
+def _turn(degrees: float) -> Points:
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    first, second = number(radius_x), number(radius_y)
-    return from_centre(x, y, 2 * math.hypot(first * cos, second * sin), 2 * math.hypot(first * sin, second * cos))
+    return np.array([[cos, sin], [-sin, cos]])

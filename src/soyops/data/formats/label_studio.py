@@ -12,16 +12,19 @@ from lxml.etree import tostring
 
 from soyops.core.boxes import Boxes
 from soyops.core.images import PHOTO_SUFFIXES
+from soyops.core.outlines import Rings
 from soyops.data.dataset import Dataset
-from soyops.data.formats.geometry import Corners, around, around_ellipse, from_corner, number, turned
+from soyops.data.formats.geometry import Figure, ellipse, from_corner, number, polygon, turned
 from soyops.data.formats.labels import Findings, is_set
 from soyops.data.formats.listing import suffix_of
-from soyops.data.formats.masks import around_brush
+from soyops.data.formats.masks import brush_mask, embedded_mask, from_one_patch
+from soyops.data.formats.rings import bridged
 from soyops.data.formats.tables import Table, parse_cell
 from soyops.data.problems import Unusable
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _IGNORE_NOTE = "ignore region"
+_PNG_ADDRESS = "data:image/png;base64,"
 Task = dict[str, Any]
 
 
@@ -53,14 +56,15 @@ def read_label_studio(document: list[Task] | Task, file: str, findings: Findings
                         raise Unusable("several photos", message)
                     names = next((value for key, value in region.items() if key.endswith("labels")), None)
                     names = names or region.get("choices") or [None]
-                    if (corners := _corners(region)) is None:
+                    if (figure := _figure(region)) is None:
                         if not region.get("parentID"):  # a key point of a box
-                            findings.refuse_shape("key point" if "x" in region else "bitmask or line", names[0])
+                            findings.refuse_shape("key point" if "x" in region else "line or an empty mask", names[0])
                     elif len(names) > 1:
                         raise Unusable("malformed label", f"a region has the classes {names}. Keep one.")
                     else:
                         labels.record_size(region.get("original_width"), region.get("original_height"))
-                        labels.add(names[0], corners, where, _IGNORE_NOTE in (region.get("meta") or {}).get("text", ()))
+                        ignore = _IGNORE_NOTE in (region.get("meta") or {}).get("text", ())
+                        labels.add(names[0], figure.corners, where, ignore, figure.rings)
 
 
 def is_label_studio_table(table: Table) -> bool:
@@ -128,7 +132,7 @@ def _path_in(address: str) -> str:
     return address
 
 
-def _corners(region: dict[str, Any]) -> Corners | None:
+def _figure(region: dict[str, Any]) -> Figure | None:
     """Values are percentages, but a turn happens in pixels, about the top left corner."""
     width, height = (number(region.get(f"original_{side}") or 1) for side in ("width", "height"))
     degrees = number(region.get("rotation") or 0)
@@ -138,19 +142,21 @@ def _corners(region: dict[str, Any]) -> Corners | None:
 
     if "points" in region or ("vertices" in region and region.get("closed")):
         points = region.get("points") or [(each["x"], each["y"]) for each in region.get("vertices", ())] or [(0, 0)]
-        box = around([number(x) * width for x, _ in points], [number(y) * height for _, y in points])
+        figure = polygon([number(x) * width for x, _ in points], [number(y) * height for _, y in points])
     elif "rle" in region:
-        left, top, right, bottom = around_brush(region["rle"], int(width), int(height))
-        box = 100 * left, 100 * top, 100 * right, 100 * bottom
+        figure = from_one_patch(brush_mask(region["rle"], int(width), int(height))).scaled(100, 100)
+    elif (address := str(region.get("imageDataURL"))).startswith(_PNG_ADDRESS):
+        mask = embedded_mask(address.removeprefix(_PNG_ADDRESS))
+        return from_one_patch(mask).scaled(1 / mask.shape[1], 1 / mask.shape[0])
     elif "radiusX" in region:
         x, y, radius_x, radius_y = pixels("x", "y", "radiusX", "radiusY")
-        box = around_ellipse(x, y, radius_x, radius_y, degrees)
+        figure = ellipse(x, y, radius_x, radius_y, degrees)
     elif "height" not in region:
         return None
     else:
         upright = from_corner(*pixels("x", "y", "width", "height"))
-        box = turned(upright, degrees, pivot=upright[:2])
-    return box[0] / width / 100, box[1] / height / 100, box[2] / width / 100, box[3] / height / 100
+        figure = turned(upright, degrees, pivot=upright[:2])
+    return figure.scaled(1 / width / 100, 1 / height / 100)
 
 
 def render_label_studio(dataset: Dataset) -> dict[str, str]:
@@ -163,7 +169,8 @@ def render_label_studio(dataset: Dataset) -> dict[str, str]:
         }
         for count, photo in enumerate(dataset.photos, 1)
     ]
-    return {"tasks.json": json.dumps(tasks, ensure_ascii=False), "interface.xml": labelling_interface(dataset.classes)}
+    interface = labelling_interface(dataset.classes, any(photo.boxes.has_outlines for photo in dataset.photos))
+    return {"tasks.json": json.dumps(tasks, ensure_ascii=False), "interface.xml": interface}
 
 
 def pre_labelled_task(file: str, boxes: Boxes, size_wh: tuple[int, int], classes: Sequence[str], model: str) -> Task:
@@ -180,25 +187,33 @@ def local_file_address(path: str) -> str:
 def regions(boxes: Boxes, size_wh: tuple[int, int], classes: Sequence[str]) -> list[dict[str, Any]]:
     width, height = size_wh
     shares = boxes.scaled(100 / width, 100 / height)
-    rows = zip(shares.xyxy.tolist(), shares.sizes_wh.tolist(), boxes.class_ids, boxes.ignore, strict=True)
+
+    def region(class_id: int, corners: list[float], rings: Rings) -> dict[str, Any]:
+        left, top, right, bottom = corners
+        box = {"x": left, "y": top, "width": right - left, "height": bottom - top, "rotation": 0}
+        kind, tool = ("polygonlabels", "outline") if rings else ("rectanglelabels", "label")
+        value = {"points": bridged(rings).tolist(), "closed": True} if rings else box
+        return {"type": kind, "from_name": tool, "value": value | {kind: [classes[class_id]]}}
+
+    rows = zip(boxes.class_ids.tolist(), shares.xyxy.tolist(), shares.all_outlines.rings(), strict=True)
     return [
         {
             "id": f"box{place}",
-            "type": "rectanglelabels",
-            "from_name": "label",
             "to_name": "image",
             "original_width": width,
             "original_height": height,
             "image_rotation": 0,
-            "value": dict(zip(("x", "y", "width", "height"), [*corners[:2], *size], strict=True))
-            | {"rotation": 0, "rectanglelabels": [classes[class_id]]},
-            **({"meta": {"text": [_IGNORE_NOTE]}} if ignore else {}),
+            **region(*row),
+            **({"meta": {"text": [_IGNORE_NOTE]}} if boxes.ignore[place] else {}),
         }
-        for place, (corners, size, class_id, ignore) in enumerate(rows)
+        for place, row in enumerate(rows)
     ]
 
 
-def labelling_interface(classes: Sequence[str]) -> str:
-    choices = E.RectangleLabels(*(E.Label(value=name) for name in classes), name="label", toName="image")
-    interface = E.View(E.Image(name="image", value="$image", zoom="true"), choices)
+def labelling_interface(classes: Sequence[str], with_outlines: bool = False) -> str:
+    tools = {"label": "RectangleLabels"} | ({"outline": "PolygonLabels"} if with_outlines else {})
+    choices = (
+        E(tag, *(E.Label(value=one) for one in classes), name=name, toName="image") for name, tag in tools.items()
+    )
+    interface = E.View(E.Image(name="image", value="$image", zoom="true"), *choices)
     return tostring(interface, encoding="unicode", pretty_print=True)

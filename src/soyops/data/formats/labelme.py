@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from soyops.data.formats.geometry import Corners, around, around_ellipse, number, polygon
+from soyops.data.formats.geometry import Figure, around, ellipse, number, polygon
 from soyops.data.formats.labels import Findings, Shape, marks_ignore
+from soyops.data.formats.masks import embedded_mask, from_mask
 
 _WITH_AREA = ("rectangle", "polygon", "rotation", "oriented_rectangle", "quadrilateral", "mask", "circle")
 
@@ -22,18 +23,20 @@ def read_labelme(document: dict[str, Any], file: str, findings: Findings) -> Non
     for count, shape in enumerate(document["shapes"], 1):
         with findings.reading(labels, where := f"shape {count}"):
             kind, name, group = shape.get("shape_type") or "polygon", shape["label"], shape.get("group_id")
-            corners = _corners(kind, shape["points"]) if kind in _WITH_AREA else None
+            figure = _figure(kind, shape["points"]) if kind in _WITH_AREA else None
+            if figure and kind == "mask" and shape.get("mask"):
+                with findings.reading_outline(labels):
+                    figure = figure._replace(rings=from_mask(embedded_mask(shape["mask"]), *figure.corners[:2]).rings)
             ignore = name == "__ignore__" or marks_ignore(shape) or marks_ignore(shape.get("flags") or {})
-            rings = polygon(*zip(*shape["points"], strict=True)) if kind == "polygon" and shape["points"] else ()
-            shapes.append(Shape(kind, name, corners, where, ignore, None if group in (None, "") else str(group), rings))
+            shapes.append(Shape(kind, name, figure, where, ignore, None if group in (None, "") else str(group)))
     findings.add_shapes(labels, shapes)
 
 
-def _corners(kind: str, points: list[list[Any]]) -> Corners:
+def _figure(kind: str, points: list[list[Any]]) -> Figure:
     if len(points) < 2:  # a stray click
-        return 0, 0, 0, 0
+        return Figure.around([])
     xs, ys = [number(x) for x, _ in points], [number(y) for _, y in points]
     if kind == "circle":  # its centre, then a point on its edge
         radius = math.hypot(xs[1] - xs[0], ys[1] - ys[0])
-        return around_ellipse(xs[0], ys[0], radius, radius)
-    return around(xs, ys)
+        return ellipse(xs[0], ys[0], radius, radius)
+    return Figure(around(xs, ys)) if kind in ("rectangle", "mask") else polygon(xs, ys)

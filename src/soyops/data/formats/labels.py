@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from soyops.core.outlines import Rings
 from soyops.data import BoxFormat
 from soyops.data.dataset import Split
-from soyops.data.formats.geometry import Corners, around, number
+from soyops.data.formats.geometry import Figure, around, number
 from soyops.data.formats.listing import Listing
+from soyops.data.formats.rings import is_upright_rectangle, united
 from soyops.data.problems import Problem, Unusable
 from soyops.data.settings import ClassSettings
 
@@ -28,11 +29,10 @@ _NO_EXTENT = 1e-6  # in pixels or as a share of the photo
 class Shape(NamedTuple):
     kind: str  # in the tool's own word
     name: object
-    corners: Corners | None  # a point or a line has none
+    figure: Figure | None  # a point or a line has none
     place: int | str | None
     ignore: bool = False
     group: object = None
-    rings: Rings = ()
 
 
 @dataclass(slots=True)
@@ -44,6 +44,7 @@ class Labels:
     normalised: bool = False  # corners are shares of the width and height
     split: Split | None = None  # the source's own
     spoiled: bool = False  # a row could not be read, and a partly labelled photo would teach the rest as background
+    outlined_by: str | None = None  # the model that proposed any of the outlines
     names: list[str] = field(default_factory=list)
     corners: list[float] = field(default_factory=list)  # four per box
     outlines: list[Rings] = field(default_factory=list)  # in the units of the corners
@@ -60,7 +61,7 @@ class Labels:
             return
         self.names.append(_class_name(text))
         self.corners += corners
-        self.outlines.append(rings)
+        self.outlines.append(() if is_upright_rectangle(rings) else rings)
         self.ignore.append(ignore)
         self.places.append(place)
 
@@ -91,6 +92,7 @@ class Findings:
     frame_in_doubt: list[str] = field(default_factory=list)  # turned photos
     unread_files: list[str] = field(default_factory=list)  # may hold the labels of photos that seem to have none
     passed_over: dict[str, str] = field(default_factory=dict)  # by file: why, and what to do if it holds labels
+    unread_outlines: list[str] = field(default_factory=list)  # for each, the photo
     only_listed: set[str] = field(default_factory=set)  # photos that a label file names, and that are left unlabelled
 
     def start(self, file: str, line: int | None = None) -> Labels:
@@ -105,6 +107,14 @@ class Findings:
             yield
         except (Unusable, *MALFORMED) as error:
             self.record(labels, error, place)
+
+    @contextmanager
+    def reading_outline(self, labels: Labels) -> Iterator[None]:
+        """Of a box that is sound without it."""
+        try:
+            yield
+        except (Unusable, *MALFORMED):
+            self.unread_outlines.append(labels.photo or labels.file)
 
     def has_folder(self, folder: str) -> bool:
         return (self.listing.root / folder).is_dir()
@@ -134,11 +144,11 @@ class Findings:
 
     def add_shapes(self, labels: Labels, shapes: Sequence[Shape]) -> None:
         """One photo's shapes. Points in a group with a box or an outline are that object's key points."""
-        with_area = {shape.group for shape in shapes if shape.corners and shape.group is not None}
+        with_area = {shape.group for shape in shapes if shape.figure and shape.group is not None}
         for shape in _joined(shapes) if with_area else shapes:
             try:
-                if shape.corners:
-                    labels.add(shape.name, shape.corners, shape.place, shape.ignore, shape.rings)
+                if shape.figure:
+                    labels.add(shape.name, shape.figure.corners, shape.place, shape.ignore, shape.figure.rings)
                 elif shape.group not in with_area:
                     self.refuse_shape(shape.kind, shape.name)
             except Unusable as error:
@@ -162,16 +172,17 @@ def _joined(shapes: Sequence[Shape]) -> Iterable[Shape]:
     """
     groups: dict[object, list[Shape]] = defaultdict(list)
     for place, shape in enumerate(shapes):
-        groups[(shape.group, str(shape.name)) if shape.corners and shape.group is not None else place].append(shape)
+        groups[(shape.group, str(shape.name)) if shape.figure and shape.group is not None else place].append(shape)
     for members in groups.values():
         boxes = [shape for shape in members if shape.kind not in _OUTLINES]
         if len(boxes) > 1 or len(members) == 1:
             yield from members
         else:
-            values = [value for shape in members for value in shape.corners or ()]
+            values = [value for shape in members if shape.figure for value in shape.figure.corners]
             ignore = any(shape.ignore for shape in members)
-            rings = [ring for shape in members for ring in shape.rings]
-            yield members[0]._replace(corners=around(values[0::2], values[1::2]), ignore=ignore, rings=rings)
+            parts = [shape.figure.rings for shape in members if shape.figure and shape.kind in _OUTLINES]
+            figure = Figure(around(values[0::2], values[1::2]), united(parts) if all(parts) else ())
+            yield members[0]._replace(figure=figure, ignore=ignore)
 
 
 @lru_cache(maxsize=4096)

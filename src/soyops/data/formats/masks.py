@@ -1,32 +1,72 @@
-"""The box around a run-length encoded mask."""
+"""Masks, as runs of pixels and as PNG."""
 
+import base64
+import io
 from collections.abc import Iterator
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
-from soyops.data.formats.geometry import Corners, from_corner
+from soyops.core.outlines import Mask, trace
+from soyops.data.formats.geometry import Figure
 from soyops.data.problems import Unusable
 
 _MAX_PIXELS = 150_000_000
 _DAMAGED = "its mask does not have as many pixels as its size says. Export the labels again."
 
 
-def around_coco_mask(mask: dict[str, Any]) -> Corners:
-    """The runs go down the columns, and are outside and inside the mask in turn."""
+def from_mask(mask: Mask, left: float = 0, top: float = 0) -> Figure:
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8)) if mask.any() else (0, 0, 0, 0)
+    rings = trace(mask[y : y + height, x : x + width]) if width else []
+    return Figure.around([np.add(ring, (left + x, top + y)) for ring in rings])
+
+
+def from_coco_mask(mask: dict[str, Any]) -> Figure:
     (height, width), counts = map(int, mask["size"]), mask["counts"]
-    runs = np.array(_uncompressed(counts) if isinstance(counts, str) else counts, np.int64)
-    if runs.sum() != height * width or (runs < 0).any():
+    columns, first = _painted(_uncompressed(counts) if isinstance(counts, str) else counts, width, height)
+    return from_mask(np.ascontiguousarray(columns.T), left=first)
+
+
+def from_cvat_mask(counts: str, left: float, top: float, width: int, height: int) -> Figure:
+    rows, first = _painted([int(count) for count in counts.split(",")], height, width)
+    return from_mask(rows, left, top + first)
+
+
+def _painted(counts: list[int], line_count: int, line_length: int) -> tuple[Mask, int]:
+    """The runs are outside and inside the mask in turn. Returns the lines that it is on, and the first's number."""
+    runs = np.array(counts, np.int64)
+    if not runs.sum() == line_count * line_length <= _MAX_PIXELS or (runs < 0).any():
         raise Unusable("malformed label", _DAMAGED)
-    lengths, ends = runs[1::2], runs.cumsum()[1::2]
-    if not lengths.any():
-        return 0, 0, 0, 0
-    first_x, first_y = np.divmod((ends - lengths)[lengths > 0], height)
-    last_x, last_y = np.divmod(ends[lengths > 0] - 1, height)
-    # A run that goes on in the next column touches both the bottom and the top.
-    top, bottom = (0, height) if (first_x < last_x).any() else (first_y.min(), last_y.max() + 1)
-    return float(first_x[0]), float(top), float(last_x[-1] + 1), float(bottom)
+    if not (lengths := runs[1::2]).any():
+        return np.zeros((0, 0), bool), 0
+    ends = runs.cumsum()
+    first, last = (
+        (ends[1::2] - lengths)[lengths > 0][0] // line_length,
+        (ends[1::2][lengths > 0][-1] - 1) // line_length,
+    )
+    kept = np.diff(ends.clip(first * line_length, (last + 1) * line_length), prepend=first * line_length)
+    return np.repeat(np.arange(len(runs)) % 2 == 1, kept).reshape(-1, line_length), int(first)
+
+
+def open_png(content: bytes) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(content), formats=["PNG"])
+        if image.width * image.height <= _MAX_PIXELS:
+            image.load()
+            return image
+    except (OSError, SyntaxError, Image.DecompressionBombError):
+        pass
+    raise Unusable("malformed label", f"its mask is no PNG of up to {_MAX_PIXELS:,} pixels. Export the labels again.")
+
+
+def embedded_mask(text: str) -> Mask:
+    """A PNG in base 64. The mask is where it is opaque or, if it has no opacity, where it is not black."""
+    image = open_png(base64.b64decode(text))
+    if image.has_transparency_data:
+        return np.asarray(image.convert("RGBA").getchannel("A")) > 127
+    return np.asarray(image.convert("L")) > 0
 
 
 def _uncompressed(text: str) -> list[int]:
@@ -44,22 +84,28 @@ def _uncompressed(text: str) -> list[int]:
     return runs
 
 
-def around_brush(packed: list[int], width: int, height: int) -> Corners:
-    """Label Studio's brush. People also paint all the objects of a class as one region, which gives no box."""
+def brush_mask(packed: list[int], width: int, height: int) -> Mask:
+    """Label Studio's brush."""
     if width * height > _MAX_PIXELS:
         raise Unusable("malformed label", _DAMAGED)
-    painted = np.zeros(width * height, np.uint8)
+    painted = np.zeros(width * height, bool)
     for start, end, value in _brush_runs(packed, 4 * width * height):
         if value > 127:
-            painted[start // 4 : end // 4] = 1  # the pixels whose fourth channel, the opacity, is in the run
-    left, top, across, down = cv2.boundingRect(mask := painted.reshape(height, width))
-    if across and (patches := cv2.connectedComponents(mask[top : top + down, left : left + across])[0] - 1) > 1:
+            painted[start // 4 : end // 4] = True  # the pixels whose fourth channel, the opacity, is in the run
+    return painted.reshape(height, width)
+
+
+def from_one_patch(mask: Mask) -> Figure:
+    """People also paint all the objects of a class as one region, which gives no box."""
+    figure = from_mask(mask)
+    left, top, right, bottom = map(int, figure.corners)
+    if figure.rings and (patches := cv2.connectedComponents(mask[top:bottom, left:right].astype(np.uint8))[0] - 1) > 1:
         raise Unusable(
             "ambiguous mask",
             f"a brush region has {patches} separate patches, which may be one object or several. Paint each object "
             "as one connected region of its own, or draw a rectangle around it.",
         )
-    return from_corner(left, top, across, down)
+    return figure
 
 
 def _brush_runs(packed: list[int], total: int) -> Iterator[tuple[int, int, int]]:

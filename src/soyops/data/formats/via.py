@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from soyops.data.formats.geometry import Corners, around, around_ellipse, from_corner, number
+from soyops.data.formats.geometry import Figure, around, ellipse, from_corner, number, polygon
 from soyops.data.formats.labels import IGNORE_FLAGS, Findings, Labels, Shape, marks_ignore
 from soyops.data.formats.tables import Table, parse_cell, rows_by_photo
 from soyops.data.problems import Unusable
@@ -28,7 +28,7 @@ class _Region(NamedTuple):
     labels: Labels
     place: int | str
     kind: str
-    corners: Corners | None
+    figure: Figure | None
     choices: Choices
 
 
@@ -128,33 +128,35 @@ def _via3_choice(attribute: dict[str, Any] | str, value: str) -> tuple[str, list
     return attribute["aname"], [options.get(each) or each for each in ticked if each]
 
 
-def _via3_shape(shape_id: int, values: list[float]) -> tuple[str, Corners | None]:
+def _via3_shape(shape_id: int, values: list[float]) -> tuple[str, Figure | None]:
     match shape_id:
         case 2:
-            return "rect", from_corner(*values)
+            return "rect", Figure(from_corner(*values))
         case 3 | 4:  # a circle or an ellipse
-            return "ellipse", around_ellipse(values[0], values[1], values[2], values[-1])
-        case 6 | 7 | 8:  # a polyline, a polygon, or an object's four extreme points
-            return "polygon", around(values[0::2], values[1::2])
+            return "ellipse", ellipse(values[0], values[1], values[2], values[-1])
+        case 6 | 7:  # a polyline or a polygon
+            return "polygon", polygon(values[0::2], values[1::2])
+        case 8:  # an object's four extreme points
+            return "rect", Figure(around(values[0::2], values[1::2]))
         case 9:  # a circle through three points
             points = np.reshape(values, (3, 2))
             x, y = np.linalg.solve(2 * (points[1:] - points[0]), (points[1:] ** 2 - points[0] ** 2).sum(axis=1))
             radius = math.dist((x, y), points[0])
-            return "circle", around_ellipse(x, y, radius, radius)
+            return "circle", ellipse(x, y, radius, radius)
     return "point" if shape_id == 1 else "line", None
 
 
-def _shape(shape: dict[str, Any]) -> tuple[str, Corners | None]:
+def _shape(shape: dict[str, Any]) -> tuple[str, Figure | None]:
     match kind := shape["name"]:
         case "rect":
-            return kind, from_corner(shape["x"], shape["y"], shape["width"], shape["height"])
+            return kind, Figure(from_corner(shape["x"], shape["y"], shape["width"], shape["height"]))
         case "polygon" | "polyline":  # people draw outlines with either tool
-            return kind, around(shape["all_points_x"] or [0], shape["all_points_y"] or [0])
+            return kind, polygon(shape["all_points_x"] or (), shape["all_points_y"] or ())
         case "circle":
-            return kind, around_ellipse(shape["cx"], shape["cy"], shape["r"], shape["r"])
+            return kind, ellipse(shape["cx"], shape["cy"], shape["r"], shape["r"])
         case "ellipse":
             degrees = math.degrees(number(shape.get("theta") or 0))
-            return kind, around_ellipse(shape["cx"], shape["cy"], shape["rx"], shape["ry"], degrees)
+            return kind, ellipse(shape["cx"], shape["cy"], shape["rx"], shape["ry"], degrees)
     return kind, None
 
 
@@ -185,11 +187,11 @@ def _add_regions(regions: list[_Region], file: str, findings: Findings) -> None:
     only_class = None
     if regions and not any(values.values()) and len(markers) <= 1:
         only_class = next(iter(markers), None) or findings.unnamed_class(file)
-    for labels, place, kind, corners, choices in regions:
+    for labels, place, kind, figure, choices in regions:
         with findings.reading(labels, place):
             label = only_class or _class_name(choices, holders, markers)
             ignore = marks_ignore({key: chosen[0] for key, chosen in choices.items() if chosen})
-            findings.add_shapes(labels, [Shape(kind, label, corners, place, ignore)])
+            findings.add_shapes(labels, [Shape(kind, label, figure, place, ignore)])
     drawn_on = {id(region.labels) for region in regions}
     findings.take_as_unlabelled(file, lambda labels: id(labels) not in drawn_on)
 

@@ -12,9 +12,10 @@ import yaml
 
 from soyops.data.dataset import Dataset
 from soyops.data.formats.documents import Records, parse_yaml
-from soyops.data.formats.geometry import number
+from soyops.data.formats.geometry import Figure, number, polygon
 from soyops.data.formats.labels import MALFORMED, SHORT_SPLIT_NAMES, UNKNOWN_LAYOUT, Findings, Labels, as_unusable
 from soyops.data.formats.listing import shared_length, split_named_in, stem_of, suffix_of
+from soyops.data.formats.rings import bridged
 from soyops.data.problems import Problem, Unusable
 
 _CLASS_FILES = frozenset(
@@ -108,12 +109,12 @@ def read_ndjson(records: Records, file: str, findings: Findings) -> None:
         with findings.reading(labels):
             labels.photo = findings.listing.find_photo(image["file"], file, labels.split)
             labels.record_size(image.get("width"), image.get("height"))
-            kinds = [kind for kind in ("boxes", "bboxes", "segments", "obb", "pose") if annotations.get(kind)]
+            kinds = [kind for kind in ("segments", "obb", "boxes", "bboxes", "pose") if annotations.get(kind)]
             if not kinds and any(annotations.values()):
                 raise Unusable("shape without area", "the photo's labels have no boxes. Export a detection data set.")
             for row in annotations[kinds[0]] if kinds else ():
-                values = _box_in_row(kinds[0], [*map(number, row[1:])], header.get("kpt_shape"))
-                labels.add(_class_name(number(row[0]), class_list), _corners(values), line)
+                corners, rings = _figure(_box_in_row(kinds[0], [*map(number, row[1:])], header.get("kpt_shape")))
+                labels.add(_class_name(number(row[0]), class_list), corners, line, rings=rings)
 
 
 def _box_in_row(kind: str, values: list[float], keypoint_shape: list[int] | None) -> list[float]:
@@ -198,9 +199,10 @@ def _read_rows(file: str, labels: Labels, class_list: _ClassList | None, finding
             if not (values := _numbers(row)):
                 continue
             has_track_id = len(values) == 6 and row.split()[-1].isdecimal()  # as CVAT exports tracks
-            corners = _corners(values[1:5] if has_track_id or (class_list and class_list.has_keypoints) else values[1:])
+            is_box = has_track_id or (class_list and class_list.has_keypoints)
+            corners, rings = _figure(values[1:5] if is_box else values[1:])
             if class_list:
-                labels.add(_class_name(values[0], class_list), corners, line, ignore)
+                labels.add(_class_name(values[0], class_list), corners, line, ignore, rings)
         except Unusable as error:
             findings.record(labels, error, line)
 
@@ -230,7 +232,7 @@ def _class_name(class_id: float, class_list: _ClassList) -> str:
     return name
 
 
-def _corners(values: list[float]) -> tuple[float, float, float, float]:
+def _figure(values: list[float]) -> Figure:
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
         hint = " A sixth value is a detector's score, and predictions are not labels." if len(values) == 5 else ""
         raise Unusable(
@@ -245,8 +247,8 @@ def _corners(values: list[float]) -> tuple[float, float, float, float]:
         )
     if len(values) == 4:
         x, y, width, height = values
-        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    return min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])
+        return Figure((x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+    return polygon(values[0::2], values[1::2])
 
 
 def render_yolo(dataset: Dataset) -> dict[str, str]:
@@ -254,11 +256,15 @@ def render_yolo(dataset: Dataset) -> dict[str, str]:
     for photo in dataset.photos:
         boxes = photo.boxes.scaled(1 / photo.size_wh[0], 1 / photo.size_wh[1])
         shares = np.hstack([boxes.xyxy[:, :2] + boxes.sizes_wh / 2, boxes.sizes_wh]).tolist()
+        if boxes.has_outlines:  # other tools take all the rows of a file to be of one kind
+            corners = boxes.xyxy[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+            pairs = zip(boxes.all_outlines.rings(), corners, strict=True)
+            shares = [(bridged(rings) if rings else box).ravel().tolist() for rings, box in pairs]
         stem = f"labels/{stem_of(photo.name)}"
         files[f"{stem}.txt"] = ""
         for class_id, values, ignore in zip(boxes.class_ids, shares, boxes.ignore, strict=True):
             file = stem + (_IGNORE_SUFFIX if ignore else ".txt")
-            files[file] = files.get(file, "") + "{} {:.9f} {:.9f} {:.9f} {:.9f}\n".format(class_id, *values)
+            files[file] = files.get(file, "") + f"{class_id} {' '.join(f'{value:.9f}' for value in values)}\n"
     description: dict[str, Any] = {"train": "images"}
     for split, key in SHORT_SPLIT_NAMES.items():
         if photos := dataset.subset(split).photos:
