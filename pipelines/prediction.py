@@ -23,7 +23,7 @@ def prediction_pipeline(
         model: NAME or NAME:VERSION.
         photos: s3://BUCKET/FOLDER.
         out: s3://BUCKET/FILE.csv or .json.
-        options: Any of min_score, ground_width, tile and tile_size, in JSON.
+        options: Those of a detector's call, such as min_score and ground_width, in JSON.
     """
     planning = plan_shards(model=model, field=field, photos=photos, out=out, shards=shards, options=options)
     planned = planning.set_caching_options(False).outputs

@@ -40,6 +40,14 @@ class Detection(Frozen):
     xyxy: list[float] = Field(
         min_length=4, max_length=4, description="In pixels of the full-size photo as it is shown."
     )
+    length_mm: float | None = Field(default=None, description="With an outline and a scale: along its curve.")
+    width_mm: float | None = None
+    area_mm2: float | None = None
+    length_px: float | None = Field(default=None, description="With an outline, where no scale was asked for.")
+    width_px: float | None = None
+    area_px2: float | None = None
+    cut_by_edge: bool = Field(default=False, description="With an outline. It is left out of the means.")
+    hidden: bool = Field(default=False, description="Another object may cover part of it. Likewise.")
     outline: list[list[list[float]]] = Field(
         default=[],
         description="From a model that learned outlines: rings of `[x, y]`. A ring inside another is a hole.",
@@ -47,18 +55,32 @@ class Detection(Frozen):
 
 
 class Totals(Frozen):
-    """Each is there only where the model's roles, or `ground_width`, make it known."""
+    """Each is there only where the model's roles, its outlines or a scale make it known.
+
+    Those that need a scale are null where `marker` gave none.
+    """
 
     pods: int = 0
     seeds: int = 0
     seeds_per_pod: float | None = None
     stand_count: int = 0
     weeds: int = 0
-    weed_cover: float = Field(default=0, description="The share of the photo under weed boxes.")
-    square_metres: float = 0
-    stand_count_per_square_metre: float = 0
-    weeds_per_square_metre: float = 0
-    per_square_metre: dict[str, float] = {}
+    weed_cover: float = Field(default=0, description="Box cover: the share of the photo under weed boxes.")
+    outline_cover: float = Field(default=0, description="The share of the photo inside any outline.")
+    weed_outline_cover: float = Field(default=0, description="The share of the photo inside weeds' outlines.")
+    square_metres: float | None = 0
+    outline_square_metres: float | None = 0
+    weed_outline_square_metres: float | None = 0
+    stand_count_per_square_metre: float | None = 0
+    weeds_per_square_metre: float | None = 0
+    per_square_metre: dict[str, float | None] = {}
+    measured: int = Field(default=0, description="How many objects the means are over.")
+    mean_length_mm: float | None = None
+    mean_width_mm: float | None = None
+    mean_area_mm2: float | None = None
+    mean_length_px: float | None = None
+    mean_width_px: float | None = None
+    mean_area_px2: float | None = None
 
 
 class Interval(Frozen):

@@ -66,6 +66,12 @@ def test_round_and_square_objects_are_measured_straight():
     assert found.width == pytest.approx([20, 20, 20], rel=0.01)
 
 
+def test_a_turned_box_is_as_long_as_its_side_and_not_its_diagonal():
+    lengths = np.array([26, 32, 38, 42, 50, 60, 80, 500])
+    found = measure(boxed([[band(lambda share: 0 * share + 20, length)] for length in lengths]))
+    assert found.length == pytest.approx(lengths, rel=0.05)
+
+
 def test_holes_specks_and_pieces():
     whole, hole, speck = rectangle(0, 0, 100, 20), rectangle(10, 5, 50, 15), rectangle(20, 22, 24, 27)
     found = measure(boxed([[hole, whole], [whole, speck], [rectangle(0, 0, 40, 20), rectangle(60, 0, 100, 20)]]))

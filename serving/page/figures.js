@@ -17,6 +17,9 @@ const whole = (value) => value.toLocaleString("en");
 /** @param {number} value */
 export const decimal = (value) => (value >= 1000 ? whole(Math.round(value)) : value.toLocaleString("en", { maximumSignificantDigits: 3 }));
 
+/** @param {number} share */
+const percent = (share) => `${decimal(100 * share)}%`;
+
 /** @param {boolean} isWaived */
 export const waivedMark = (isWaived) => (isWaived ? [element("span", { className: "waived" }, "waived")] : []);
 
@@ -71,12 +74,15 @@ export const TABLE_FIGURES = [
   total("weeds", "Weeds"),
   ratio("stand_count_per_square_metre", "Stand per m²", "square_metres"),
   ratio("weeds_per_square_metre", "Weeds per m²", "square_metres"),
+  ratio("mean_length_mm", "Mean length in mm", "measured"),
+  ratio("mean_width_mm", "Mean width in mm", "measured"),
 ];
 
 /** A card shows one tray, so these need not add up. */
 export const CARD_FIGURES = [
   ...TABLE_FIGURES,
-  total("weed_cover", "Under weed boxes", (share) => `${decimal(100 * share)}%`),
+  total("weed_outline_cover", "Weed cover", percent),
+  total("weed_cover", "Under weed boxes", percent),
   total("square_metres", "Ground in m²", decimal),
 ];
 

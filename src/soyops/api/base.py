@@ -41,6 +41,7 @@ class DetectionOptions(TypedDict, total=False):
     min_score: float | None
     ground_width: float | None
     mm_per_pixel: float | None
+    marker: bool
     tile: bool
     tile_size: int | None
     intervals: bool

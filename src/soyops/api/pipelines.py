@@ -200,6 +200,8 @@ class PipelineCommands(Commands):
         shards: int = 8,
         min_score: float | None = None,
         ground_width: float | None = None,
+        mm_per_pixel: float | None = None,
+        marker: bool = False,
         host: str | None = None,
     ) -> ShardedCounts:
         """Counts in a large folder of photos, here or in S3, with a task per shard."""
@@ -209,7 +211,8 @@ class PipelineCommands(Commands):
         local = {key: str(as_path(place).absolute()) for key, place in places.items() if not place.startswith("s3://")}
         if host and local:
             raise InputError(f"Pods cannot reach {next(iter(local.values()))}. Give a place in S3.")
-        context, options = self._context(), PredictOptions.parse(min_score=min_score, ground_width=ground_width)
+        scale = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel, "marker": marker}
+        context, options = self._context(), PredictOptions.parse(min_score=min_score, **scale)
         arguments = {"model": model or self._own_model(context), "shards": shards, "options": options.as_argument()}
         arguments |= places | local | {"field": field_key(check_field_name(field)) if field else ""}
         with open_runner(context, host) as runner:

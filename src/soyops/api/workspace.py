@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from soyops.api.arguments import checked
 from soyops.api.base import (
@@ -21,7 +21,7 @@ from soyops.api.models import ModelCommands
 from soyops.api.pipelines import Changes
 from soyops.api.results.base import Table
 from soyops.api.results.models import Architecture, Architectures
-from soyops.api.results.operations import Checkup, Counts
+from soyops.api.results.operations import Checkup, Counts, Sheet
 from soyops.api.servers import ServerCommands
 from soyops.api.tuning import TuningCommands
 from soyops.api.upkeep import UpkeepCommands
@@ -143,6 +143,16 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         trial: dict[str, Any] = {"names": names, "book": optional_path(book), "by": as_list(by)}
         job = PredictionJob(context, as_path(path), reference, chosen, *places, optional_field(field), **trial)
         return job.run(self._notify, also or ())
+
+    def sheet(self, out: PathLike = "marker-sheet.pdf", *, paper: Literal["a4", "letter", "a3"] = "a4") -> Sheet:
+        """Writes the PDF of markers that gives photos their scale, for the option `marker`."""
+        from soyops.inference.sheet import write_sheet
+
+        write_sheet(file := as_path(out), paper)
+        message = (
+            f"Wrote {file}. Print it at 100%, and check its line with a ruler. Then use `soyops predict --marker`."
+        )
+        return Sheet(file=file, paper=paper, message=message)
 
     def doctor(self, *, host: str | None = None) -> Checkup:
         """Checks the workspace, MLflow, the storage, the GPU, the runtimes and, with `host`, Kubeflow."""

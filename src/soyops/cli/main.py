@@ -32,6 +32,7 @@ for _command in (
     train.evolve,
     start.architectures,
     predict.predict,
+    predict.sheet,
     predict.evaluate,
     predict.score,
     servers.serve,

@@ -31,6 +31,7 @@ GroundWidth = Annotated[
     float | None, typer.Option(metavar="METRES", help="The photo's width on the ground, for sizes and densities.")
 ]
 MmPerPixel = Annotated[float | None, typer.Option(metavar="MM", help="The scale, as millimetres per pixel.")]
+Marker = Annotated[bool, typer.Option("--marker", help="Take the scale from the sheet that `soyops sheet` writes.")]
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]

@@ -29,6 +29,8 @@ def predict(
     shards: Annotated[int, typer.Option(min=1, max=500, help="How many tasks share the photos.")] = 8,
     min_score: options.MinScore = None,
     ground_width: options.GroundWidth = None,
+    mm_per_pixel: options.MmPerPixel = None,
+    marker: options.Marker = False,
     host: options.Host = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -41,6 +43,8 @@ def predict(
         shards=shards,
         min_score=min_score,
         ground_width=ground_width,
+        mm_per_pixel=mm_per_pixel,
+        marker=marker,
         host=host,
     )
     finish(counts, as_json)

@@ -1,7 +1,7 @@
 """`soyops predict`, `evaluate` and `score`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -18,13 +18,14 @@ def predict(
     min_score: options.MinScore = None,
     ground_width: options.GroundWidth = None,
     mm_per_pixel: options.MmPerPixel = None,
+    marker: options.Marker = False,
     tile: Annotated[bool, typer.Option("--tile", help="It is a mosaic at the training photos' resolution.")] = False,
     tile_size: Annotated[
         int | None, typer.Option(metavar="PIXELS", help="How many of the mosaic's pixels span one training photo.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Counts as .csv, or everything as .json.")] = None,
     kind: Annotated[
-        str | None, typer.Option("--format", metavar="csv|json|coco|label-studio", help="What --out writes.")
+        str | None, typer.Option("--format", metavar="csv|objects|json|coco|label-studio", help="What --out writes.")
     ] = None,
     ids_from: Annotated[
         Path | None, typer.Option(metavar="FILE", help="COCO annotations whose ids the COCO results use.")
@@ -45,7 +46,7 @@ def predict(
     """Detect and count. A photo that cannot be read is listed, the rest go on, and the exit code is 2."""
     outputs: dict[str, Any] = {"out": out, "format": kind, "ids_from": ids_from, "draw": draw}
     tiling: dict[str, Any] = {"tile": tile, "tile_size": tile_size}
-    scale: dict[str, Any] = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel}
+    scale: dict[str, Any] = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel, "marker": marker}
     outputs |= {"names": names, "book": book, "by": by or (), "intervals": intervals}
     also = ["json"] if as_json else [] if out else ["csv"]
     with workspace().stream(
@@ -60,6 +61,15 @@ def predict(
     if results.failures:
         progress("\n".join([f"{len(results.failures)} could not be read:", *results.failures.values()]))
         raise typer.Exit(InputError.exit_code)
+
+
+def sheet(
+    out: Annotated[Path, typer.Argument(metavar="[FILE]", help="The PDF to write.")] = Path("marker-sheet.pdf"),
+    paper: Annotated[Literal["a4", "letter", "a3"], typer.Option(help="The size of the paper.")] = "a4",
+    as_json: JsonOption = False,
+) -> None:
+    """Write the sheet of markers that gives photos their scale, for `soyops predict --marker`."""
+    finish(workspace().sheet(out, paper=paper), as_json)
 
 
 @reads_labels

@@ -31,6 +31,7 @@ class Measures(NamedTuple):
     length: Floats  # from end to end, along its middle
     width: Floats  # across that line, where it is widest
     ends: Places  # objects × 2, on the outline
+    outward: Places  # the direction in which each end points
 
 
 def measure(boxes: Boxes, to_plane: Floats | None = None) -> Measures:
@@ -39,16 +40,17 @@ def measure(boxes: Boxes, to_plane: Floats | None = None) -> Measures:
     if to_plane is not None:
         outlines, corners = outlines.moved_to(projected(outlines.points, to_plane)), projected(corners, to_plane)
     count, rows = len(outlines), np.flatnonzero(outlines.present)
-    length, width, ends = np.full(count, np.nan), np.full(count, np.nan), np.full((count, 2), np.nan, complex)
+    (length, width), (ends, outward) = np.full((2, count), np.nan), np.full((2, count, 2), np.nan, complex)
     around = borders(outlines[rows], _BORDER_POINTS)
     for start in range(0, len(rows), _AT_ONCE):
         some, border = rows[start : start + _AT_ONCE], around[start : start + _AT_ONCE]
-        length[some], width[some], ends[some], outward = _along_curve(border)
+        length[some], width[some], ends[some], outward[some] = _along_curve(border)
         is_round = length[some] <= _ELONGATED * width[some]
         round_ones = some[is_round]
-        length[round_ones], width[round_ones], ends[round_ones], outward[is_round] = _straight(border[is_round])
-        length[some] += _tips(border, ends[some], outward, corners[some] @ (1, 1j)).clip(0, width[some, None]).sum(1)
-    return Measures(areas(outlines), length, width, ends)
+        length[round_ones], width[round_ones], ends[round_ones], outward[round_ones] = _straight(border[is_round])
+        tips = _tips(border, ends[some], outward[some], corners[some] @ (1, 1j))
+        length[some] += tips.clip(0, width[some, None]).sum(axis=1)
+    return Measures(areas(outlines), length, width, ends, outward)
 
 
 def projected(points: Points, homography: Floats) -> Points:
@@ -156,7 +158,7 @@ def _sides(border: Places) -> tuple[Places, Places]:
         return [(start + way * shares) % count for way in (span, span - count)]
 
     centred = (border - border.mean(axis=1, keepdims=True)).astype(np.complex64).T.copy()
-    first, second = (walk.round().astype(int) % count for walk in walks(starts, spans, np.linspace(0.15, 0.85, 8)))
+    first, second = (walk.round().astype(int) % count for walk in walks(starts, spans, np.linspace(0.25, 0.75, 6)))
     gaps = (centred[first] - centred[second]).view(np.float32)
     best = np.square(gaps).sum(axis=1).reshape(len(starts), -1, 2).sum(axis=2).argmin(axis=0)
 

@@ -13,7 +13,9 @@ from soyops.inference.appearance import Appearance, Floats
 from soyops.inference.bundle import Manifest
 from soyops.inference.drift import Observation, measure_photo
 
-WarningKind = Literal["blank", "dark", "overexposed", "blurred", "low_resolution", "scale", "unfamiliar"]
+WarningKind = Literal[
+    "blank", "dark", "overexposed", "blurred", "low_resolution", "scale", "unfamiliar", "no_marker", "doubtful_marker"
+]
 WARNING_KINDS: tuple[WarningKind, ...] = get_args(WarningKind)
 
 _MAX_ENLARGEMENT, _MAX_GAIN = 3.5, 16  # for a bundle that records no limits of its own

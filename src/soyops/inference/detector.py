@@ -22,6 +22,7 @@ from soyops.inference.bundle import Bundle, Precision
 from soyops.inference.checks import Checks
 from soyops.inference.count_errors import MIN_PHOTOS, CountErrors
 from soyops.inference.identity import Identity
+from soyops.inference.markers import SheetView
 from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
@@ -146,6 +147,8 @@ class Detector:
         least = min(thresholds.min(), self._thresholds.min())
         adaptation = Adaptation(image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses)
         (found, _, zoom), warnings = adaptation.run(tiled)
+        sheet = SheetView.find(image) if options.marker else None
+        found = found[~sheet.is_on_a_marker(found)] if sheet else found
         kept = found.scores >= thresholds[found.class_ids]
         is_large = max(image.size_wh) >= _MOSAIC_ZOOM * (manifest.photo_size or math.inf)
         return Prediction(
@@ -154,12 +157,13 @@ class Detector:
             self.classes,
             found[kept],
             roles,
-            options.metres_across(image.size_wh[0]),
+            sheet.ground_width if sheet else options.metres_across(image.size_wh[0]),
             near_misses=found[~kept] if near_misses else None,
-            warnings=warnings,
+            warnings=warnings + (sheet.warnings(found[kept]) if sheet else ()),
             waived={name: reason for name, reason in self.identity.waived.items() if name in self.classes},
             outside=Outside.of(image, found[kept], self.classes, roles),
             zoom=zoom,
+            to_mm=sheet.to_mm if sheet else None,
             count_errors=self.count_errors if options.intervals else None,
             is_mosaic=options.is_mosaic or (is_large and zoom >= _MOSAIC_ZOOM),
         )

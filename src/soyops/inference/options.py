@@ -16,6 +16,7 @@ class PredictOptions(Frozen):
     mm_per_pixel: float | None = Field(
         default=None, ge=0.0001, le=100_000, description="The millimetres that one pixel of the full-size photo spans."
     )
+    marker: bool = Field(default=False, description="Take the scale and the tilt from a marker sheet in the photo.")
     tile: bool = Field(default=False, description="Treat the photo as a mosaic of photos like the training ones.")
     tile_size: int | None = Field(
         default=None, ge=64, le=100_000, description="Tile, with this many pixels showing as much as a training photo."
@@ -39,8 +40,8 @@ class PredictOptions(Frozen):
 
     @model_validator(mode="after")
     def _one_scale(self) -> Self:
-        if self.ground_width and self.mm_per_pixel:
-            raise ValueError("ground_width and mm_per_pixel each set the scale. Give only one")
+        if sum(map(bool, (self.ground_width, self.mm_per_pixel, self.marker))) > 1:
+            raise ValueError("ground_width, mm_per_pixel and marker each set the scale. Give only one")
         return self
 
     @classmethod

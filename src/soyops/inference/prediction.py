@@ -3,6 +3,7 @@
 import base64
 import html
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,11 @@ from soyops.core.boxes import Boxes
 from soyops.core.drawing import draw_boxes
 from soyops.core.errors import InputError, optional_library
 from soyops.core.images import ImageSource, decode_image, encode_jpeg
+from soyops.core.measures import Floats
 from soyops.core.roles import Roles
 from soyops.inference.checks import PhotoWarning
 from soyops.inference.count_errors import CountErrors
+from soyops.inference.sizes import Sizes
 from soyops.inference.totals import Outside, photo_totals, totals_resting_on
 from soyops.inference.video import read_frames
 
@@ -34,7 +37,7 @@ class Prediction:
     classes: tuple[str, ...]
     boxes: Boxes
     roles: Roles
-    ground_width: float | None = None
+    ground_width: float | None = None  # NaN where markers were to give it, and did not
     frame: int | None = None  # this and the time are for a video
     seconds: float | None = None
     near_misses: Boxes | None = None  # just under their thresholds, where they were asked for
@@ -45,15 +48,25 @@ class Prediction:
     zoom: float = 1  # how many times larger than usual the photo was shown to the network
     is_mosaic: bool = False  # it was tiled, and shows as much as several training photos at their resolution
     count_errors: CountErrors | None = None  # where intervals were asked for
+    to_mm: Floats | None = field(default=None, compare=False)  # the homography that markers gave
     photo: ImageSource | None = field(default=None, compare=False)  # as a detector was called with it, for `plot`
 
     @property
     def counts(self) -> dict[str, int]:
         return dict(zip(self.classes, self.boxes.counts(len(self.classes)).tolist(), strict=True))
 
+    @cached_property
+    def sizes(self) -> Sizes | None:
+        """None without outlines."""
+        if self.boxes.outlines is None:
+            return None
+        mm_per_pixel = self.ground_width and self.ground_width * 1000 / self.size_wh[0]
+        return Sizes.of(self.boxes, self.size_wh, mm_per_pixel if self.to_mm is None else self.to_mm)
+
     @property
     def totals(self) -> dict[str, Any]:
-        return photo_totals(self.boxes, self.classes, self.size_wh, self.roles, self.ground_width, self.outside)
+        totals = photo_totals(self.boxes, self.classes, self.size_wh, self.roles, self.ground_width, self.outside)
+        return totals | (self.sizes.means if self.sizes else {})
 
     @property
     def has_intervals(self) -> bool:
@@ -82,6 +95,8 @@ class Prediction:
         boxes = self.boxes
         rows = zip(boxes.class_ids.tolist(), boxes.scores.round(4).tolist(), boxes.xyxy.round(2).tolist(), strict=True)
         found = [{"label": self.classes[class_id], "score": score, "xyxy": xyxy} for class_id, score, xyxy in rows]
+        if self.sizes:
+            found = [one | sizes for one, sizes in zip(found, self.sizes.rows(), strict=True)]
         if boxes.outlines is not None:
             found = [one | {"outline": rings} for one, rings in zip(found, boxes.outlines.as_lists(2), strict=True)]
         return found
@@ -102,18 +117,23 @@ class Prediction:
             **(self.review or {}),
         }
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        """A row per object. Every row also has the kinds of the photo's warnings, and whether its class was waived."""
+    @property
+    def columns(self) -> dict[str, Any]:
+        """Of the table with a row per object. Each is an array, or one value for all rows."""
         names = [self.classes[class_id] for class_id in self.boxes.class_ids]
-        columns = {
+        return {
             **self.place,
             "label": np.array(names, str),
             "score": self.boxes.scores,
             **dict(zip(_CORNERS, self.boxes.xyxy.T, strict=True)),
+            **(self.sizes.columns if self.sizes else {}),
             "waived": np.array([name in self.waived for name in names], bool),
             "warnings": "; ".join(warning.kind for warning in self.warnings),
         }
-        return optional_library("pandas").DataFrame(columns)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row per object. Every row also has the kinds of the photo's warnings, and whether its class was waived."""
+        return optional_library("pandas").DataFrame(self.columns)
 
     def to_supervision(self) -> "supervision.Detections":
         return optional_library("supervision").Detections(

@@ -1,5 +1,6 @@
 """What a breeder asks of one photo's detections. A figure that needs an unknown role is left out."""
 
+import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
 from soyops.core.images import DecodedImage
+from soyops.core.measures import covered_share
 from soyops.core.roles import Roles
 
 _MAX_EXACT_BOXES = 1000
@@ -42,23 +44,35 @@ def photo_totals(
     ground_width: float | None,
     outside: Outside = Outside(),  # noqa: B008  (immutable)
 ) -> dict[str, Any]:
+    """A `ground_width` of NaN was asked for and is not known, so the figures that need it are None."""
     counts = dict(zip(classes, boxes.counts(len(classes)).tolist(), strict=True))
     (width, height), inside = size_wh, 1 - outside.share
     totals: dict[str, Any] = {}
     if not roles.without_seeds(classes):
         seeds = sum(roles.seeds[name] * count for name, count in counts.items())
         totals |= {"pods": len(boxes), "seeds": seeds, "seeds_per_pod": round(seeds / len(boxes), 4) if boxes else None}
+
+    def of_the_inside(share: float) -> float:
+        return round(min(1.0, max(0.0, share) / inside), 6) if inside else 0.0
+
+    covering = {"outline": boxes}
     if roles.weeds(classes) is not None:
-        weeds = _weeds_among(boxes, classes, roles)
-        covered = _covered_area(weeds.xyxy) / (width * height) - outside.under_weeds
-        cover = round(min(1.0, max(0.0, covered) / inside), 6) if inside else 0.0
+        covering["weed_outline"] = weeds = _weeds_among(boxes, classes, roles)
+        cover = of_the_inside(_covered_area(weeds.xyxy) / (width * height) - outside.under_weeds)
         totals |= {"stand_count": len(boxes) - len(weeds), "weeds": len(weeds), "weed_cover": cover}
+    covers = {
+        name: of_the_inside(covered_share(some.outlines, size_wh))
+        for name, some in covering.items()
+        if some.outlines is not None
+    }
+    totals |= {f"{name}_cover": share for name, share in covers.items()}
     if ground_width:
         area = ground_width**2 * height / width * inside
-        totals["square_metres"] = _significant(area)
+        totals["square_metres"] = significant(area)
+        totals |= {f"{name}_square_metres": significant(share * area) for name, share in covers.items()}
 
-        def density(count: int) -> float:
-            return _significant(count / area) if area else 0.0
+        def density(count: int) -> float | None:
+            return significant(count / area) if area else 0.0
 
         for key in ("stand_count", "weeds"):
             if key in totals:
@@ -71,9 +85,12 @@ def totals_resting_on(waived: Collection[str], classes: tuple[str, ...], roles: 
     """The keys of the totals that count one of these classes."""
     weeds, keys = set(roles.weeds(classes) or ()), set()
     if waived:
-        keys |= {"pods", "seeds", "seeds_per_pod"}
+        keys |= {"pods", "seeds", "seeds_per_pod", "outline_cover", "outline_square_metres", "measured"}
+        keys |= {
+            f"mean_{size}" for unit in ("mm", "px") for size in (f"length_{unit}", f"width_{unit}", f"area_{unit}2")
+        }
     if weeds.intersection(waived):
-        keys |= {"weeds", "weed_cover", "weeds_per_square_metre"}
+        keys |= {"weeds", "weed_cover", "weeds_per_square_metre", "weed_outline_cover", "weed_outline_square_metres"}
     if set(waived) - weeds:
         keys |= {"stand_count", "stand_count_per_square_metre"}
     return keys
@@ -91,5 +108,6 @@ def _covered_area(xyxy: NDArray[np.float64]) -> float:
     return float(np.einsum("y,yx,x", np.diff(ys), covered, np.diff(xs)))
 
 
-def _significant(value: float) -> float:
-    return float(f"{value:.6g}")
+def significant(value: float) -> float | None:
+    """JSON has no NaN."""
+    return float(f"{value:.6g}") if math.isfinite(value) else None

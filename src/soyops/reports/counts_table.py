@@ -11,6 +11,7 @@ from soyops.reports.trial import Trial, without_padding
 
 Row = dict[str, Any]
 _PLACE = ("file", "frame", "seconds")
+_COUNTS = ("total", "pods", "seeds", "stand_count", "weeds", "measured")
 
 
 def count_row(prediction: Prediction) -> Row:
@@ -91,14 +92,14 @@ def _summed(rows: Sequence[Row], noun: str, errors: CountErrors | None, unread: 
     classes = list(first)[: list(first).index("total")]
     figures: Row = {}
     for name in (name for name in first if name not in left_out):
-        if name in classes or name in ("total", "pods", "seeds", "stand_count", "weeds", "square_metres"):
+        if name in classes or name in _COUNTS or name.endswith("square_metres"):
             figures[name] = round(sum(row[name] or 0 for row in rows), 6)
         elif name == "seeds_per_pod":
             figures[name] = round(figures["seeds"] / figures["pods"], 4) if figures["pods"] else None
         elif name.endswith(("cover", "per_square_metre", "per m²")):
             figures[name] = _mean(rows, name, "square_metres")
         elif name.startswith("mean_"):
-            figures[name] = _mean(rows, name, "total")
+            figures[name] = _mean(rows, name, "measured")
     is_calibrated = not unread and all(row.get("total low") is not None for row in rows)
     kinds = Counter(kind for row in rows for kind in set(warning_kinds(row)))
     return {

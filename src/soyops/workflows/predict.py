@@ -26,12 +26,14 @@ from soyops.inference.processing import EVALUATION_MIN_SCORE
 from soyops.inference.video import is_video
 from soyops.reports.coco_results import CocoResults
 from soyops.reports.counts_table import warning_kinds
+from soyops.reports.objects import ObjectsCsv
 from soyops.reports.predictions import AnswersJson, CountsCsv, PredictionFormat, PreLabels, drawer
 from soyops.reports.trial import Trial
 from soyops.workspace.context import Context, is_bundle_path
 
 FORMATS: dict[str, type[PredictionFormat]] = {
     "csv": CountsCsv,
+    "objects": ObjectsCsv,
     "json": AnswersJson,
     "coco": CocoResults,
     "label-studio": PreLabels,
@@ -165,9 +167,11 @@ class PredictionJob:
         name = self.format or self.out.suffix.lower()[1:]
         if name not in FORMATS:
             raise InputError(f"{self.out}: end the name with .csv or .json, or give --format {'|'.join(FORMATS)}.")
-        if is_video(files[0]) and name not in ("csv", "json"):
+        if is_video(files[0]) and name not in ("csv", "objects", "json"):
             raise InputError(f"{name} describes photos, and {files[0]} is a video. Write .csv or .json.")
-        if (self.names or self.book or self.options.intervals) and name not in ("csv", "json"):
+        if name == "objects" and (self.by or self.options.intervals):
+            raise InputError("A row per object has no place for --by or --intervals. Leave out --format.")
+        if (self.names or self.book or self.options.intervals) and name not in ("csv", "objects", "json"):
             raise InputError(f"{name} has no place for --names, --book or --intervals. Write .csv or .json.")
         if self.book and os.path.realpath(self.book) == os.path.realpath(self.out):
             raise InputError(f"{self.out} is the field book. Give the output another name.")
@@ -187,6 +191,8 @@ class PredictionJob:
         model, top = detector.identity.model or self.model, folder_of(self.source)
         if name == "json":
             return AnswersJson(model, detector.version, table)
+        if name == "objects":
+            return ObjectsCsv(table.trial)
         if name == "label-studio":
             return PreLabels(top, detector.classes, f"{model}:{detector.version}" if detector.version else model)
         if name == "coco":

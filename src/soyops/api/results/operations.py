@@ -47,6 +47,11 @@ class ShardedCounts(Result):
         return [f"Wrote {counted(self.photos, 'photo')} to {self.out}.{failed}"]
 
 
+class Sheet(Done):
+    file: Path
+    paper: str
+
+
 class Queues(Listing[Row]):
     """Each field's review queue."""
 
