@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +12,14 @@ from pycocotools.cocoeval import COCOeval
 
 from soyops.core.boxes import Boxes
 from soyops.core.outlines import Outlines
+from soyops.core.roles import Roles
 from soyops.core.runs import Runs
+from soyops.data.dataset import Dataset
+from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.metrics import evaluate
+from soyops.gate.comparison import Comparison
+from soyops.gate.rules import BASE_RULES, Evidence, judge
+from soyops.gate.verdict import GateSettings, outline_rows
 
 SIDE = 300
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in pycocotools
@@ -115,3 +122,74 @@ def test_a_label_with_only_a_box_is_neither_hit_nor_missed():
     metrics = evaluate("ab", truths, [found[:1], found, stray], [0.5] * 2).metrics
     assert (metrics.mask_map50_95, metrics.cover_error) == (1, 0)
     assert [(one.outlines, one.mask_ap50) for one in metrics.classes.values()] == [(2, 1), (0, None)]
+
+
+POD = block(10, 10, 110, 20)
+
+
+def scored(found=POD, weed_outlines=10, outlined_by=()):
+    """Ten photos of a pod and a weed. The detected boxes lie on the pod's outline, and the weeds are found exactly."""
+    truth = outlined([POD, weed := block(0, 50, 10, 60)], [0, 1])
+    truths = [truth] * weed_outlines + [truth.replace(outlines=Outlines.of([POD, []]))] * (10 - weed_outlines)
+    evaluation = evaluate(["pod", "weed"], truths, [outlined([found, weed], [0, 1])] * 10, [0.5] * 2)
+    metrics = evaluation.metrics.model_copy(update={"outlined_by": list(outlined_by)})
+    return evaluation.model_copy(update={"metrics": metrics})
+
+
+def evidence_of(fp32, int8=None, **settings):
+    evaluations = {"fp32": fp32, "int8": int8 or fp32}
+    known = {"bundle_hash": "b", "megabytes": 5, "latency_ms": 20, "served": "fp32", "worst_photos": []}
+    return Evidence(
+        Assessment(**known, evaluations=evaluations, gives_outlines=True), "d", GateSettings(**settings), Roles()
+    )
+
+
+def blocking(verdict):
+    return [rule.id for rule in verdict.rules if rule.blocks]
+
+
+THIN = [[[10, 10], [110, 20], [10, 12]]]  # in the pod's box
+SHORT, FAT = block(10, 10, 80, 20), block(10, 10, 110, 26)
+
+
+def test_the_length_error_is_the_median_of_the_objects_that_were_found():
+    classes = scored(SHORT).metrics.classes
+    assert (classes["pod"].length_error, classes["weed"].length_error) == pytest.approx((0.3, 0), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("found", "settings", "failed"),
+    [
+        (POD, {}, []),
+        (SHORT, {}, ["length-error"]),
+        (FAT, {}, ["cover-error"]),
+        (THIN, {"min_mask_map50": 0.6}, ["mask-map50", "class-mask-ap50", "cover-error"]),
+    ],
+)
+def test_each_rule_fails_in_the_worst_precision_and_the_boxes_can_be_served_alone(found, settings, failed):
+    verdict = judge(evidence_of(scored(), scored(found), **settings), BASE_RULES)
+    assert (blocking(verdict), verdict.outlines.served) == (failed, ["pod", "weed"])
+    assert all("gate.outlines" in rule.note for rule in verdict.rules if rule.blocks)
+    verdict = judge(evidence_of(scored(), scored(found), outlines=False, **settings), BASE_RULES)
+    assert (verdict.passed, verdict.outlines.served) == (True, [])
+
+
+def test_outlines_that_cannot_be_judged_are_not_served():
+    verdict = judge(evidence_of(scored(weed_outlines=9)), BASE_RULES)
+    assert (verdict.passed, verdict.outlines.served) == (True, ["pod"])
+    assert "no outlines for weed" in verdict.headline({"photos": 10, "map50": 1})
+
+
+def test_a_fields_model_must_keep_its_outlines_on_the_base():
+    on_base = [Comparison(Dataset((), ()), scored(SHORT), scored(), 1, ("pod", "weed"))]
+    verdict = judge(replace(evidence_of(scored()), field_name="north", on_base=on_base), {})
+    assert blocking(verdict) == ["length-error"]
+
+
+def test_model_labelled_outlines_are_named_wherever_their_figures_are():
+    evaluation = scored(outlined_by=["sam"])
+    verdict = judge(evidence_of(evaluation), {})
+    assert [rule.name.endswith("(model-labelled)") for rule in verdict.rules] == [True] * 5
+    assert "agreement with sam, not with people" in verdict.headline({"photos": 10, "map50": 1})
+    assert all("model-labelled" in row[1] for row in outline_rows(evaluation.metrics))
+    assert [key for key in evaluation.metrics.figures() if "mask_map50_95" in key] == ["mask_map50_95_model_labelled"]

@@ -40,6 +40,7 @@ class Assessment(Frozen):
     evaluations: dict[Precision, Evaluation | None]  # None where this machine cannot run that precision
     served: Precision
     worst_photos: list[WorstPhoto]
+    gives_outlines: bool = False
     # These three are of the served precision, and need a test photo.
     breakdown: Breakdown | None = None
     jackknife: Jackknife | None = None
@@ -83,6 +84,7 @@ def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
         latency_ms=latencies_ms([Detector(bundle, precision=served)], test.photos[0].path)[0] if test.photos else None,
         evaluations=evaluations,
         served=served,
+        gives_outlines=any(found.outlines is not None for found in detections),
         worst_photos=[
             WorstPhoto(
                 sha256=test.photos[index].sha256,

@@ -13,6 +13,8 @@ from soyops.evaluation.matching import IGNORED, UNMATCHED, Matcher
 from soyops.evaluation.outlines import OutlineScores, score_outlines
 from soyops.evaluation.precision import precision_curves
 
+_OF_OUTLINES = ("mask_map50", "mask_map50_95", "cover_error", "total_cover_error", "length_error")
+
 
 class ClassMetrics(Frozen):
     """A figure is None where the photos cannot show it."""
@@ -51,6 +53,15 @@ class Metrics(Frozen):
     total_cover_error: float | None = None  # all the detected cover ÷ all the labelled − 1, so errors cancel
     length_error: float | None = None  # the median of |detected ÷ labelled − 1| over the objects that were found
     outlined_by: list[str] = []  # the models that proposed any of the labels' outlines. Empty where people drew all
+
+    def figures(self) -> dict[str, float | None]:
+        """Those against model-labelled outlines have names of their own, so that no chart mixes the two kinds."""
+        figures = self.model_dump(exclude={"classes", "confusion", "outlined_by"})
+        return {outline_key(key, self.outlined_by) if key in _OF_OUTLINES else key: one for key, one in figures.items()}
+
+
+def outline_key(key: str, outlined_by: Sequence[str]) -> str:
+    return f"{key}_model_labelled" if outlined_by else key
 
 
 class Evaluation(Frozen):
@@ -162,6 +173,7 @@ def _with_outlines(evaluation: Evaluation, scores: OutlineScores) -> Evaluation:
                     "mask_ap50": float(scores.curves[index, 0].mean()),
                     "mask_ap50_95": float(scores.curves[index].mean()),
                     "cover_error": share(errors[:, index].sum(), labelled[:, index].sum()),
+                    "length_error": _median(scores.length_errors[index]),
                 }
             )
     figures: dict[str, Any] = {
@@ -170,9 +182,14 @@ def _with_outlines(evaluation: Evaluation, scores: OutlineScores) -> Evaluation:
         "mask_map50_95": mean_shown([one.mask_ap50_95 for one in classes.values()]),
         "cover_error": share(errors.sum(), labelled.sum()),
         "total_cover_error": share(detected.sum() - labelled.sum(), labelled.sum()),
+        "length_error": _median(np.concatenate(scores.length_errors)),
     }
     covers = {"labelled_cover": labelled.tolist(), "detected_cover": detected.tolist()}
     return evaluation.model_copy(update={"metrics": evaluation.metrics.model_copy(update=figures), **covers})
+
+
+def _median(values: NDArray[np.float64]) -> float | None:
+    return float(np.median(values)) if len(values) else None
 
 
 def share(part: float | np.integer, whole: float | np.integer) -> float | None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
+from soyops.core.measures import measure
 from soyops.core.runs import Runs
 from soyops.evaluation.matching import IGNORED, Matcher
 from soyops.evaluation.precision import precision_curves
@@ -19,6 +20,9 @@ class OutlineScores:
     # In pixels, with a row for each photo and a column for each class. Both are 0 where the labels' cover is unknown.
     labelled_cover: NDArray[np.int64]
     detected_cover: NDArray[np.int64]
+    length_errors: list[
+        NDArray[np.float64]
+    ]  # for each class, of the objects that were found, as shares of their lengths
 
 
 def score_outlines(
@@ -42,9 +46,18 @@ def score_outlines(
         groups = np.where(rows, in_photo * class_count + boxes.class_ids, -1)
         return Runs.of(boxes.all_outlines).covered(groups, is_known.size).reshape(shape) * is_known
 
+    matches = counted.match()
     return OutlineScores(
         outlines,
         precision_curves(matcher, class_count),
         cover(labels, counted.truth_photos, ~labels.ignore),
-        cover(counted.detections, counted.detection_photos, counted.match() != IGNORED),
+        cover(counted.detections, counted.detection_photos, matches != IGNORED),
+        _length_errors(labels[matches[matches >= 0]], counted.detections[matches >= 0], class_count),
     )
+
+
+def _length_errors(labels: Boxes, hits: Boxes, class_count: int) -> list[NDArray[np.float64]]:
+    """A hit whose outline is empty has no length, which is wholly wrong."""
+    true = measure(labels).length
+    errors = np.abs(np.nan_to_num(measure(hits[true > 0]).length) / true[true > 0] - 1)
+    return [errors[labels.class_ids[true > 0] == class_id] for class_id in range(class_count)]

@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from soyops.core.errors import InputError
 from soyops.core.roles import Roles
+from soyops.core.text import some
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.intervals import Interval
 from soyops.evaluation.metrics import Evaluation, Metrics, mean_shown, share
 from soyops.gate.comparison import Comparison
-from soyops.gate.verdict import Bound, FieldGateSettings, GateSettings, Rule, Verdict, figure
+from soyops.gate.verdict import Bound, FieldGateSettings, GateSettings, OutlineVerdict, Rule, Verdict, figure
 
 _LEAST_GAIN = 0.001
 _LEAST_AP50 = 0.01
@@ -33,6 +34,9 @@ _WRONG_REVIEWS = (
 _NO_CLASS = "No class has enough test boxes to judge. Label more groups of photos."
 _OVERRIDE = "approve it with `soyops models approve NAME:VERSION --override REASON`"
 _THEN_REGATE = "in soyops.yaml; `soyops models gate` then judges again without training."
+_BETTER_OUTLINES = (
+    f"Train longer, or check the labels' outlines. To serve its boxes alone, set gate.outlines to false {_THEN_REGATE}"
+)
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,36 @@ class Evidence:
         ap50s, ap50_95s = self._headline_aps()
         return self.around_ap(ap50s), self.around_ap(ap50_95s, is_50_95=True)
 
+    @property
+    def on_outlines(self) -> list[Evaluation]:
+        """In each precision. A field's reviews seldom have outlines, so its model's are judged on the base test set."""
+        return [one.candidate for one in self.on_base] if self.field_name else self.evaluations
+
+    @property
+    def outlined(self) -> list[str]:
+        """The classes whose outlines are judged."""
+        classes = self.on_outlines[0].metrics.classes if self.settings.outlines else {}
+        least = self.settings.min_test_boxes
+        return [name for name, one in classes.items() if one.outlines >= least and name not in self.waived]
+
+    @property
+    def outline_verdict(self) -> OutlineVerdict | None:
+        """Outlines that could not be judged are not served, so they need not block good boxes."""
+        if not self.assessment.gives_outlines:
+            return None
+        if not self.settings.outlines:
+            return OutlineVerdict(served=[], withheld="It gives no outlines, because gate.outlines is false.")
+        served = [name for name in self.classes if name in self.outlined or (self.outlined and name in self.waived)]
+        others = [name for name in self.classes if name not in served]
+        worst = min(self.on_outlines, key=lambda one: _mask_map(one, self.outlined) or 0)
+        return OutlineVerdict(
+            served=served,
+            withheld=_too_few_outlines(others, self.settings) if others else "",
+            mask_map50=_mask_map(worst, self.outlined),
+            mask_map50_95=mean_shown([worst.metrics.classes[name].mask_ap50_95 for name in self.outlined]),
+            outlined_by=worst.metrics.outlined_by,
+        )
+
     def around_ap(self, aps: Mapping[str, float], is_50_95: bool = False) -> Interval | None:
         jackknife = self.assessment.jackknife
         return jackknife.around_ap(aps, is_50_95) if jackknife else None
@@ -100,6 +134,8 @@ Check = Callable[[Evidence], Iterable[Rule]]
 
 
 def judge(evidence: Evidence, checks: Mapping[str, Check]) -> Verdict:
+    if evidence.assessment.gives_outlines and evidence.outlined:
+        checks = {**checks, **OUTLINE_RULES}
     rules = [
         rule.model_copy(update={"id": rule_id})
         for rule_id, check in checks.items()
@@ -117,6 +153,7 @@ def judge(evidence: Evidence, checks: Mapping[str, Check]) -> Verdict:
         map50_95=evidence.headline[1],
         map50_interval=evidence.headline_intervals[0],
         map50_95_interval=evidence.headline_intervals[1],
+        outlines=evidence.outline_verdict,
         breakdown=evidence.assessment.breakdown,
         rules=[rule for rule in rules if rule.outcome != "off"],
         rules_off=[rule for rule in rules if rule.outcome == "off"],
@@ -304,6 +341,60 @@ def _latency(evidence: Evidence) -> Iterator[Rule]:
         yield _off("Latency in ms", "gate.max_latency_ms is not set.")
 
 
+# Rules for outlines
+
+
+def _mask_map50(evidence: Evidence) -> Iterator[Rule]:
+    least = evidence.settings.min_mask_map50
+    yield _of_outlines("Mask mAP50", lambda one: _mask_map(one, evidence.outlined), "at least", least, evidence)
+
+
+def _class_mask_ap50(evidence: Evidence) -> Iterator[Rule]:
+    for name in evidence.outlined:
+        value, floor = partial(_mask_map, classes=[name]), evidence.floor_of(name)
+        yield _of_outlines(f"Mask AP50 of {name}", value, "at least", floor, evidence, name)
+
+
+def _cover_error(evidence: Evidence) -> Iterator[Rule]:
+    def error(one: Evaluation) -> float | None:
+        errors, covers = one.cover_errors(evidence.outlined)
+        return share(errors.sum(), covers.sum())
+
+    rule = _of_outlines("Cover error", error, "at most", evidence.settings.max_cover_error, evidence)
+    if rule.outcome == "not shown":
+        remedy = "No test photo has an outline on every object of a class. Outline them all, or set gate.outlines to"
+        rule = _not_shown(rule.name, f"{remedy} false {_THEN_REGATE}")
+    yield rule
+
+
+def _length_error(evidence: Evidence) -> Iterator[Rule]:
+    def error(one: Evaluation) -> float | None:
+        errors = (one.metrics.classes[name].length_error for name in evidence.outlined)
+        return max((each for each in errors if each is not None), default=None)
+
+    yield _of_outlines("Length error", error, "at most", evidence.settings.max_length_error, evidence)
+
+
+def _of_outlines(
+    name: str,
+    value: Callable[[Evaluation], float | None],
+    bound: Bound,
+    limit: float,
+    evidence: Evidence,
+    label: str | None = None,
+) -> Rule:
+    name += " on the base" if evidence.field_name else ""
+    name += " (model-labelled)" if evidence.on_outlines[0].metrics.outlined_by else ""
+    rule = _worst(_measured(name, value(one), bound, limit, _BETTER_OUTLINES, label) for one in evidence.on_outlines)
+    return _not_shown(name, _BETTER_OUTLINES, label) if rule.outcome == "not shown" else rule
+
+
+OUTLINE_RULES: dict[str, Check] = {  # they apply wherever outlines would be served
+    "mask-map50": _mask_map50,
+    "class-mask-ap50": _class_mask_ap50,
+    "cover-error": _cover_error,
+    "length-error": _length_error,
+}
 _SHARED_RULES: dict[str, Check] = {
     "seed-error": _seed_error,
     "precisions": _precisions,
@@ -363,6 +454,10 @@ def map50(evaluation: Evaluation, classes: list[str]) -> float | None:
     return mean_shown([evaluation.metrics.classes[name].ap50 for name in classes])
 
 
+def _mask_map(evaluation: Evaluation, classes: list[str]) -> float | None:
+    return mean_shown([evaluation.metrics.classes[name].mask_ap50 for name in classes])
+
+
 def _miscounted_share(evaluation: Evaluation, classes: list[str]) -> float | None:
     figures = [evaluation.metrics.classes[name] for name in classes]
     return share(sum(one.miscounted for one in figures), sum(one.boxes for one in figures))
@@ -383,6 +478,13 @@ def _too_few_boxes(boxes: int, settings: GateSettings) -> str:
     return (
         f"has {boxes} test boxes, and {settings.min_test_boxes} are needed. Name it under gate.waive in soyops.yaml, "
         f"or label {settings.min_test_boxes - boxes} more in test photos."
+    )
+
+
+def _too_few_outlines(classes: Sequence[str], settings: GateSettings) -> str:
+    return (
+        f"It gives no outlines for {some(classes)}, because a class needs {settings.min_test_boxes} in the test photos "
+        "to be judged. Draw them, or propose them with `soyops data outline`."
     )
 
 

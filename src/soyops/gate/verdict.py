@@ -1,14 +1,16 @@
 """The gate's settings, and its answer."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
 from soyops.core.roles import Roles
 from soyops.core.schema import Frozen
-from soyops.core.text import counted
+from soyops.core.text import counted, some
 from soyops.evaluation.breakdown import Breakdown
 from soyops.evaluation.intervals import Interval
+from soyops.evaluation.metrics import Metrics
 
 Outcome = Literal["passed", "failed", "not shown", "waived", "off"]
 Bound = Literal["at least", "at most"]
@@ -29,6 +31,10 @@ class GateSettings(Frozen):
     max_megabytes: float | None = Field(default=None, gt=0)
     max_latency_ms: float | None = Field(default=None, gt=0)
     waive: dict[str, str] = {}  # class name: the reason
+    outlines: bool = True  # otherwise a model that learned them is judged, and served, without them
+    min_mask_map50: float = Field(default=0.5, gt=0, le=1)
+    max_cover_error: float = Field(default=0.35, ge=0)
+    max_length_error: float = Field(default=0.25, ge=0)
 
 
 class FieldGateSettings(Frozen):
@@ -81,6 +87,20 @@ class Cause(Frozen):
         return "\n  ".join([self.title.capitalize(), *self.evidence, f"Next: {self.next_step}"])
 
 
+class OutlineVerdict(Frozen):
+    """Of a model that learned outlines."""
+
+    served: list[str]  # the classes whose outlines it gives
+    withheld: str = ""  # why it gives none for the others
+    mask_map50: float | None = None  # this and the next: over the judged classes, in the worst precision
+    mask_map50_95: float | None = None
+    outlined_by: list[str] = []  # the models that proposed any of the test outlines
+
+    def __str__(self) -> str:
+        scores = "" if self.mask_map50 is None else mask_scores(self.mask_map50, self.mask_map50_95, self.outlined_by)
+        return f"{scores} {self.withheld}".strip()
+
+
 class Verdict(Frozen):
     passed: bool
     bundle_hash: str
@@ -92,6 +112,7 @@ class Verdict(Frozen):
     map50_95: float | None = None
     map50_interval: Interval | None = None
     map50_95_interval: Interval | None = None
+    outlines: OutlineVerdict | None = None
     rules: list[Rule]
     rules_off: list[Rule] = []  # those that have no limit set, or nothing to compare with
     waived: dict[str, str] = {}  # class name: the reason
@@ -134,10 +155,33 @@ class Verdict(Frozen):
         if self.breakdown and self.breakdown.group_count <= 2:
             text += " That is too few groups to show how much the figures vary."
         text += "" if self.training_data_known else f" {UNKNOWN_TRAINING}"
-        if figure(metrics["map50"]) == figure(self.map50):
-            return text
-        waived = f" Waived: {', '.join(self.waived)}." if self.waived else ""
-        return f"{text}{waived} Over all classes, in the precision that is served, it is {figure(metrics['map50'])}."
+        if figure(metrics["map50"]) != figure(self.map50):
+            text += f" Waived: {', '.join(self.waived)}." if self.waived else ""
+            text += f" Over all classes, in the precision that is served, it is {figure(metrics['map50'])}."
+        return f"{text} {self.outlines or ''}".strip()
+
+
+OUTLINE_COLUMNS = ["Class", "Outlines", "Mask AP50", "Mask AP50-95", "Cover error", "Length error"]
+
+
+def outline_rows(metrics: Metrics) -> list[list[str]]:
+    """Under OUTLINE_COLUMNS, with all classes last. There are none unless outlines were scored."""
+    rows = [
+        (name, one.outlines, one.mask_ap50, one.mask_ap50_95, one.cover_error, one.length_error)
+        for name, one in metrics.classes.items()
+        if one.outlines
+    ]
+    overall = metrics.mask_map50, metrics.mask_map50_95, metrics.cover_error, metrics.length_error
+    rows += [("All classes", sum(row[1] for row in rows), *overall)] if rows else []
+    origin = " (model-labelled)" if metrics.outlined_by else ""
+    return [[name, f"{count}{origin}", *map(figure, values)] for name, count, *values in rows]
+
+
+def mask_scores(map50: float | None, map50_95: float | None, outlined_by: Sequence[str]) -> str:
+    scores = f"Mask mAP50 {figure(map50)}, mAP50-95 {figure(map50_95)}"
+    if not outlined_by:
+        return f"{scores}."
+    return f"{scores} against model-labelled outlines. That shows agreement with {some(outlined_by)}, not with people."
 
 
 def span(interval: Interval | None) -> str:

@@ -21,6 +21,7 @@ class Identity(Frozen):
     field: str | None = None
     roles: Roles = Roles()  # as it was last gated, so that a mended role needs no new training
     waived: dict[str, str] = {}  # the classes that the gate did not hold to a floor then, and why
+    outlined: list[str] | None = None  # the classes whose outlines the gate let it give. None holds none back
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / IDENTITY_FILE, self.model_dump_json(indent=2))

@@ -77,8 +77,10 @@ class Version:
     @property
     def identity(self) -> Identity:
         named = Identity(bundle_hash=self.bundle_hash or "", model=self.name, version=self.number, field=self.field)
-        verdict = self.verdict
-        return named.model_copy(update={"roles": verdict.roles, "waived": verdict.waived}) if verdict else named
+        if not (verdict := self.verdict):
+            return named
+        outlined = verdict.outlines.served if verdict.outlines else None
+        return named.model_copy(update={"roles": verdict.roles, "waived": verdict.waived, "outlined": outlined})
 
     @property
     def override(self) -> str:

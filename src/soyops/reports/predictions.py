@@ -26,7 +26,8 @@ _DRAWING = OutputKind("a drawing", rb"\xff\xd8\xff\xe0\x00\x10JFIF\x00.{9}\xff\x
 _INTERFACE = OutputKind(
     "a labelling interface",
     rb'<View>\s*<Image name="image" value="\$image" zoom="true"/>\s*<RectangleLabels name="label" toName="image">'
-    rb'(\s*<Label value="[^"]*"/>)*\s*</RectangleLabels>\s*</View>\s*$',
+    rb'(\s*<Label value="[^"]*"/>)*\s*</RectangleLabels>\s*'
+    rb'(<PolygonLabels name="outline" toName="image">(\s*<Label value="[^"]*"/>)*\s*</PolygonLabels>\s*)?</View>\s*$',
 )
 
 
@@ -123,8 +124,9 @@ class PreLabels(PredictionFormat):
         rb'(?!.*"annotations":)\[\{"data": \{"image": "/data/local-files/[^"]*"\}, "predictions": \[\{"model_version"',
     )
 
-    def __init__(self, top: Path, classes: Sequence[str], model_version: str) -> None:
+    def __init__(self, top: Path, classes: Sequence[str], model_version: str, outlined: bool = False) -> None:
         self._top, self._classes, self._model_version = top, classes, model_version
+        self._outlined = outlined
 
     @classmethod
     def require_replaceable(cls, path: Path) -> None:
@@ -146,7 +148,7 @@ class PreLabels(PredictionFormat):
         from soyops.data.formats.label_studio import labelling_interface
 
         super().write(path, entries, failures)
-        write_atomically(path.with_suffix(".interface.xml"), labelling_interface(self._classes))
+        write_atomically(path.with_suffix(".interface.xml"), labelling_interface(self._classes, self._outlined))
 
 
 def json_list(items: Iterable[str]) -> Iterator[bytes]:

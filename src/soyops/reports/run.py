@@ -11,7 +11,7 @@ from soyops.evaluation.assessment import Assessment
 from soyops.evaluation.breakdown import SIZE_RANGES, Breakdown
 from soyops.evaluation.errors import ERROR_KINDS
 from soyops.evaluation.metrics import Metrics
-from soyops.gate.verdict import Verdict, figure
+from soyops.gate.verdict import OUTLINE_COLUMNS, Verdict, figure, outline_rows
 from soyops.inference.bundle import Bundle
 from soyops.reports.contact_sheet import CONTACT_SHEET_FILE
 from soyops.reports.galleries import crop_galleries
@@ -41,6 +41,7 @@ def render_run_report(
         legend={name: class_colour(index) for index, name in enumerate(dataset.classes)},
         ignore_colour=IGNORE_COLOUR,
         class_rows=_class_rows(evaluation.metrics, bundle.manifest.thresholds),
+        outline_table=(OUTLINE_COLUMNS, outline_rows(evaluation.metrics)),
         split_rows=_split_rows(dataset),
         breakdown_tables=verdict.breakdown and _breakdown_tables(verdict.breakdown, evaluation.metrics),
         galleries=crop_galleries(assessment.examples, dataset),

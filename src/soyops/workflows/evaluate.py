@@ -67,6 +67,11 @@ def evaluate_source(context: Context, bundle: Bundle, source: Path) -> Evaluated
             f"The model has learned from {learned:,} of these {len(dataset.photos):,} photos, or from copies or others "
             "of their groups, so the figures are too good. Score it on other photos."
         )
+    if metrics.outlined_by:
+        doubts["model-labelled"] = (
+            f"Outlines in {source} were proposed by {some(metrics.outlined_by)}. For figures of masks, cover and "
+            "length that show accuracy, score it on outlines that people drew."
+        )
     if bundle.manifest.imported:
         doubts["imported"] = UNKNOWN_TRAINING
     return Evaluated(*headline, evidence.headline_intervals, metrics, learned, doubts)

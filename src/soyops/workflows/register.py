@@ -8,6 +8,7 @@ from pathlib import Path
 from soyops.core.text import markdown_table, markdown_text
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import Assessment
+from soyops.evaluation.metrics import outline_key
 from soyops.gate.diagnosis import diagnose
 from soyops.gate.verdict import RULE_COLUMNS, Verdict
 from soyops.inference.bundle import WEIGHTS_FILE, Bundle
@@ -50,7 +51,7 @@ def register(
             if checkpoint:
                 shutil.copytree(checkpoint, Path(scratch, TRAINING_FOLDER), ignore=shutil.ignore_patterns(WEIGHTS_FILE))
             registry.connection.upload(run.id, Path(scratch), folder)
-        figures = judged.assessment.evaluation.metrics.model_dump(exclude={"classes", "confusion"})
+        figures = judged.assessment.evaluation.metrics.figures()
         run.log_figures({f"test/{key}": value for key, value in figures.items()})
         if name not in registry.names():
             if not client.search_registered_models(f"name = '{name}'"):
@@ -81,9 +82,7 @@ def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str
         for key, value in _verdict_tags(judged).items():
             registry.set_tag(version, key, value)
         if run.lifecycle_stage == "active":
-            Run(registry.connection, run.run_id).log_figures(
-                {"gate/map50": verdict.map50, "gate/map50_95": verdict.map50_95}
-            )
+            Run(registry.connection, run.run_id).log_figures(_gate_figures(verdict))
         alias, is_decided = layout.for_field(layout.CANDIDATE, version.field), model.versions[version.number].is_decided
         if verdict.passed and not is_decided:
             client.set_registered_model_alias(version.name, alias, str(version.number))
@@ -92,6 +91,14 @@ def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str
         model = registry.model(version.name)
         version = model.versions[version.number]
         return write_page(registry, model, version, _description(version, verdict, link), page)
+
+
+def _gate_figures(verdict: Verdict) -> dict[str, float | None]:
+    figures = {"map50": verdict.map50, "map50_95": verdict.map50_95}
+    if outlines := verdict.outlines:
+        masks = {"mask_map50": outlines.mask_map50, "mask_map50_95": outlines.mask_map50_95}
+        figures |= {outline_key(key, outlines.outlined_by): value for key, value in masks.items()}
+    return {f"gate/{key}": value for key, value in figures.items()}
 
 
 def _verdict_tags(judged: Judged) -> dict[str, str]:

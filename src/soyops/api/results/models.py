@@ -12,7 +12,7 @@ from soyops.core.errors import GateError
 from soyops.core.text import counted
 from soyops.evaluation.intervals import Interval
 from soyops.evaluation.metrics import Metrics
-from soyops.gate.verdict import RULE_COLUMNS, Verdict, figure, with_interval
+from soyops.gate.verdict import OUTLINE_COLUMNS, RULE_COLUMNS, Verdict, figure, mask_scores, outline_rows, with_interval
 
 
 class Scores(Metrics):
@@ -30,6 +30,12 @@ def _class_table(metrics: Metrics | None) -> Table:
     keys = ("ap50", "ap50_95", "precision", "recall", "count_error")
     rows = [[row["class"], str(row["boxes"]), *(figure(row[key]) for key in keys)] for row in _class_rows(metrics)]
     return Table(["Class", "Boxes", "AP50", "AP50-95", "Precision", "Recall", "Count error"], rows)
+
+
+def _outline_parts(metrics: Metrics | None) -> list[str | Table]:
+    if not (metrics and (rows := outline_rows(metrics))):
+        return []
+    return [mask_scores(metrics.mask_map50, metrics.mask_map50_95, metrics.outlined_by), Table(OUTLINE_COLUMNS, rows)]
 
 
 class ModelVersion(Result):
@@ -147,7 +153,7 @@ class VersionDetails(ModelVersion):
             "Report": self.report or f"none; `soyops models gate {self.reference}` writes one",
         }
         listed = "\n".join(f"{key}: {value}" for key, value in facts.items() if value)
-        return [*super()._parts(), _class_table(self.metrics), *self.remarks, listed]
+        return [*super()._parts(), _class_table(self.metrics), *_outline_parts(self.metrics)[1:], *self.remarks, listed]
 
 
 class Versions(Listing[ModelVersion]):
@@ -209,7 +215,12 @@ class Evaluation(Result):
             f"on {counted(self.metrics.photos, 'photo')}."
         )
         warnings = [f"Warning: {one['message']}" for one in self.warnings]
-        return [headline, _class_table(self.metrics), *(warnings or ["The model has learned from none of them."])]
+        return [
+            headline,
+            _class_table(self.metrics),
+            *_outline_parts(self.metrics),
+            *(warnings or ["The model has learned from none of them."]),
+        ]
 
 
 class Score(Result, Metrics):
@@ -221,7 +232,8 @@ class Score(Result, Metrics):
         return _class_rows(self)
 
     def _parts(self) -> Sequence[str | Table]:
-        return [f"mAP50 {self.map50:.4f}, mAP50-95 {self.map50_95:.4f} on {self.photos} photos.", _class_table(self)]
+        headline = f"mAP50 {self.map50:.4f}, mAP50-95 {self.map50_95:.4f} on {self.photos} photos."
+        return [headline, _class_table(self), *_outline_parts(self)]
 
 
 class NoNewVersion(Result):
