@@ -316,6 +316,38 @@ def test_cvat_brings_back_only_what_was_changed_or_tagged(queue, tmp_path):
     assert waiting(queue) == [ids[3]]
 
 
+@pytest.mark.parametrize("tool", ["label-studio", "cvat"])
+def test_an_outline_stays_model_labelled_until_it_is_redrawn_in_another_tool(tool, queue, tmp_path):
+    holed = [[[12, 12], [48, 12], [48, 38], [14, 36]], [[20, 20], [30, 20], [25, 30]]]
+    sent = [
+        Labelled(label="soy", score=0.8, xyxy=[10, 10, 50, 40], outline=holed, outlined_by="beans:1"),
+        Labelled(
+            label="soy", score=0.8, xyxy=[60, 9, 90, 36], outline=[[[60, 9], [90, 9], [60, 36]]], outlined_by="beans:1"
+        ),
+    ]
+    ids = sorted(add(queue, seed, boxes=sent) for seed in range(2))
+    export_queue(queue, ids, tool, tmp_path / "out")
+    if tool == "cvat":
+        document = etree.parse(tmp_path / "out/annotations.xml")
+        etree.SubElement(document.find("image"), "tag", label="soyops-accept")
+        document.findall("image/polygon")[-1].set("points", "48,9;90,9;60,36")
+        document.write(file := tmp_path / "export.xml")
+    else:
+        assert "PolygonLabels" in (tmp_path / "out/interface.xml").read_text()
+        tasks = json.loads((tmp_path / "out/tasks.json").read_text())
+        tasks[1]["predictions"][0]["result"][1]["value"]["points"][0][0] = 50
+        (file := tmp_path / "export.json").write_text(
+            json.dumps([task | {"annotations": task["predictions"]} for task in tasks])
+        )
+    assert import_reviews(queue.store, file, "").outcomes == {"accepted": 1, "corrected": 1}
+    accepted, corrected = (queue.latest_review(one).detections for one in ids)
+    assert accepted == [box.model_copy(update={"score": None}) for box in sent]
+    assert corrected == [
+        accepted[0],
+        Labelled(label="soy", xyxy=[48, 9, 90, 36], outline=[[[48, 9], [90, 9], [60, 36]]]),
+    ]
+
+
 def corrected_in_label_studio(queue, ids, folder):
     export_queue(queue, ids, "label-studio", folder)
     tasks = json.loads((folder / "tasks.json").read_text())

@@ -59,6 +59,7 @@ class Check:
             "boxes": sum(counts),
             "classes": list(classes),
             "class_counts": dict(zip(classes, counts, strict=True)),
+            "outline_counts": dict(zip(classes, self.dataset.outline_counts().tolist(), strict=True)),
             "ignore_regions": sum(int(photo.boxes.ignore.sum()) for photo in photos),
             "formats": self.reading.formats,
             "groups": len({photo.group for photo in photos}),

@@ -135,16 +135,19 @@ class Prediction:
         """A row per object. Every row also has the kinds of the photo's warnings, and whether its class was waived."""
         return optional_library("pandas").DataFrame(self.columns)
 
-    def to_supervision(self) -> "supervision.Detections":
+    def to_supervision(self, *, masks: bool = False) -> "supervision.Detections":
+        """Each of its `masks` is of the photo's size, which for a tray of pods takes gigabytes."""
+        outlines = self.boxes.outlines if masks else None
         return optional_library("supervision").Detections(
             xyxy=self.boxes.xyxy.astype(np.float32),
+            mask=None if outlines is None else outlines.masks([0, 0, *self.size_wh], self.size_wh),
             confidence=self.boxes.scores.astype(np.float32),
             class_id=self.boxes.class_ids.astype(int),
             data={"class_name": np.array(self.classes)[self.boxes.class_ids]},
         )
 
     def plot(self, *, captions: bool = True) -> Image.Image:
-        """The upright photo at its full size, with its boxes. Without captions, colour alone tells the class."""
+        """The upright photo at its full size, with its boxes and outlines. Colour tells the class too."""
         photo = self.file if self.photo is None else self.photo
         if self.frame is not None:
             photo = next(read_frames(Path(str(self.file)), self.frame)).pixels

@@ -256,6 +256,9 @@ def _apply(root: Path, change: _Change, settings: DataSettings, inspector: Inspe
     summary = {"note": change.note, "photos": len(photos), "boxes": boxes, "classes": dataset.classes}
     pin = versions.commit_version(root, index, change.new_files, summary, change.removed_files)
     inspector.save()
+    if outlines := int(dataset.outline_counts().sum()):
+        models = f" Model-labelled ones are by {some(dataset.outlined_by())}." if dataset.outlined_by() else ""
+        advice.insert(0, f"{outlines:,} of the {boxes:,} boxes have an outline.{models}")
     messages.append(
         f"Data version {versions.pin_hash(pin)[:8]}: {counted(len(photos), 'photo')}, {counted(boxes, 'box')}, "
         f"{counted(len(dataset.classes), 'class')} ({some(dataset.classes, 8)})."

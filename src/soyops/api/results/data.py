@@ -41,6 +41,7 @@ class DataCheck(Result):
     groups: int
     formats: list[str]
     class_counts: dict[str, int]
+    outline_counts: dict[str, int]
     leaks: list[Row]
     problems: list[Row]
     warnings: list[str]
@@ -58,10 +59,14 @@ class DataCheck(Result):
 
     def _parts(self) -> Sequence[str | Table]:
         leaks = f"Its split leaks in {counted(len(self.leaks), 'group')}. `soyops data add` splits by group."
+        columns = {"boxes": self.class_counts} | (
+            {"outlines": self.outline_counts} if any(self.outline_counts.values()) else {}
+        )
+        counts = [[name, *(f"{column[name]:,}" for column in columns.values())] for name in self.class_counts]
         return [
             f"{self.source}: {counted(self.images, 'usable photo')} in {counted(self.groups, 'group')}, "
             f"{counted(self.boxes, 'box')} ({', '.join(self.formats) or 'no labels read'}).",
-            Table(["class", "boxes"], [[name, f"{count:,}"] for name, count in self.class_counts.items()]),
+            Table(["class", *columns], counts),
             "\n".join(self.warnings),
             "\n  ".join([leaks, *self.leak_lines[:20]]) if self.leaks else "",
             f"Report: {self.report}",
