@@ -27,6 +27,8 @@ def merge_labels(known: Photo, new: Photo, labels: list[str], *, restore: bool, 
     A source may be in a format that has no outlines, so a box that it leaves alone keeps its outline. A review holds
     all that the photo is to have.
     """
+    if known.boxes == new.boxes and not is_review:
+        return Merged(known, False, False, False)
     refused = set() if restore else set(known.past_labels)
     past, digest = set(known.past_labels), labels_digest(new.boxes, labels)
     differs = not same_boxes(known.boxes, new.boxes)

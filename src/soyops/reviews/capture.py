@@ -57,16 +57,13 @@ def describe(content: bytes, image: DecodedImage, file: str, **rest: Any) -> Cap
 
 def proposals(prediction: Prediction, detector: Detector) -> list[Labelled]:
     model = f"{detector.identity.model}:{detector.version}" if detector.version else "a SoyOps model"
-    return [
-        Labelled.model_construct(
-            label=one["label"],
-            score=one["score"],
-            xyxy=one["xyxy"],
-            outline=one.get("outline") or None,
-            outlined_by=model if one.get("outline") else None,
-        )
-        for one in prediction.detections
-    ]
+
+    def proposal(one: dict[str, Any]) -> Labelled:
+        rings = [ring for ring in one.get("outline", ()) if len(ring) > 2]
+        outline = {"outline": rings, "outlined_by": model} if rings else {}
+        return Labelled.model_construct(label=one["label"], score=one["score"], xyxy=one["xyxy"], **outline)
+
+    return list(map(proposal, prediction.detections))
 
 
 class Capturer:
