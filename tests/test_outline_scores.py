@@ -20,6 +20,7 @@ from soyops.evaluation.metrics import evaluate
 from soyops.gate.comparison import Comparison
 from soyops.gate.rules import BASE_RULES, Evidence, judge
 from soyops.gate.verdict import GateSettings, outline_rows
+from soyops.inference.identity import Identity
 
 SIDE = 300
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in pycocotools
@@ -193,3 +194,10 @@ def test_model_labelled_outlines_are_named_wherever_their_figures_are():
     assert "agreement with sam, not with people" in verdict.headline({"photos": 10, "map50": 1})
     assert all("model-labelled" in row[1] for row in outline_rows(evaluation.metrics))
     assert [key for key in evaluation.metrics.figures() if "mask_map50_95" in key] == ["mask_map50_95_model_labelled"]
+
+
+@pytest.mark.parametrize(("served", "expected"), [(None, [POD, SHORT]), (["weed"], [[], SHORT]), ([], None)])
+def test_a_version_gives_only_the_outlines_that_were_gated(served, expected):
+    identity = Identity(bundle_hash="b", outlined=served)
+    found = identity.with_gated_outlines(outlined([POD, SHORT], [0, 1]), ("pod", "weed"))
+    assert found.outlines == (expected and Outlines.of(expected))

@@ -149,6 +149,7 @@ class Detector:
         (found, _, zoom), warnings = adaptation.run(tiled)
         sheet = SheetView.find(image) if options.marker else None
         found = found[~sheet.is_on_a_marker(found)] if sheet else found
+        found = self.identity.with_gated_outlines(found, self.classes)
         kept = found.scores >= thresholds[found.class_ids]
         is_large = max(image.size_wh) >= _MOSAIC_ZOOM * (manifest.photo_size or math.inf)
         return Prediction(

@@ -1,12 +1,16 @@
 """What the registry knows of a bundle, and the bundle does not."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from pydantic import ValidationError
 
+from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
 from soyops.core.files import write_atomically
+from soyops.core.outlines import Outlines
 from soyops.core.roles import Roles
 from soyops.core.schema import Frozen, describe_invalid
 from soyops.inference.bundle import Bundle
@@ -22,6 +26,14 @@ class Identity(Frozen):
     roles: Roles = Roles()  # as it was last gated, so that a mended role needs no new training
     waived: dict[str, str] = {}  # the classes that the gate did not hold to a floor then, and why
     outlined: list[str] | None = None  # the classes whose outlines the gate let it give. None holds none back
+
+    def with_gated_outlines(self, found: Boxes, classes: Sequence[str]) -> Boxes:
+        if found.outlines is None or self.outlined is None or set(classes) <= set(self.outlined):
+            return found
+        kept = np.isin(classes, self.outlined)[found.class_ids]
+        own = found.outlines[kept]
+        outlines = Outlines(own.points, own.ring_sizes, found.outlines.ring_counts * kept)
+        return found.replace(outlines=outlines if self.outlined else None)
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / IDENTITY_FILE, self.model_dump_json(indent=2))

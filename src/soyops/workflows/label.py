@@ -14,12 +14,12 @@ from soyops.data.grouping import series_named
 from soyops.data.store import INDEX_FILE, load_dataset
 from soyops.inference.detector import Detector
 from soyops.inference.options import PredictOptions
-from soyops.reviews.capture import describe
+from soyops.reviews.capture import describe, proposals
 from soyops.reviews.class_list import include_classes
 from soyops.reviews.local_files import CAPTURE_SIDE, LocalFile, LocalFilesReviewService
 from soyops.reviews.queue import Contents, Queue
 from soyops.reviews.ranking import Ranking
-from soyops.reviews.records import Labelled, class_name
+from soyops.reviews.records import class_name
 from soyops.reviews.reviewed import as_source, reviewed_photos
 from soyops.versioning.versions import DATA_FOLDER
 from soyops.workflows.add_data import add_labelled
@@ -71,14 +71,14 @@ class FolderReviewService(LocalFilesReviewService):
     def _copy(self, review_id: str, file: LocalFile) -> None:
         detector, options, path = self._detector, PredictOptions(), file.path
         image = detector.decode(path, options) if detector else decode_image(path, CAPTURE_SIDE)
-        found = detector.detect(image, options).detections if detector else []
+        found = proposals(detector.detect(image, options), detector) if detector else []
         capture = describe(
             content := path.read_bytes(),
             image,
             file.name,
             version=detector.version if detector else None,
             classes=tuple(map(class_name, detector.classes)) if detector else (),
-            detections=[Labelled(**one) for one in found],
+            detections=[one.model_copy(update={"label": class_name(one.label)}) for one in found],
         )
         self._queue.add(review_id, capture, content)
 
