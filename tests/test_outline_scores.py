@@ -21,6 +21,7 @@ from soyops.gate.comparison import Comparison
 from soyops.gate.rules import BASE_RULES, Evidence, judge
 from soyops.gate.verdict import GateSettings, outline_rows
 from soyops.inference.identity import Identity
+from soyops.inference.prediction import Prediction
 
 SIDE = 300
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # in pycocotools
@@ -201,3 +202,17 @@ def test_a_version_gives_only_the_outlines_that_were_gated(served, expected):
     identity = Identity(bundle_hash="b", outlined=served)
     found = identity.with_gated_outlines(outlined([POD, SHORT], [0, 1]), ("pod", "weed"))
     assert found.outlines == (expected and Outlines.of(expected))
+
+
+def test_a_cover_that_would_miss_a_class_is_not_given():
+    def covers(served):
+        totals = Prediction(
+            None, (200, 100), ("pod", "weed"), outlined([POD]), Roles(crop=["pod"]), outlined=served
+        ).totals
+        return [key for key in totals if key.endswith("outline_cover")]
+
+    assert [covers(served) for served in (None, ["weed"], ["pod"])] == [
+        ["outline_cover", "weed_outline_cover"],
+        ["weed_outline_cover"],
+        [],
+    ]

@@ -162,6 +162,7 @@ class Detector:
             near_misses=found[~kept] if near_misses else None,
             warnings=warnings + (sheet.warnings(found[kept]) if sheet else ()),
             waived={name: reason for name, reason in self.identity.waived.items() if name in self.classes},
+            outlined=self.identity.outlined,
             outside=Outside.of(image, found[kept], self.classes, roles),
             zoom=zoom,
             to_mm=sheet.to_mm if sheet else None,

@@ -44,6 +44,7 @@ class Prediction:
     review: dict[str, str | None] | None = None  # where a field was named
     warnings: tuple[PhotoWarning, ...] = ()
     waived: dict[str, str] = field(default_factory=dict)  # the classes that the gate did not hold to a floor, and why
+    outlined: list[str] | None = None  # the classes whose outlines the gate let it give. None holds none back
     outside: Outside = field(default_factory=Outside)
     zoom: float = 1  # how many times larger than usual the photo was shown to the network
     is_mosaic: bool = False  # it was tiled, and shows as much as several training photos at their resolution
@@ -65,7 +66,9 @@ class Prediction:
 
     @property
     def totals(self) -> dict[str, Any]:
-        totals = photo_totals(self.boxes, self.classes, self.size_wh, self.roles, self.ground_width, self.outside)
+        totals = photo_totals(
+            self.boxes, self.classes, self.size_wh, self.roles, self.ground_width, self.outside, self.outlined
+        )
         return totals | (self.sizes.means if self.sizes else {})
 
     @property

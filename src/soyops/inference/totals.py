@@ -43,8 +43,12 @@ def photo_totals(
     roles: Roles,
     ground_width: float | None,
     outside: Outside = Outside(),  # noqa: B008  (immutable)
+    outlined: Collection[str] | None = None,
 ) -> dict[str, Any]:
-    """A `ground_width` of NaN was asked for and is not known, so the figures that need it are None."""
+    """A `ground_width` of NaN was asked for and is not known, so the figures that need it are None.
+
+    Where only the `outlined` classes have outlines, a cover that would miss the others is left out.
+    """
     counts = dict(zip(classes, boxes.counts(len(classes)).tolist(), strict=True))
     (width, height), inside = size_wh, 1 - outside.share
     totals: dict[str, Any] = {}
@@ -55,15 +59,16 @@ def photo_totals(
     def of_the_inside(share: float) -> float:
         return round(min(1.0, max(0.0, share) / inside), 6) if inside else 0.0
 
-    covering = {"outline": boxes}
-    if roles.weeds(classes) is not None:
-        covering["weed_outline"] = weeds = _weeds_among(boxes, classes, roles)
+    covering = {"outline": (boxes, list(classes))}
+    if (weed_classes := roles.weeds(classes)) is not None:
+        weeds = _weeds_among(boxes, classes, roles)
+        covering["weed_outline"] = weeds, weed_classes
         cover = of_the_inside(_covered_area(weeds.xyxy) / (width * height) - outside.under_weeds)
         totals |= {"stand_count": len(boxes) - len(weeds), "weeds": len(weeds), "weed_cover": cover}
     covers = {
         name: of_the_inside(covered_share(some.outlines, size_wh))
-        for name, some in covering.items()
-        if some.outlines is not None
+        for name, (some, names) in covering.items()
+        if some.outlines is not None and (outlined is None or set(names) <= set(outlined))
     }
     totals |= {f"{name}_cover": share for name, share in covers.items()}
     if ground_width:
