@@ -20,7 +20,8 @@ from soyops.core.boxes import Boxes, pairwise_iou
 from soyops.core.images import Pixels, encode_jpeg
 from soyops.core.measures import Floats, projected
 from soyops.inference.prediction import Prediction
-from soyops.inference.sheet import PAPERS, draw_sheet
+from soyops.inference.sheet import PAPERS
+from soyops.reports.marker_sheet import draw_sheet
 from soyops.sample.trays import SIZE_WH, Tray, lay_tray, photograph
 
 SEED = 18  # the sample that models learn from is seed 0

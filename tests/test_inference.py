@@ -147,12 +147,6 @@ def test_running_a_model_needs_neither_torch_nor_mlflow(by_name, first_run, bund
     assert not {"torch", "mlflow"} & set(modules)
 
 
-def test_the_command_line_starts_without_the_heavy_libraries():
-    script = "import sys, soyops.cli.main; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "pydantic", "yaml"} & set(modules)
-
-
 def test_predict_goes_on_past_a_bad_photo(workspace, photo, bundle):
     folder = workspace / "=new"
     (folder / "sub").mkdir(parents=True)

@@ -7,6 +7,7 @@ from data.builders import TRUTH, coco, coco_source, picture, voc, write
 from PIL import Image, ImageDraw, ImageEnhance
 
 from soyops.core.errors import InputError
+from soyops.data import similarity
 from soyops.data.grouping import suggest_pattern
 from soyops.data.settings import DataSettings
 from soyops.data.sources import read_dataset
@@ -119,6 +120,14 @@ def test_trays_with_objects_in_the_same_cells_stay_apart(tmp_path, jitter, darke
             labels[f"{tray}.jpg"].append(("seedling", *box))
         write(tmp_path, {f"{tray}.jpg": ImageEnhance.Brightness(image).enhance(darkest ** (tray / 11))})
     assert len(set(groups_of(write(tmp_path, {"x.json": coco(labels, (960, 720))})))) == 12
+
+
+@pytest.mark.parametrize("most_without_a_tree", [0, 100])
+def test_copies_are_proposed_with_and_without_a_search_tree(monkeypatch, most_without_a_tree):
+    monkeypatch.setattr(similarity, "_MOST_WITHOUT_A_TREE", most_without_a_tree)
+    thumbnails = np.random.default_rng(0).integers(0, 255, (20, 4, 4, 3), np.uint8).repeat(6, 1).repeat(6, 2)
+    pairs = similarity._propose_pairs(np.concatenate([thumbnails, thumbnails[:3, ::-1]]))
+    assert sorted(pairs[:3].tolist()) == [[0, 20], [1, 21], [2, 22]]
 
 
 def test_two_exports_of_bare_frames_are_two_videos(tmp_path):

@@ -146,7 +146,7 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
 
     def sheet(self, out: PathLike = "marker-sheet.pdf", *, paper: Literal["a4", "letter", "a3"] = "a4") -> Sheet:
         """Writes the PDF of markers that gives photos their scale, for the option `marker`."""
-        from soyops.inference.sheet import write_sheet
+        from soyops.reports.marker_sheet import write_sheet
 
         write_sheet(file := as_path(out), paper)
         message = (

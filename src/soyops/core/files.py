@@ -13,6 +13,9 @@ from soyops.core.errors import InputError
 
 STATE_FOLDER = ".soyops"
 STATE_VARIABLE = "SOYOPS_STATE"
+PHOTO_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif"}
+)
 _LITTER = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__", "lost+found"})
 
 

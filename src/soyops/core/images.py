@@ -18,15 +18,12 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from soyops.core.errors import InputError
-from soyops.core.files import list_files, require_file
+from soyops.core.files import PHOTO_SUFFIXES, list_files, require_file
 
 Pixels = NDArray[np.uint8]  # height × width × RGB
 Mask = NDArray[np.bool_]  # height × width
 ImageSource = str | os.PathLike[str] | bytes | IO[bytes] | Pixels | Image.Image
 
-PHOTO_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif"}
-)
 MAX_PIXELS = 150_000_000
 MAX_PHOTO_BYTES = 1 << 30
 PAD_VALUE = 114

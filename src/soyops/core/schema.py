@@ -13,7 +13,9 @@ _MAX_DEPTH, _MAX_VALUES = 32, 100_000
 class Frozen(BaseModel):
     """Immutable, and strict about unknown keys so that a typo is never ignored."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     def as_argument(self) -> str:
         """For Kubeflow, which turns the integers in a dict into floats, and takes `$` to mark a placeholder."""

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
 
 from soyops.core.boxes import Boxes, pairwise_iou
 from soyops.core.images import ImageSource, Pixels, decode_image, fit_long_side
@@ -65,11 +64,13 @@ def overlap_scores(thumbnails: NDArray[np.uint8], pairs: NDArray[np.intp]) -> ND
     """How well pairs of thumbnails correlate at their best shift. It is cheap, and only ranks pairs for `compare`."""
     side = thumbnails.shape[1]
     grey = thumbnails[..., 1].astype(np.float32)
-    detail = grey - ndimage.uniform_filter(grey, (1, 3, 3))
+    detail = grey - np.array([cv2.blur(one, (3, 3), borderType=cv2.BORDER_REFLECT) for one in grey])
     detail /= np.abs(detail) + np.abs(detail).mean(axis=(1, 2), keepdims=True) + 1e-3  # no one bright spot decides
-    spectra = fft.rfft2(detail, (2 * side, 2 * side))
-    sums = fft.irfft2(spectra[pairs[:, 0]] * spectra[pairs[:, 1]].conj())
-    shared = np.maximum(side - np.abs(fft.fftfreq(2 * side, 1 / (2 * side))), 1).astype(np.float32)  # at each shift
+    # NumPy's transforms are slower than OpenCV's, and SciPy's are slow to import.
+    spectra = list(map(cv2.dft, np.pad(detail, ((0, 0), (0, side), (0, side)))))
+    products = (cv2.mulSpectrums(spectra[first], spectra[second], 0, conjB=True) for first, second in pairs.tolist())
+    sums = np.array([cv2.idft(product, flags=cv2.DFT_SCALE | cv2.DFT_REAL_OUTPUT) for product in products])
+    shared = np.maximum(side - np.abs(np.fft.fftfreq(2 * side, 1 / (2 * side))), 1).astype(np.float32)  # at each shift
     return np.asarray((sums / np.sqrt(shared[:, None] * shared)).max(axis=(1, 2)))
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
 
+from soyops.core.disjoint_sets import DisjointSets
 from soyops.data.dataset import Photo
 from soyops.data.inspection import Inspector, thumbnails_of
 from soyops.data.overlap import Overlap, View, compare, overlap_scores, read_view
@@ -54,7 +54,7 @@ class Groups:
 
     def __init__(self, photos: Sequence[Photo]) -> None:
         self.links: list[Link] = []
-        self.joined = DisjointSet(range(len(photos)))
+        self.joined = DisjointSets[int]()
         self._splits = [{split} if (split := recorded_split(photo)) else set() for photo in photos]
 
     def join(self, link: Link) -> None:

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
-from scipy.spatial import KDTree
 
+from soyops.core.disjoint_sets import DisjointSets
 from soyops.data.dataset import Photo
 from soyops.data.inspection import THUMBNAIL_SIDE, PhotoFacts, thumbnails_of
 
@@ -20,14 +19,15 @@ _MAX_SHIFT = 0.06  # of a side
 _MAX_BOX_ERROR = 0.15  # of a box's shorter side
 _MAX_BOXES = 1500  # compared, of a photo's
 _CHUNK = 128
+_MOST_WITHOUT_A_TREE = 2000  # photos: trying all their pairs is quicker than importing SciPy
 
 
 def find_near_duplicates(photos: Sequence[Photo], facts: Mapping[str, PhotoFacts]) -> list[tuple[int, int]]:
-    """Pairs of places in `photos`. A search tree proposes a few neighbours per photo, and each pair is then tested."""
+    """Pairs of places in `photos`. A few neighbours are proposed per photo, and each pair is then tested."""
     if len(photos) < 2:
         return []
     thumbnails = thumbnails_of([facts[photo.sha256] for photo in photos])
-    pairs, joined = [], DisjointSet(range(len(photos)))
+    pairs, joined = [], DisjointSets[int]()
     for chunk in np.array_split(candidates := _propose_pairs(thumbnails), len(candidates) // _CHUNK + 1):
         chunk = chunk[[not joined.connected(*pair) for pair in chunk.tolist()]]
         if not len(chunk):
@@ -46,14 +46,24 @@ def _propose_pairs(thumbnails: NDArray[np.uint8]) -> NDArray[np.int64]:
     detailed = np.flatnonzero(descriptors.any(axis=1))
     if len(detailed) < 2:
         return np.empty((0, 2), np.int64)
-    distances, neighbours = KDTree(descriptors[detailed]).query(
-        descriptors[detailed], k=_NEIGHBOURS + 1, eps=1, distance_upper_bound=_MAX_DESCRIPTOR_DISTANCE, workers=-1
-    )
-    rows, columns = np.nonzero(neighbours < len(detailed))
+    distances, neighbours = _nearest(descriptors[detailed], min(len(detailed), _NEIGHBOURS + 1))
+    rows, columns = np.nonzero(distances < _MAX_DESCRIPTOR_DISTANCE)
     pairs = np.sort(np.stack([detailed[rows], detailed[neighbours[rows, columns]]], axis=1), axis=1)
     pairs, places = np.unique(pairs, axis=0, return_index=True)
     pairs = pairs[np.argsort(distances[rows, columns][places].round(3), kind="stable")]  # the closest first
     return pairs[pairs[:, 0] != pairs[:, 1]]
+
+
+def _nearest(descriptors: NDArray[np.float32], count: int) -> tuple[NDArray[np.floating], NDArray[np.intp]]:
+    """For each, the distances to its nearest ones, and their places."""
+    if len(descriptors) > _MOST_WITHOUT_A_TREE:
+        from scipy.spatial import KDTree
+
+        tree = KDTree(descriptors)
+        distances, places = tree.query(descriptors, count, 1, distance_upper_bound=_MAX_DESCRIPTOR_DISTANCE, workers=-1)
+        return distances, places
+    places = np.argpartition(-descriptors @ descriptors.T, count - 1, axis=1)[:, :count]  # each has a length of 1
+    return np.linalg.norm(descriptors[places] - descriptors[:, None], axis=2), places
 
 
 def _describe(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:

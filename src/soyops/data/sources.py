@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from soyops.core.errors import InputError
-from soyops.core.files import is_litter, require_file
-from soyops.core.images import PHOTO_SUFFIXES
+from soyops.core.files import PHOTO_SUFFIXES, is_litter, require_file
 from soyops.core.text import counted, some
 from soyops.data.archives import unpack
 from soyops.data.assembly import assemble

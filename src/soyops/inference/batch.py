@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from soyops.core.errors import InputError, optional_library
-from soyops.core.files import expand_home, list_files, require_file, why_not_a_file
-from soyops.core.images import PHOTO_SUFFIXES, ImageSource
+from soyops.core.files import PHOTO_SUFFIXES, expand_home, list_files, require_file, why_not_a_file
+from soyops.core.images import ImageSource
 from soyops.core.threads import map_in_threads
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import Frame, is_video, read_frames

@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image
 
 from soyops.core.boxes import Boxes
-from soyops.core.drawing import draw_boxes
 from soyops.core.errors import InputError, optional_library
 from soyops.core.images import ImageSource, decode_image, encode_jpeg
 from soyops.core.measures import Floats
@@ -151,6 +150,8 @@ class Prediction:
 
     def plot(self, *, captions: bool = True) -> Image.Image:
         """The upright photo at its full size, with its boxes and outlines. Colour tells the class too."""
+        from soyops.core.drawing import draw_boxes
+
         photo = self.file if self.photo is None else self.photo
         if self.frame is not None:
             photo = next(read_frames(Path(str(self.file)), self.frame)).pixels

@@ -8,15 +8,16 @@ import contextlib
 import json
 import sqlite3
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from soyops.core.files import write_atomically
 from soyops.core.names import parse_reference
-from soyops.inference.bundle import Bundle
-from soyops.inference.identity import Identity
 from soyops.registry import layout
-from soyops.registry.version import Version
+
+if TYPE_CHECKING:
+    from soyops.inference.bundle import Bundle
+    from soyops.inference.identity import Identity
 
 _CHAMPION = """SELECT version, value FROM registered_model_aliases JOIN registered_model_tags USING (name)
     WHERE name = ? AND alias = ? AND key = ?"""
@@ -32,8 +33,13 @@ _COLUMNS_WITH_LOCATIONS = (
 )
 
 
-def find_quickly(state: Path, reference: str, field: str | None = None) -> tuple[Bundle, Identity] | None:
+def find_quickly(state: Path, reference: str, field: str | None = None) -> "tuple[Bundle, Identity] | None":
     """None unless the case is plain. The registry itself then decides, or says what is wrong."""
+    from urllib.request import url2pathname
+
+    from soyops.inference.bundle import Bundle
+    from soyops.registry.version import Version
+
     name, number = parse_reference(reference)
     is_champion = number is None
     try:

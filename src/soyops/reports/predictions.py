@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, ClassVar
 
-from soyops.core.drawing import draw_boxes
 from soyops.core.errors import InputError
 from soyops.core.files import write_atomically
 from soyops.core.images import ImageSource, decode_image, encode_jpeg
@@ -161,6 +160,8 @@ def json_list(items: Iterable[str]) -> Iterator[bytes]:
 
 def drawer(source: Path, files: Sequence[Path], folder: Path) -> OnPrediction:
     """Keeps the photos' layout below `source`. A video gets a folder of frames."""
+    from soyops.core.drawing import draw_boxes
+
     top, real = folder_of(source), Path(os.path.realpath(folder))
     homes = {Path(os.path.realpath(home)) for home in {top, *(file.parent for file in files)}}
     if real in homes or (source.is_dir() and not homes.isdisjoint(real.parents)):

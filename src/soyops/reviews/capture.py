@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from soyops.core.images import PHOTO_SUFFIXES, DecodedImage
+from soyops.core.files import PHOTO_SUFFIXES
+from soyops.core.images import DecodedImage
 from soyops.data.formats.listing import suffix_of
 from soyops.data.inspection import facts_of
 from soyops.inference.detector import Detector

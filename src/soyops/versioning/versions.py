@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
-from filelock import FileLock
 
 from soyops.core.errors import InputError
 from soyops.core.files import write_atomically
@@ -67,6 +66,8 @@ def locked(root: Path) -> Iterator[None]:
     """One change at a time. Whoever takes the lock first clears up after a process that was killed."""
     if not (root / ".dvc").is_dir():
         raise InputError(f"{root} has no .dvc folder. Run `soyops init` there.")
+    from filelock import FileLock  # it loads asyncio, and reading takes no lock
+
     scratch = scratch_folder(root)
     scratch.mkdir(parents=True, exist_ok=True)
     with FileLock(scratch / "lock"):

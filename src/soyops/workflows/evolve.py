@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
-
 from soyops.core.errors import Stopped, explain
 from soyops.core.files import STATE_FOLDER
 from soyops.reviews.queue import Queue
@@ -97,6 +95,8 @@ def _evolve(context: Context, queue: Queue, run: RunPipeline) -> Result:
     name, field = context.settings.name, str(queue.subject.field)
     if why_not := queue.why_not_due(context.settings.evolution.min_reviews):
         return no_version(name, field, why_not)
+    from filelock import FileLock, Timeout
+
     try:
         lock = FileLock(context.folder / STATE_FOLDER / f"evolving-{queue.key}.lock").acquire(blocking=False)
     except Timeout:

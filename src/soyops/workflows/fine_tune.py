@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from scipy.cluster.hierarchy import DisjointSet
-
+from soyops.core.disjoint_sets import DisjointSets
 from soyops.core.errors import GateError
 from soyops.core.events import notice
 from soyops.core.text import counted, some
@@ -147,7 +146,7 @@ def _with_sequences_whole(photos: list[Photo], found_groups: list[str], queue_ke
 
 def _without_tests_like_training(photos: list[Photo], links: list[Link]) -> list[Photo]:
     """A camera that stood still shows one scene in two stretches."""
-    joined = DisjointSet([*range(len(photos)), *(photo.group for photo in photos)])
+    joined = DisjointSets[int | str]()
     for place, photo in enumerate(photos):
         joined.merge(place, photo.group)
     for link in links:

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from soyops.core.errors import InputError
-from soyops.core.files import is_litter, list_files
-from soyops.core.images import PHOTO_SUFFIXES, ImageSource
+from soyops.core.files import PHOTO_SUFFIXES, is_litter, list_files
+from soyops.core.images import ImageSource
 from soyops.core.schema import Frozen
 from soyops.inference.batch import predict_each
 from soyops.inference.detector import Detector

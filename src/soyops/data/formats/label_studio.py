@@ -11,7 +11,7 @@ from lxml.builder import E
 from lxml.etree import tostring
 
 from soyops.core.boxes import Boxes
-from soyops.core.images import PHOTO_SUFFIXES
+from soyops.core.files import PHOTO_SUFFIXES
 from soyops.core.outlines import Rings
 from soyops.data.dataset import Dataset
 from soyops.data.formats.geometry import Figure, ellipse, from_corner, number, polygon, turned

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from soyops.core.files import list_files, why_not_a_file
-from soyops.core.images import PHOTO_SUFFIXES
+from soyops.core.files import PHOTO_SUFFIXES, list_files, why_not_a_file
 from soyops.core.text import some
 from soyops.data.dataset import Split
 from soyops.data.formats.documents import parse_text

@@ -3,21 +3,24 @@
 import base64
 import io
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import cv2
 import numpy as np
-from PIL import Image
 
 from soyops.core.outlines import Mask, trace
 from soyops.data.formats.geometry import Figure
 from soyops.data.problems import Unusable
+
+if TYPE_CHECKING:  # most labels have no masks, and need neither Pillow nor OpenCV
+    from PIL import Image
 
 _MAX_PIXELS = 150_000_000
 _DAMAGED = "its mask does not have as many pixels as its size says. Export the labels again."
 
 
 def from_mask(mask: Mask, left: float = 0, top: float = 0) -> Figure:
+    import cv2
+
     x, y, width, height = cv2.boundingRect(mask.view(np.uint8)) if mask.any() else (0, 0, 0, 0)
     rings = trace(mask[y : y + height, x : x + width]) if width else []
     return Figure.around([np.add(ring, (left + x, top + y)) for ring in rings])
@@ -50,7 +53,9 @@ def _painted(counts: list[int], line_count: int, line_length: int) -> tuple[Mask
     return np.repeat(np.arange(len(runs)) % 2 == 1, kept).reshape(-1, line_length), int(first)
 
 
-def open_png(content: bytes) -> Image.Image:
+def open_png(content: bytes) -> "Image.Image":
+    from PIL import Image
+
     try:
         image = Image.open(io.BytesIO(content), formats=["PNG"])
         if image.width * image.height <= _MAX_PIXELS:
@@ -97,6 +102,8 @@ def brush_mask(packed: list[int], width: int, height: int) -> Mask:
 
 def from_one_patch(mask: Mask) -> Figure:
     """People also paint all the objects of a class as one region, which gives no box."""
+    import cv2
+
     figure = from_mask(mask)
     left, top, right, bottom = map(int, figure.corners)
     if figure.rings and (patches := cv2.connectedComponents(mask[top:bottom, left:right].astype(np.uint8))[0] - 1) > 1:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
 from soyops.core.outlines import Mask, Outlines, Points, Rings, extent, trace
@@ -16,6 +15,8 @@ def united(parts: Sequence[Rings]) -> Rings:
     rings = [ring for part in parts for ring in part]
     if not _overlap(parts := [part for part in parts if part]):
         return rings
+    import cv2  # not at the top, since most commands load the readers of labels
+
     frame = extent(rings)
     union = np.zeros((_FINE_CELLS, _FINE_CELLS), bool)
     for part in parts:

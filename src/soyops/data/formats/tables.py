@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from soyops.core.images import PHOTO_SUFFIXES
+from soyops.core.files import PHOTO_SUFFIXES
 from soyops.data.formats.documents import parse_text
 from soyops.data.formats.geometry import Corners, around, from_centre, from_corner, number
 from soyops.data.formats.labels import Findings, Labels, is_set
