@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -47,6 +47,13 @@ class DecodedImage:
     format: str = ""  # Pillow's name for what the bytes are, whatever the extension says
     # As high and wide as `pixels`, and False where they are transparent or hold no data. None when all is photo.
     valid: Mask | None = None
+
+
+class Levels(NamedTuple):
+    """What the values of a picture that is read in parts stand for."""
+
+    no_data: float | None
+    gain: float  # brings them into 0 to 255
 
 
 def find_photos(folder: Path) -> list[Path]:
@@ -176,7 +183,7 @@ def _decode_tiff(stream: IO[bytes], name: str, max_pixels: int, stored: bool) ->
     photo = read_tiff(stream, name, min(max_pixels, MAX_PIXELS), stored)
     orientation = photo.orientation if photo.orientation in range(2, 9) else 1
     if photo.bands:
-        pixels, valid = _turned(orientation, *_to_8_bits(photo.bands, photo.alpha, photo.no_data, photo.bits))
+        pixels, valid = _turned(orientation, *_to_8_bits(photo.bands, photo.alpha, photo.no_data, stated_gain(photo.bits)))
         return _finish(pixels, valid, "TIFF", orientation)
     with Image.open(stream, formats=["TIFF"]) as image:
         pixels, valid = _to_rgb(image)  # Pillow turns a TIFF as it loads it
@@ -186,6 +193,21 @@ def _decode_tiff(stream: IO[bytes], name: str, max_pixels: int, stored: bool) ->
     if photo.alpha is not None:
         valid = _both(valid, *_turned(orientation, _opaque(photo.alpha)))
     return _finish(pixels, valid, "TIFF", orientation)
+
+
+def from_bands(
+    samples: NDArray[Any], alpha: NDArray[Any] | None, levels: Levels, palette: Pixels | None = None
+) -> DecodedImage | None:
+    """A part of a larger picture, as height × width × one or three bands. None if it holds no data."""
+    bands = list(np.moveaxis(samples, -1, 0))
+    valid = _valid(bands, alpha, levels.no_data)
+    if valid is not None and not valid.any():
+        return None
+    if palette is not None:
+        samples = palette.take(bands[0], axis=0, mode="clip")
+    elif samples.dtype != np.uint8 or len(bands) == 1:
+        samples = _to_8_bits(bands, alpha, levels.no_data, gain=levels.gain)[0]
+    return _finish(samples, valid, "TIFF", 1)
 
 
 def _opaque(alpha: NDArray[Any]) -> Mask:
@@ -202,28 +224,37 @@ def _both(first: Mask | None, second: Mask) -> Mask:
     return second if first is None else first & second
 
 
-def _to_8_bits(
-    bands: Sequence[NDArray[Any]], alpha: NDArray[Any] | None, no_data: float | None, bits: int = 16
-) -> tuple[Pixels, Mask | None]:
-    """From one grey band or three colours, of any type and range."""
+def _valid(bands: Sequence[NDArray[Any]], alpha: NDArray[Any] | None, no_data: float | None) -> Mask | None:
     valid = None if alpha is None else _opaque(alpha)
     if no_data is not None:
         with np.errstate(over="ignore"):  # the value may lie beyond the bands' type
             valid = _both(valid, _holds_data(bands, no_data))
-    is_float = bands[0].dtype.kind == "f"
-    for band in bands if is_float else ():
+    for band in bands if bands[0].dtype.kind == "f" else ():
         valid = _both(valid, np.isfinite(band))
+    return valid
+
+
+def _to_8_bits(
+    bands: Sequence[NDArray[Any]], alpha: NDArray[Any] | None, no_data: float | None, gain: float | None = None
+) -> tuple[Pixels, Mask | None]:
+    """From one grey band or three colours, of any type and range."""
+    valid, is_float = _valid(bands, alpha, no_data), bands[0].dtype.kind == "f"
     if bands[0].dtype != np.uint8:
         bands = [band if valid is None else np.where(valid, band, 0) for band in bands]
-        # With a depth such as 12 bits, the file itself says what white is.
-        gain = 2.0 ** (8 - bits) if bits % 8 else _gain(bands, is_float)
+        gain = gain or gain_for(bands)
         with np.errstate(over="ignore"):
             bands = [(band * np.float32(gain) + 0.5 * is_float).clip(0, 255).astype(np.uint8) for band in bands]
     return np.dstack(list(bands) * (3 // len(bands))), valid
 
 
-def _gain(bands: Sequence[NDArray[Any]], is_float: bool) -> float:
+def stated_gain(bits: int) -> float | None:
+    """With a depth such as 12 bits, the file itself says what white is."""
+    return 2.0 ** (8 - bits) if bits % 8 else None
+
+
+def gain_for(bands: Sequence[NDArray[Any]]) -> float:
     """The factor that brings values into 0 to 255. Files seldom record their range, so the values must tell it."""
+    is_float = bands[0].dtype.kind == "f"
     # The brightest patch of 3 × 3, so that a hot pixel does not darken the rest.
     peak = max(float(cv2.erode(np.ascontiguousarray(band, np.float32), np.ones((3, 3))).max()) for band in bands)
     if is_float and peak <= 2:  # a glint reflects more than 1
@@ -250,7 +281,8 @@ def _finish(
 ) -> DecodedImage:
     valid = None if valid is None or valid.all() else np.ascontiguousarray(valid)
     if valid is not None:
-        pixels = np.where(valid[..., None], pixels, np.uint8(PAD_VALUE))
+        grey = np.full(pixels.shape, PAD_VALUE, np.uint8)
+        pixels = np.asarray(cv2.copyTo(np.ascontiguousarray(pixels), valid.view(np.uint8), grey), np.uint8)
     size_wh = size_wh or (pixels.shape[1], pixels.shape[0])
     return DecodedImage(np.ascontiguousarray(pixels), size_wh, orientation, kind, valid)
 

@@ -70,6 +70,8 @@ class Manifest(Frozen):
     reference: Reference | None = None
     held_out_counts: HeldOutCounts | None = Field(default=None, exclude_if=lambda counts: counts is None)
     imported: Imported | None = Field(default=None, exclude_if=lambda imported: imported is None)
+    # The ground that one pixel covers in a training photo of `photo_size`, where the data set records it.
+    mm_per_pixel: float | None = Field(default=None, gt=0, exclude_if=lambda unknown: unknown is None)
     files: dict[str, str] = {}  # SHA-256 of each
 
     @property

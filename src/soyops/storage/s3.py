@@ -67,6 +67,12 @@ class S3Store(Store):
                 for one in page.get("Contents", ())
             }
 
+    def tag(self, key: str) -> str | None:
+        """The object's ETag, without reading it."""
+        with self._explained(passing=("404",)):
+            return self._client.head_object(**self._place(key))["ETag"]
+        return None
+
     def lock(self, name: str) -> "Lease":
         return Lease(self, f"locks/{name}")
 
