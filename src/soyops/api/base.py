@@ -33,6 +33,10 @@ class ReadingOptions(TypedDict, total=False):
     exif_frame: Literal["shown", "stored"]
     format: FormatName
     box_format: BoxFormat
+    mm_per_pixel: float
+    labels: PathLike
+    class_column: str
+    labelled_area: PathLike
 
 
 class DetectionOptions(TypedDict, total=False):
@@ -122,4 +126,5 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def data_settings(reading: ReadingOptions, group_by: str | None = None) -> dict[str, Any]:
-    return {f"data.{key}": value for key, value in {**reading, "group_by": group_by}.items()}
+    layers = {key: expand_home(path) for key in ("labels", "labelled_area") if (path := reading.get(key))}
+    return {f"data.{key}": value for key, value in {**reading, **layers, "group_by": group_by}.items()}

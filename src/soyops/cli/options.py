@@ -55,6 +55,14 @@ _READING = {  # each is the setting of its name under `data`
     ],
     "format": Annotated[FormatName | None, typer.Option(help="Read only this format, if SRC has several.")],
     "box_format": Annotated[BoxFormat | None, typer.Option(help="What the four numbers of a Hugging Face box are.")],
+    "mm_per_pixel": Annotated[
+        float | None, typer.Option(metavar="MM", min=0.0001, help="The photos' ground resolution, for mosaics later.")
+    ],
+    "labels": Annotated[str | None, typer.Option(metavar="FILE", help="The map layer, where SRC is an orthomosaic.")],
+    "class_column": Annotated[str | None, typer.Option(metavar="NAME", help="The column of --labels with the class.")],
+    "labelled_area": Annotated[
+        str | None, typer.Option(metavar="FILE", help="A map layer of the ground that is labelled completely.")
+    ],
 }
 
 

@@ -30,6 +30,7 @@ class Photo:
     group_by: str | None = None  # the pattern that it was added with
     past_labels: tuple[str, ...] = ()  # digests of the labels that corrections replaced
     field: str | None = None  # whose review it comes from, in the data of a field's model
+    mm_per_pixel: float | None = None  # its ground resolution
     outlined_by: str | None = None  # the model that proposed any of its outlines. None where people drew them all
 
 

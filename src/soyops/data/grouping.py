@@ -15,6 +15,7 @@ import regex
 
 from soyops.core.errors import InputError
 from soyops.core.text import counted, some
+from soyops.data.blocks import BLOCK_PATTERN
 from soyops.data.dataset import Photo
 from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.inspection import Inspector
@@ -72,7 +73,7 @@ def require_pattern_matches(pattern: str | None, photos: Sequence[Photo]) -> Non
     _compiled(pattern)
     missed, deadline = [], time.thread_time() + 2 * _MAX_MATCH_SECONDS
     for count, photo in enumerate(photos):
-        if not _matched(pattern, photo.name):
+        if photo.group_by != BLOCK_PATTERN and not _matched(pattern, photo.name):
             missed.append(photo.name)
         if time.thread_time() > deadline + count / 1000:
             raise InputError(_SLOW_PATTERN.format(pattern))

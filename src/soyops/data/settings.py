@@ -62,6 +62,12 @@ class DataSettings(Frozen):
     box_format: BoxFormat | None = None  # of Hugging Face's boxes, which do not say
     exif_frame: Literal["shown", "stored"] | None = None  # of labels on turned photos, where nothing else tells
     skip_bad: bool = False
+    mm_per_pixel: float | None = Field(default=None, ge=0.0001, le=100_000)  # of the photos that are added
+    # Where the source is an orthomosaic: two map layers, and the size of the blocks that it is split by.
+    labels: str | None = None
+    class_column: str | None = None
+    labelled_area: str | None = None
+    block_metres: float | None = Field(default=None, ge=0.125, le=10_000)
 
     @field_validator("group_by")
     @classmethod

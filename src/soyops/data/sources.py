@@ -8,16 +8,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from soyops import geo
 from soyops.core.errors import InputError
 from soyops.core.files import PHOTO_SUFFIXES, is_litter, require_file
 from soyops.core.text import counted, some
 from soyops.data.archives import unpack
 from soyops.data.assembly import assemble
 from soyops.data.background import settle_background
+from soyops.data.blocks import block_metres_of
 from soyops.data.classes import find_misspellings, map_labels, same_boxes
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.discovery import LABEL_SUFFIXES, NOT_READ, YOLO_SUFFIXES, name_hidden_labels, read_labels
-from soyops.data.formats.labels import Findings
+from soyops.data.formats.labels import Findings, Labels
 from soyops.data.formats.listing import Listing, suffix_of
 from soyops.data.grouping import assign_groups, require_pattern_matches
 from soyops.data.inspection import Inspector, PhotoFacts
@@ -26,6 +28,7 @@ from soyops.data.settings import DataSettings
 from soyops.data.store import INDEX_FILE, StoredData, load_dataset
 
 DEFAULTS = DataSettings()
+_NO_DATA = Dataset((), ())
 _FORMAT_NAMES = "COCO, YOLO, VOC, CreateML, LabelMe, CVAT, Label Studio, VIA, Hugging Face, NDJSON or CSV"
 _TOO_MANY_FOR_CLICKS = 5  # boxes without area in one class, where they are also most of it
 
@@ -103,9 +106,12 @@ def report_conflicting_copies(reading: Reading) -> None:
 
 @contextmanager
 def open_source(
-    source: Path, settings: DataSettings, inspector: Inspector, known_labels: Sequence[str] = ()
+    source: Path, settings: DataSettings, inspector: Inspector, known: Dataset = _NO_DATA
 ) -> Iterator[Reading]:
-    """Reads a source and lists all its problems. The photos' paths hold until the block ends."""
+    """Reads a source and lists all its problems. The photos' paths hold until the block ends.
+
+    `known` is the data that it may be added to.
+    """
     if not source.is_dir():
         require_file(source)
     with ExitStack() as stack:
@@ -114,12 +120,34 @@ def open_source(
             place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="soyops-")))
             unpack(source, place)
             place = _inside_wrappers(place)
+        if geo.is_mosaic(source):
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="soyops-")))
+            yield _read_mosaic(source, scratch, settings, inspector, known)
+            return
+        if settings.labels:
+            raise InputError(f"--labels needs an orthomosaic, and {source} is not a GeoTIFF that says where it lies.")
         if (place / INDEX_FILE).is_file():
-            yield _read_stored(source, place.resolve(), inspector)
+            reading = _read_stored(source, place.resolve(), inspector)
         elif place.is_dir():
-            yield _read(source, Listing(place.resolve()), None, settings, inspector, known_labels)
+            reading = _read(source, Listing(place.resolve()), None, settings, inspector, known.classes)
         else:
-            yield _read(source, *_around_label_file(source), settings, inspector, known_labels)
+            reading = _read(source, *_around_label_file(source), settings, inspector, known.classes)
+        if settings.mm_per_pixel:
+            photos = tuple(replace(photo, mm_per_pixel=settings.mm_per_pixel) for photo in reading.labelled.photos)
+            reading.labelled = replace(reading.labelled, photos=photos)
+        yield reading
+
+
+def _read_mosaic(source: Path, scratch: Path, settings: DataSettings, inspector: Inspector, known: Dataset) -> Reading:
+    geo.require_installed()
+    from soyops.data.formats.mosaic import cut_mosaic
+
+    labelled, notes = cut_mosaic(source, scratch, settings, block_metres_of(known.photos))
+    inspector.inspect([str(photo.path) for photo in labelled.photos], remember_files=False)
+    used = Labels(str(settings.labels), names=list(labelled.classes), places=[None] * len(labelled.classes))
+    if misspelled := find_misspellings([used], known.classes, settings.classes):
+        raise InputError(list_problems(misspelled))
+    return Reading(source, labelled, ["mosaic"], frozenset(), warnings=notes)
 
 
 def _is_zip(source: Path) -> bool:

@@ -84,6 +84,7 @@ def _parse_photo(record: dict[str, Any], folder: Path) -> Photo:
         group_by=record.get("group_by"),
         past_labels=tuple(record.get("past_labels", ())),
         field=record.get("field"),
+        mm_per_pixel=record.get("mm_per_pixel"),
         outlined_by=record.get("outlined_by"),
     )
 
@@ -110,6 +111,7 @@ def _records(stored: StoredData) -> Iterator[dict[str, Any]]:
             "group_by": photo.group_by,
             "past_labels": photo.past_labels,
             "field": photo.field,
+            "mm_per_pixel": photo.mm_per_pixel,
         }
         if photo.boxes.has_outlines:
             optional |= {"outlined_by": photo.outlined_by, "outlines": photo.boxes.all_outlines.as_lists(DECIMALS)}

@@ -1,10 +1,12 @@
 """The way between boxes with outlines and shapely's polygons."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import shapely
 
 from soyops.core.boxes import Boxes
-from soyops.core.outlines import Outlines
+from soyops.core.outlines import Mask, Outlines, Points
 from soyops.geo.ground import Shapes
 
 
@@ -44,11 +46,17 @@ def boxes_of(shapes: Shapes, class_ids: np.ndarray, ignore: np.ndarray) -> Boxes
     xyxy = shapely.bounds(shapes)
     is_box = shapely.area(shapes) > 0.9 * (xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1)
     is_box &= shapely.get_num_coordinates(shapes) == 5
-    rings = [
-        [] if plain else [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(_polygons_in(shape))]
-        for shape, plain in zip(shapes, is_box, strict=True)
-    ]
+    rings = [[] if plain else rings_of(shape) for shape, plain in zip(shapes, is_box, strict=True)]
     return Boxes(xyxy, class_ids, ignore=ignore, outlines=Outlines.of(rings) if any(rings) else None)
+
+
+def rings_of(shape: shapely.Geometry) -> list[Points]:
+    return [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(_polygons_in(shape))]
+
+
+def mask_of(shape: shapely.Geometry, frame: Sequence[float], side: int) -> Mask:
+    """On a square grid over the frame."""
+    return Outlines.of([rings_of(shape)]).masks(frame, (side, side))[0]
 
 
 def _polygons_in(shape: shapely.Geometry) -> Shapes:

@@ -23,7 +23,7 @@ from soyops.inference.learned import Learned, Seen
 from soyops.inference.probe import Probe
 from soyops.inference.processing import network_input
 from soyops.inference.runtimes import Engine, ImportedRuntime, Session, default_engine, open_session
-from soyops.training.plan import usual_photo_size
+from soyops.training.plan import usual_mm_per_pixel, usual_photo_size
 from soyops.training.thresholds import calibrate
 
 _CHECKED_PHOTOS = 12
@@ -75,6 +75,7 @@ def make_bundle(
         processing=processing,
         thresholds=thresholds,
         photo_size=usual_photo_size(dataset),
+        mm_per_pixel=usual_mm_per_pixel(dataset),
         reference=reference,
         held_out_counts=held_out_counts,
         precisions=("fp32",),

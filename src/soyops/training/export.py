@@ -17,7 +17,7 @@ from soyops.models.catalogue import count_gflops, count_parameters
 from soyops.training.ancestry import without_validation_groups
 from soyops.training.calibration import fit_appearance
 from soyops.training.onnx_export import export_onnx
-from soyops.training.plan import usual_photo_size
+from soyops.training.plan import usual_mm_per_pixel, usual_photo_size
 from soyops.training.record import TrainingRecord
 from soyops.training.settings import ExportSettings
 from soyops.training.thresholds import calibrate
@@ -53,6 +53,7 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
         processing=record.processing,
         thresholds=thresholds,
         photo_size=usual_photo_size(dataset),
+        mm_per_pixel=usual_mm_per_pixel(dataset),
         reference=reference,
         held_out_counts=held_out_counts,
         precisions=tuple(runtimes),

@@ -65,6 +65,13 @@ def usual_photo_size(dataset: Dataset) -> int:
     return statistics.median_high(max(photo.size_wh) for photo in dataset.subset("train").photos)
 
 
+def usual_mm_per_pixel(dataset: Dataset) -> float | None:
+    """Of a training photo that is scaled to the usual size. None unless most of them record theirs."""
+    photos = dataset.subset("train").photos
+    spans = [photo.mm_per_pixel * max(photo.size_wh) for photo in photos if photo.mm_per_pixel]
+    return round(statistics.median(spans) / usual_photo_size(dataset), 6) if 2 * len(spans) >= len(photos) else None
+
+
 def relative_boxes(dataset: Dataset) -> Boxes:
     """The training split's objects, as shares of their photo's longer side."""
     boxes = Boxes.join([photo.boxes.scaled(*(1 / max(photo.size_wh),) * 2) for photo in dataset.subset("train").photos])

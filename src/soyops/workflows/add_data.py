@@ -58,7 +58,7 @@ def add_source(
         return update_dataset(root, settings, group_by=group_by, require_split=require_split)
     with versions.locked(root):
         stored, inspector = _load(root), workspace_inspector(root)
-        with open_source(source, settings, inspector, stored.labelled.classes) as reading:
+        with open_source(source, settings, inspector, stored.labelled) as reading:
             report_conflicting_copies(reading)
             reading.require_usable(settings)
             require_pattern_matches(group_by or settings.group_by, reading.labelled.photos)
@@ -184,6 +184,7 @@ def _merge(
             corrected += [known.name] * merged.replaced
             outlined += [known.name] * merged.outlined
             outdated += [known.name] * merged.outdated
+        known = replace(known, mm_per_pixel=photo.mm_per_pixel or known.mm_per_pixel)
         photos[photo.sha256] = replace(known, group_by=group_by) if group_by else known
     if change.new_files:
         change.own_split = [(photo.sha256, photo.split) for photo in incoming if photo.split and photo.sha256 in photos]

@@ -59,7 +59,7 @@ class Labels:
         if abs(corners[2] - corners[0]) < _NO_EXTENT or abs(corners[3] - corners[1]) < _NO_EXTENT:
             self.without_area.append((text, place))
             return
-        self.names.append(_class_name(text))
+        self.names.append(class_name(text))
         self.corners += corners
         self.outlines.append(() if is_upright_rectangle(rings) else rings)
         self.ignore.append(ignore)
@@ -186,7 +186,7 @@ def _joined(shapes: Sequence[Shape]) -> Iterable[Shape]:
 
 
 @lru_cache(maxsize=4096)
-def _class_name(text: str) -> str:
+def class_name(text: str) -> str:
     """Accents and blanks that look alike are alike."""
     name = re.sub(r"\s", " ", unicodedata.normalize("NFC", text))
     if not name.strip():
