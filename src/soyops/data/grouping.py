@@ -15,7 +15,7 @@ import regex
 
 from soyops.core.errors import InputError
 from soyops.core.text import counted, some
-from soyops.data.blocks import BLOCK_PATTERN
+from soyops.data.blocks import block_of
 from soyops.data.dataset import Photo
 from soyops.data.formats.listing import split_named_in, stem_of
 from soyops.data.inspection import Inspector
@@ -73,7 +73,7 @@ def require_pattern_matches(pattern: str | None, photos: Sequence[Photo]) -> Non
     _compiled(pattern)
     missed, deadline = [], time.thread_time() + 2 * _MAX_MATCH_SECONDS
     for count, photo in enumerate(photos):
-        if photo.group_by != BLOCK_PATTERN and not _matched(pattern, photo.name):
+        if not (_matched(pattern, photo.name) or block_of(photo.name)):
             missed.append(photo.name)
         if time.thread_time() > deadline + count / 1000:
             raise InputError(_SLOW_PATTERN.format(pattern))
@@ -177,7 +177,7 @@ def stretch_pattern(photos: Sequence[Photo]) -> str | None:
 
 
 def series_named(name: str, patterns: Sequence[str | None]) -> tuple[str, str]:
-    captured = next((text for pattern in patterns if pattern and (text := _matched(pattern, name))), None)
+    captured = next((text for pattern in patterns if pattern and (text := _matched(pattern, name))), block_of(name))
     return (captured, _PATTERN) if captured else _series_by_name(name)
 
 

@@ -19,7 +19,7 @@ from soyops.core.errors import InputError
 from soyops.core.files import file_sha256
 from soyops.core.images import PAD_VALUE, DecodedImage, Mask, Pixels, encode_jpeg
 from soyops.core.text import counted, some
-from soyops.data.blocks import BLOCK_PATTERN, block_name
+from soyops.data.blocks import block_name
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.formats.labels import class_name, marks_ignore
 from soyops.data.problems import Unusable
@@ -71,8 +71,7 @@ def cut_mosaic(
             if len(boxes := labels.boxes_in(tile, valid)) or keeps_empty:
                 (path := folder / tile.name).write_bytes(encode_jpeg(pixels, quality=95))
                 name, size_wh = f"{source.stem}_{tile.name}", (blocks.side, blocks.side)
-                own = {"group_by": BLOCK_PATTERN, "mm_per_pixel": blocks.mm_per_pixel}
-                photos.append(Photo(file_sha256(path), name, path, size_wh, boxes, "", **own))  # type: ignore[arg-type]
+                photos.append(Photo(file_sha256(path), name, path, size_wh, boxes, "", mm_per_pixel=blocks.mm_per_pixel))
     notes = [
         f"Cut {source} into {counted(len(photos), 'photo')} of {blocks.side} pixels at {blocks.mm_per_pixel:.3g} mm per "
         f"pixel, in blocks of {blocks.metres:g} m with {blocks.metres * _GAP:g} m between them."
