@@ -107,6 +107,11 @@ def as_path(path: PathLike) -> Path:
     return Path(expand_home(path))
 
 
+def as_place(path: PathLike) -> str:
+    """A path, or a place in S3."""
+    return path.rstrip("/") if isinstance(path, str) and path.startswith("s3://") else as_path(path).as_posix()
+
+
 def as_list(names: Iterable[str]) -> list[str]:
     """One name is not a list of its letters."""
     return [names] if isinstance(names, str) else list(names)

@@ -13,6 +13,7 @@ from soyops.api.base import (
     RuntimeOptions,
     as_list,
     as_path,
+    as_place,
     explained,
     optional_field,
     optional_path,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from soyops.api.detector import Detector
     from soyops.api.reviews import ReviewCommands
     from soyops.workflows.predict import Results
+    from soyops.workflows.predict_mosaic import MosaicResults
 
 
 class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
@@ -104,7 +106,7 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         return Detector(bundle, identity=identity, **options)
 
     def predict(self, path: PathLike, **options: Any) -> Counts:
-        """Counts in a photo, a video or a folder, and goes on past a bad file. The options are those of `stream`."""
+        """Counts in a photo, a video, a mosaic or a folder, past any bad file. The options are those of `stream`."""
         with self.stream(path, also=["csv"], **options) as results:
             for line in results.warnings():
                 self._notify(line)
@@ -124,21 +126,35 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         names: str | None = None,
         book: PathLike | None = None,
         by: Iterable[str] = (),
+        plots: PathLike | None = None,
+        grid: float | None = None,
+        model_mm_per_pixel: float | None = None,
         also: list[str] | None = None,
         **options: Unpack[DetectionOptions],
-    ) -> "AbstractContextManager[Results]":
+    ) -> "AbstractContextManager[Results | MosaicResults]":
         """As `predict`, but the answers stay on disk, and can be read within the block in the formats in `also`.
 
         `out` is written as `format`, `draw` gets the photos with their boxes, and `field` queues them for review.
-        `names` and `book` add a trial's columns, and `by` sums up by them. The rest are a detector's options.
+        `names` and `book` add a trial's columns, and `by` sums up by them. `plots`, `grid` and
+        `model_mm_per_pixel` are for an orthomosaic. The rest are a detector's options.
         """
         from soyops.inference.options import PredictOptions
+        from soyops.workflows.mosaic_request import MosaicOptions, counts_as_mosaic
         from soyops.workflows.predict import PredictionJob
 
         context, chosen = self._context(), PredictOptions.parse(**options)
         reference = (
             str(as_path(model).absolute()) if isinstance(model, Path) else str(model or self._own_model(context))
         )
+        source, target = as_place(path), None if out is None else as_place(out)
+        own = MosaicOptions.parse(plots=plots and as_place(plots), grid=grid, model_mm_per_pixel=model_mm_per_pixel)
+        for_photos = {"draw": draw, "names": names, "ids-from": ids_from, "marker": chosen.marker}
+        for_photos[f"format {format}"] = format not in (None, "csv", "json")
+        if counts_as_mosaic(source, target, own, for_photos, self._notify):
+            from soyops.workflows.predict_mosaic import MosaicJob
+
+            rest = target, format, optional_field(field), optional_path(book), as_list(by)
+            return MosaicJob(context, source, reference, chosen, own, *rest).run(self._notify)
         places = optional_path(out), format, optional_path(ids_from), optional_path(draw)
         trial: dict[str, Any] = {"names": names, "book": optional_path(book), "by": as_list(by)}
         job = PredictionJob(context, as_path(path), reference, chosen, *places, optional_field(field), **trial)

@@ -32,6 +32,12 @@ GroundWidth = Annotated[
 ]
 MmPerPixel = Annotated[float | None, typer.Option(metavar="MM", help="The scale, as millimetres per pixel.")]
 Marker = Annotated[bool, typer.Option("--marker", help="Take the scale from the sheet that `soyops sheet` writes.")]
+Plots = Annotated[str | None, typer.Option(metavar="FILE", help="An orthomosaic's plots, as a map layer.")]
+Grid = Annotated[float | None, typer.Option(metavar="METRES", help="The side of the weed grid's cells. Usually 1.")]
+ModelMmPerPixel = Annotated[
+    float | None, typer.Option(metavar="MM", help="The training photos' resolution, if the model does not record it.")
+]
+OUT_HELP = "Counts as .csv, or everything as .json. For an orthomosaic also .gpkg, .geojson, .html or a folder."
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]

@@ -13,7 +13,7 @@ from soyops.core.text import counted, table
 
 
 def predict(
-    path: Annotated[Path, typer.Argument(help="A photo, a video, or a folder of them.")],
+    path: Annotated[str, typer.Argument(help="A photo, a video, a folder of them, or an orthomosaic.")],
     model: options.Model = None,
     min_score: options.MinScore = None,
     ground_width: options.GroundWidth = None,
@@ -23,7 +23,7 @@ def predict(
     tile_size: Annotated[
         int | None, typer.Option(metavar="PIXELS", help="How many of the mosaic's pixels span one training photo.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Counts as .csv, or everything as .json.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help=options.OUT_HELP)] = None,
     kind: Annotated[
         str | None, typer.Option("--format", metavar="csv|objects|json|coco|label-studio", help="What --out writes.")
     ] = None,
@@ -41,6 +41,9 @@ def predict(
     book: Annotated[Path | None, typer.Option(metavar="FILE", help="Join a field book, as CSV or xlsx.")] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Sum up by this column. Repeatable.")] = None,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add each count's bias and 90% interval.")] = False,
+    plots: options.Plots = None,
+    grid: options.Grid = None,
+    model_mm_per_pixel: options.ModelMmPerPixel = None,
     as_json: JsonOption = False,
 ) -> None:
     """Detect and count. A photo that cannot be read is listed, the rest go on, and the exit code is 2."""
@@ -48,6 +51,7 @@ def predict(
     tiling: dict[str, Any] = {"tile": tile, "tile_size": tile_size}
     scale: dict[str, Any] = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel, "marker": marker}
     outputs |= {"names": names, "book": book, "by": by or (), "intervals": intervals}
+    outputs |= {"plots": plots, "grid": grid, "model_mm_per_pixel": model_mm_per_pixel}
     also = ["json"] if as_json else [] if out else ["csv"]
     with workspace().stream(
         path, model=model, field=field, min_score=min_score, also=also, **outputs, **scale, **tiling

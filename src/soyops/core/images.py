@@ -183,7 +183,9 @@ def _decode_tiff(stream: IO[bytes], name: str, max_pixels: int, stored: bool) ->
     photo = read_tiff(stream, name, min(max_pixels, MAX_PIXELS), stored)
     orientation = photo.orientation if photo.orientation in range(2, 9) else 1
     if photo.bands:
-        pixels, valid = _turned(orientation, *_to_8_bits(photo.bands, photo.alpha, photo.no_data, stated_gain(photo.bits)))
+        pixels, valid = _turned(
+            orientation, *_to_8_bits(photo.bands, photo.alpha, photo.no_data, stated_gain(photo.bits))
+        )
         return _finish(pixels, valid, "TIFF", orientation)
     with Image.open(stream, formats=["TIFF"]) as image:
         pixels, valid = _to_rgb(image)  # Pillow turns a TIFF as it loads it

@@ -24,6 +24,7 @@ class Ground:
     crs: CRS
     transform: Affine  # from pixels to the coordinates of `crs`
     size_wh: tuple[int, int]
+    stated_metres: float | None = None  # a pixel's side, where the user overrules the file
 
     @cached_property
     def _centre(self) -> Points:
@@ -37,6 +38,8 @@ class Ground:
     @cached_property
     def pixel_metres(self) -> tuple[float, float]:
         """A pixel's width and height. Degrees and Web Mercator's metres are not lengths on the ground."""
+        if self.stated_metres:
+            return self.stated_metres, self.stated_metres
         steps = self._centre + np.array([[0, 0], [100, 0], [0, 100]])
 
         def lengths(crs: CRS) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """Reading and writing map layers: GeoPackage, GeoJSON and shapefiles."""
 
+import itertools
 import json
 import math
 import re
@@ -138,22 +139,21 @@ def _in_pixels(shapes: Shapes, stated: str | None, ground: Ground, file: str) ->
     return in_pixels
 
 
-def write_geopackage_layer(
-    path: Path, name: str, types: dict[str, type], parts: Iterable[Layer], ground: Ground
-) -> None:
+def write_geopackage_layer(path: Path, name: str, parts: Iterable[Layer], ground: Ground) -> None:
     """Adds a layer in the mosaic's own system. It is written part by part, so it may be larger than the memory."""
-    taken = {column.lower() for column in types}
-    options = {key: next(one for one in (stem, *(f"{stem}_{n}" for n in range(len(taken) + 1))) if one not in taken)
-               for key, stem in (("FID", "fid"), ("GEOMETRY_NAME", "geom"))}  # fmt: skip
+    filled = filter(len, parts)
+    first = next(filled, Layer(np.empty(0, object), []))
+    types = _column_types(first.properties)
+    *columns, fid, geometry = _distinct([*types, "fid", "geom"])
 
     def write(part: Layer, **how: Any) -> None:
-        columns = [[row.get(column) for row in part.properties] for column in types]
+        cells = [[row[column] for row in part.properties] for column in types]
         pyogrio.raw.write(
             path,
             shapely.to_wkb(ground.shapes_to(ground.crs, part.shapes)),
-            [_typed(values, kind) for values, kind in zip(columns, types.values(), strict=True)],
-            list(types),
-            field_mask=[np.array([value is None for value in values], bool) for values in columns],
+            [_typed(values, kind) for values, kind in zip(cells, types.values(), strict=True)],
+            columns,
+            field_mask=[np.array([value is None for value in values], bool) for values in cells],
             layer=name,
             driver="GPKG",
             geometry_type="MultiPolygon",
@@ -164,20 +164,30 @@ def write_geopackage_layer(
 
     # Version 1.2 opens without a warning in the GDAL of QGIS's long-term releases.
     creating = {} if path.exists() else {"dataset_options": {"VERSION": "1.2"}}
-    write(Layer(np.empty(0, object), []), layer_options=options | {"DESCRIPTION": MARK}, **creating)
-    for part in filter(len, parts):
+    write(first, layer_options={"FID": fid, "GEOMETRY_NAME": geometry, "DESCRIPTION": MARK}, **creating)
+    for part in filled:
         write(part, append=True)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """SQLite takes `Weed` and `weed` for one column."""
+    taken: dict[str, str] = {}
+    for name in names:
+        numbered = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        free = next(one for one in numbered if one.lower() not in taken)
+        taken[free.lower()] = free
+    return list(taken.values())
 
 
 def _typed(values: list[Any], kind: type) -> np.ndarray:
     return np.array([kind() if value is None else kind(value) for value in values], object if kind is str else kind)
 
 
-def column_types(rows: Sequence[Properties]) -> dict[str, type]:
-    """The narrowest that holds each column's values."""
+def _column_types(rows: Sequence[Properties]) -> dict[str, type]:
+    """The narrowest that holds each column's values. One with none is taken for numbers."""
     types: dict[str, type] = {}
-    for column in dict.fromkeys(key for row in rows for key in row):
-        found = {type(row[column]) for row in rows if row.get(column) is not None}
+    for column in rows[0] if rows else ():
+        found = {type(row[column]) for row in rows if row[column] is not None} or {float}
         types[column] = float if found == {int, float} else found.pop() if len(found) == 1 else str
     return types
 

@@ -16,6 +16,7 @@ from soyops.inference.drift import Observation, measure_photo
 WarningKind = Literal[
     "blank", "dark", "overexposed", "blurred", "low_resolution", "scale", "unfamiliar", "no_marker", "doubtful_marker"
 ]
+PlotWarningKind = Literal["not_seen", "partly_seen", "overlap"]
 WARNING_KINDS: tuple[WarningKind, ...] = get_args(WarningKind)
 
 _MAX_ENLARGEMENT, _MAX_GAIN = 3.5, 16  # for a bundle that records no limits of its own
@@ -33,7 +34,7 @@ _RETRAIN = "If such photos are normal for you, label some and train again."
 class PhotoWarning:
     """Why a photo's answer may be wrong. Programs go by `kind`, and `message` tells a person what to do."""
 
-    kind: WarningKind
+    kind: WarningKind | PlotWarningKind
     message: str
 
 

@@ -37,7 +37,7 @@ from soyops.inference.runtimes import (
 )
 from soyops.inference.totals import Outside
 
-_MAX_ENLARGEMENT = 4
+MAX_ENLARGEMENT = 4
 _MOSAIC_ZOOM = 1.9
 _log = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ class Detector:
         if not options.is_mosaic:
             image = decode_image(source, image_size, max_pixels=max_pixels)
         else:
-            scale = image_size / self._photo_size(options)
+            scale = image_size / self.photo_size(options)
             image = decode_image(source, scale=scale, max_pixels=max_pixels)
             if math.prod(image.size_wh) * scale**2 > max_pixels:
                 raise InputError(
@@ -140,9 +140,18 @@ class Detector:
         return FittedImage(**vars(fitted(image, processing.image_size)), decode_again=again, max_pixels=max_pixels)
 
     def detect(
-        self, image: DecodedImage, options: PredictOptions, file: str | None = None, *, near_misses: bool = False
+        self,
+        image: DecodedImage,
+        options: PredictOptions,
+        file: str | None = None,
+        *,
+        near_misses: bool = False,
+        window: int | None = None,
     ) -> Prediction:
+        """A `window` of a mosaic is shown to the network in one piece, with that longer side."""
         manifest, tiled, roles = self.bundle.manifest, self._tiled(image, options), self.identity.roles
+        if window:
+            tiled = manifest.processing.model_copy(update={"image_size": window, "tiling": None})
         thresholds = self._thresholds if options.min_score is None else np.full(len(self.classes), options.min_score)
         least = min(thresholds.min(), self._thresholds.min())
         adaptation = Adaptation(image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses)
@@ -172,13 +181,17 @@ class Detector:
 
     def _tiled(self, image: DecodedImage, options: PredictOptions) -> Processing | None:
         own = self.bundle.manifest.processing
-        return own.for_mosaic(image.size_wh, self._photo_size(options)) if options.is_mosaic else None
+        return own.for_mosaic(image.size_wh, self.photo_size(options)) if options.is_mosaic else None
 
-    def _photo_size(self, options: PredictOptions) -> int:
-        least = self.bundle.manifest.processing.image_size // _MAX_ENLARGEMENT
+    def photo_size(self, options: PredictOptions) -> int:
+        """How many of a tiled picture's pixels show as much as a training photo's longer side."""
+        least = self.bundle.manifest.processing.image_size // MAX_ENLARGEMENT
         if options.tile_size and options.tile_size < least:
-            raise InputError(f"Tiles would be enlarged over {_MAX_ENLARGEMENT} times. Give a size of {least} or more.")
-        if size := options.tile_size or self.bundle.manifest.photo_size:
+            raise InputError(f"Tiles would be enlarged over {MAX_ENLARGEMENT} times. Give a size of {least} or more.")
+        manifest = self.bundle.manifest
+        if options.mm_per_pixel and manifest.mm_per_pixel and manifest.photo_size and not options.tile_size:
+            return max(least, round(manifest.photo_size * manifest.mm_per_pixel / options.mm_per_pixel))
+        if size := options.tile_size or manifest.photo_size:
             return size
         raise InputError("This bundle does not record its training photos' size. Give their longer side as tile size.")
 

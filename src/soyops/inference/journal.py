@@ -5,7 +5,7 @@ import json
 import tempfile
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -73,3 +73,28 @@ class Journal:
 
     def close(self) -> None:
         self._file.close()
+
+
+@contextlib.contextmanager
+def resumable(
+    path: Path | None, job: str, stamps: Mapping[str, str], result: str, notify: Callable[[str], None]
+) -> Iterator[Journal]:
+    """A journal at `path` is kept if the block is stopped, and deleted once it ends."""
+    was_stopped = bool(path and path.exists())
+    journal = Journal(path, job, stamps)
+    if journal:
+        notify(f"Going on after a stop, with {len(journal):,} answered before.")
+    elif was_stopped:
+        notify("The job that was stopped had another model, other options or other photos, so this starts anew.")
+    is_over = False
+    try:
+        yield journal
+        is_over = True
+    except KeyboardInterrupt:
+        if path:
+            notify(f"Stopped before {result} was complete. The same command goes on from where it was.")
+        raise
+    finally:
+        journal.close()
+        if path and (is_over or not (journal or was_stopped)):
+            path.unlink(missing_ok=True)

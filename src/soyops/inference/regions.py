@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
 from soyops.geo.ground import Shapes
+from soyops.inference.checks import WarningKind
 from soyops.inference.windows import Patch
 
 Rows = NDArray[np.int64]
@@ -23,7 +24,7 @@ class Tally:
         self.regions, self._tree = regions, shapely.STRtree(regions)
         self.counts = np.zeros((len(regions), class_count), np.int64)
         self.seen = np.zeros(len(regions))
-        self.doubted: dict[str, NDArray[np.float64]] = defaultdict(self._zeros)  # by the kind of warning
+        self.doubted: dict[WarningKind, NDArray[np.float64]] = defaultdict(self._zeros)  # by the kind of warning
         self.covered: dict[str, NDArray[np.float64]] = defaultdict(self._zeros)  # by the name of the cover
 
     def _zeros(self) -> NDArray[np.float64]:

@@ -19,7 +19,7 @@ from soyops.inference.checks import PhotoWarning
 from soyops.inference.detector import Detector
 from soyops.inference.prediction import Prediction
 from soyops.inference.regions import Cover, Tally
-from soyops.inference.totals import count_totals, significant
+from soyops.inference.totals import count_totals
 from soyops.inference.windows import Record, WindowGrid, joined_objects, patches
 
 _USUAL_CELLS, _MAX_CELLS = 100_000, 500_000
@@ -86,7 +86,7 @@ class Cells:
     def over(cls, ground: Ground, metres: float | None) -> "Cells":
         """By default a metre wide, or more where that would make too many."""
 
-        def of(side: float) -> Cells:
+        def of(side: float) -> "Cells":
             width, height = (side / pixel for pixel in ground.pixel_metres)
             rows, columns = (math.ceil(round(one, 6)) for one in np.divide(ground.size_wh, (width, height))[::-1])
             return cls(side, (width, height), (max(1, rows), max(1, columns)))
@@ -167,7 +167,7 @@ class Survey:
             if self._plots:
                 objects, plots = (one[::-1].tolist() for one in self._plots.homes(boxes))
                 homes = {one: self.plot_names[plot] for one, plot in zip(objects, plots, strict=True)}
-                rows = [row | {"plot": homes.get(place)} for place, row in enumerate(rows)]
+                rows = [row | {"plot": homes.get(place, "")} for place, row in enumerate(rows)]
             yield boxes, rows
 
     @cached_property
@@ -197,7 +197,7 @@ class Survey:
         if share < _UNSEEN and tally is self._plots:
             seen = share = 0
         covers = {name: round(min(1.0, float(areas[row]) / (seen or 1)), 6) for name, areas in tally.covered.items()}
-        totals = count_totals(counts, self.roles, covers, seen * self._pixel_area) | {"seen": significant(share, 4)}
+        totals = count_totals(counts, self.roles, covers, seen * self._pixel_area) | {"seen": round(share, 4)}
         doubts = {kind: areas[row] / seen for kind, areas in tally.doubted.items() if seen}
         warnings = tuple(
             PhotoWarning(kind, f"About {part:.0%} of it {_FAULTS[kind]}, so its counts may be wrong.")

@@ -1,7 +1,7 @@
 """What a breeder asks of one photo's detections. A figure that needs an unknown role is left out."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,30 +51,38 @@ def photo_totals(
     """
     counts = dict(zip(classes, boxes.counts(len(classes)).tolist(), strict=True))
     (width, height), inside = size_wh, 1 - outside.share
-    totals: dict[str, Any] = {}
-    if not roles.without_seeds(classes):
-        seeds = sum(roles.seeds[name] * count for name, count in counts.items())
-        totals |= {"pods": len(boxes), "seeds": seeds, "seeds_per_pod": round(seeds / len(boxes), 4) if boxes else None}
-
-    def of_the_inside(share: float) -> float:
-        return round(min(1.0, max(0.0, share) / inside), 6) if inside else 0.0
-
-    covering = {"outline": (boxes, list(classes))}
+    shares, covering = {}, {"outline_cover": (boxes, list(classes))}
     if (weed_classes := roles.weeds(classes)) is not None:
         weeds = _weeds_among(boxes, classes, roles)
-        covering["weed_outline"] = weeds, weed_classes
-        cover = of_the_inside(_covered_area(weeds.xyxy) / (width * height) - outside.under_weeds)
-        totals |= {"stand_count": len(boxes) - len(weeds), "weeds": len(weeds), "weed_cover": cover}
-    covers = {
-        name: of_the_inside(covered_share(some.outlines, size_wh))
+        covering["weed_outline_cover"] = weeds, weed_classes
+        shares["weed_cover"] = _covered_area(weeds.xyxy) / (width * height) - outside.under_weeds
+    shares |= {
+        name: covered_share(some.outlines, size_wh)
         for name, (some, names) in covering.items()
         if some.outlines is not None and (outlined is None or set(names) <= set(outlined))
     }
-    totals |= {f"{name}_cover": share for name, share in covers.items()}
-    if ground_width:
-        area = ground_width**2 * height / width * inside
+    covers = {name: round(min(1.0, max(0.0, share) / inside), 6) if inside else 0.0 for name, share in shares.items()}
+    return count_totals(counts, roles, covers, ground_width**2 * height / width * inside if ground_width else None)
+
+
+def count_totals(
+    counts: Mapping[str, int], roles: Roles, covers: Mapping[str, float], square_metres: float | None
+) -> dict[str, Any]:
+    """For a photo or a plot, from its count of each class and the shares of it that are covered."""
+    total = sum(counts.values())
+    totals: dict[str, Any] = {}
+    if not roles.without_seeds(counts):
+        seeds = sum(roles.seeds[name] * count for name, count in counts.items())
+        totals |= {"pods": total, "seeds": seeds, "seeds_per_pod": round(seeds / total, 4) if total else None}
+    if (weed_classes := roles.weeds(counts)) is not None:
+        weeds = sum(counts[name] for name in weed_classes)
+        totals |= {"stand_count": total - weeds, "weeds": weeds}
+    totals |= covers
+    if (area := square_metres) is not None:
         totals["square_metres"] = significant(area)
-        totals |= {f"{name}_square_metres": significant(share * area) for name, share in covers.items()}
+        for name in ("outline", "weed_outline"):
+            if f"{name}_cover" in covers:
+                totals[f"{name}_square_metres"] = significant(covers[f"{name}_cover"] * area)
 
         def density(count: int) -> float | None:
             return significant(count / area) if area else 0.0
@@ -90,14 +98,14 @@ def totals_resting_on(waived: Collection[str], classes: tuple[str, ...], roles: 
     """The keys of the totals that count one of these classes."""
     weeds, keys = set(roles.weeds(classes) or ()), set()
     if waived:
-        keys |= {"pods", "seeds", "seeds_per_pod", "outline_cover", "outline_square_metres", "measured"}
+        keys |= {"pods", "seeds", "seeds_per_pod", "cover", "outline_cover", "outline_square_metres", "measured"}
         keys |= {
             f"mean_{size}" for unit in ("mm", "px") for size in (f"length_{unit}", f"width_{unit}", f"area_{unit}2")
         }
     if weeds.intersection(waived):
         keys |= {"weeds", "weed_cover", "weeds_per_square_metre", "weed_outline_cover", "weed_outline_square_metres"}
     if set(waived) - weeds:
-        keys |= {"stand_count", "stand_count_per_square_metre"}
+        keys |= {"stand_count", "stand_count_per_square_metre", "crop_cover"}
     return keys
 
 

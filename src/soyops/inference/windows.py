@@ -21,6 +21,7 @@ from soyops.geo.mosaic import Mosaic, Window
 from soyops.geo.shapes import polygons_of
 from soyops.inference.adaptation import fitted
 from soyops.inference.bundle import Manifest
+from soyops.inference.checks import WarningKind
 from soyops.inference.detector import Detector
 from soyops.inference.options import PredictOptions
 from soyops.inference.suppression import SuppressionSettings, suppress
@@ -154,7 +155,7 @@ class Patch(NamedTuple):
     """The ground with data that one window owns, in the mosaic's pixels."""
 
     shape: shapely.Geometry
-    warnings: list[str]
+    warnings: list[WarningKind]
 
 
 def patches(grid: WindowGrid, records: Iterable[Record]) -> Iterator[Patch]:

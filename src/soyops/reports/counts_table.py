@@ -17,7 +17,7 @@ _COUNTS = ("total", "pods", "seeds", "stand_count", "weeds", "measured")
 def count_row(prediction: Prediction) -> Row:
     totals = prediction.totals
     densities = {f"{name} per m²": value for name, value in totals.pop("per_square_metre", {}).items()}
-    figures = {"total": len(prediction.boxes), **totals, **densities}
+    figures = {"total": sum(prediction.counts.values()), **totals, **densities}
     notes = {"waived": "; ".join([*prediction.waived, *prediction.waived_totals])} if prediction.waived else {}
     notes |= {"warnings": " | ".join(f"{one.kind}: {one.message}" for one in prediction.warnings), "error": ""}
     taken = {*prediction.place, *figures, *notes}
@@ -42,7 +42,19 @@ def warning_kinds(row: Row) -> list[str]:
     return re.findall(r"(?:^| \| )(\w+): ", row.get("warnings") or "")
 
 
-def with_columns(row: Row, cells: Mapping[str, str]) -> Row:
+def for_screen(rows: Iterable[Row]) -> tuple[list[str], list[list[str]]]:
+    """The header and the cells. Warnings are shortened to their kinds."""
+    header, cells = [], []
+    for row in rows:
+        row = row | {"warnings": ", ".join(warning_kinds(row))}
+        header = [name for name in row if name != "error"]
+        cells.append(["" if row[name] is None else str(row[name]) for name in header])
+    if not any(row[-1] for row in cells):
+        return header[:-1], [row[:-1] for row in cells]
+    return header, cells
+
+
+def with_columns(row: Row, cells: Mapping[str, Any]) -> Row:
     """The trial's columns follow the file's name."""
     named = {f"{name} (trial)" if name in row else name: value for name, value in cells.items()}
     return {name: row[name] for name in _PLACE if name in row} | named | row

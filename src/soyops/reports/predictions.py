@@ -53,7 +53,7 @@ class PredictionFormat(ABC):
 class CountsCsv(PredictionFormat):
     kind = OutputKind(
         "a table of counts",
-        rb"\xef\xbb\xbf(?:file|[^\r]*,(?:photo|video|frame)s),[^\r]*,total,(?:[^\r]*,)?error\r\n",
+        rb"\xef\xbb\xbf(?:file|[^\r]*,(?:plot|photo|video|frame)s),[^\r]*,total,(?:[^\r]*,)?error\r\n",
     )
 
     def __init__(self, trial: Trial | None = None, noun: str = "photo", errors: CountErrors | None = None) -> None:

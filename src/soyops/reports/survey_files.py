@@ -67,7 +67,7 @@ class SurveyFiles:
         image = {key: value for key, value in survey.whole.to_dict().items() if key != "detections"}
         image |= {"mm_per_pixel": round(ground.mm_per_pixel, 6), "crs": ground.crs.to_string()}
         image["transform"] = list(ground.transform)[:6]
-        yield f'{json.dumps({"model": self.model, "version": self.version, "images": [image]})[:-3]}, '.encode()
+        yield f"{json.dumps({'model': self.model, 'version': self.version, 'images': [image]})[:-3]}, ".encode()
         yield b'"detections": '
         yield from json_list(json.dumps(rows, allow_nan=False)[1:-1] for _, rows in survey.detections())
         rest: dict[str, Any] = {"failed": []}

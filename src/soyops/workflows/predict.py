@@ -6,7 +6,7 @@ import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,13 +19,13 @@ from soyops.core.provenance import source_hash
 from soyops.core.text import counted, some
 from soyops.inference.batch import OnPrediction, files_at, folder_of, predict_each
 from soyops.inference.detector import Detector
-from soyops.inference.journal import UNFINISHED, Journal, journal_beside
+from soyops.inference.journal import UNFINISHED, Journal, journal_beside, resumable
 from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.processing import EVALUATION_MIN_SCORE
 from soyops.inference.video import is_video
 from soyops.reports.coco_results import CocoResults
-from soyops.reports.counts_table import warning_kinds
+from soyops.reports.counts_table import for_screen
 from soyops.reports.objects import ObjectsCsv
 from soyops.reports.predictions import AnswersJson, CountsCsv, PredictionFormat, PreLabels, drawer
 from soyops.reports.trial import Trial
@@ -73,15 +73,7 @@ class Results:
         return self._table.rows(self.entries("csv"), self.failures if self.trial.by else {})
 
     def table(self) -> tuple[list[str], list[list[str]]]:
-        """The header and rows of the CSV, for a screen. Warnings are shortened to their kinds."""
-        header, rows = [], []
-        for row in self.rows():
-            row["warnings"] = ", ".join(warning_kinds(row))
-            header = [name for name in row if name != "error"]
-            rows.append(["" if row[name] is None else str(row[name]) for name in header])
-        if not any(row[-1] for row in rows):
-            return header[:-1], [row[:-1] for row in rows]
-        return header, rows
+        return for_screen(self.rows())
 
     def warnings(self) -> list[str]:
         """For each kind of warning: how many there are, and the first few. Then what the trial did not match."""
@@ -202,31 +194,11 @@ class PredictionJob:
             return results
         return table
 
-    @contextmanager
-    def _journal(self, detector: Detector, files: list[Path], formats: list[str], notify: Notify) -> Iterator[Journal]:
-        stamps = {str(file): file_stamp(file) for file in files}
-        if not self.out:
-            with closing(Journal(None, "", stamps)) as journal:
-                yield journal
-            return
-        path = journal_beside(self.out)
-        was_stopped = path.exists()
-        journal = Journal(path, self._fingerprint(detector, files, formats), stamps)
-        if journal:
-            notify(f"Going on after a stop, with {len(journal):,} answered before.")
-        elif was_stopped:
-            notify("The job that was stopped had another model, other options or other photos, so this starts anew.")
-        is_over = False
-        try:
-            yield journal
-            is_over = True
-        except KeyboardInterrupt:
-            notify(f"Stopped before {self.out} was complete. The same command goes on from where it was.")
-            raise
-        finally:
-            journal.close()
-            if is_over or not (journal or was_stopped):
-                path.unlink(missing_ok=True)
+    def _journal(
+        self, detector: Detector, files: list[Path], formats: list[str], notify: Notify
+    ) -> AbstractContextManager[Journal]:
+        path, job = (journal_beside(self.out), self._fingerprint(detector, files, formats)) if self.out else (None, "")
+        return resumable(path, job, {str(file): file_stamp(file) for file in files}, str(self.out), notify)
 
     def _fingerprint(self, detector: Detector, files: list[Path], formats: list[str]) -> str:
         """Of everything that shapes an answer, apart from the photo."""

@@ -71,7 +71,9 @@ def cut_mosaic(
             if len(boxes := labels.boxes_in(tile, valid)) or keeps_empty:
                 (path := folder / tile.name).write_bytes(encode_jpeg(pixels, quality=95))
                 name, size_wh = f"{source.stem}_{tile.name}", (blocks.side, blocks.side)
-                photos.append(Photo(file_sha256(path), name, path, size_wh, boxes, "", mm_per_pixel=blocks.mm_per_pixel))
+                photos.append(
+                    Photo(file_sha256(path), name, path, size_wh, boxes, "", mm_per_pixel=blocks.mm_per_pixel)
+                )
     notes = [
         f"Cut {source} into {counted(len(photos), 'photo')} of {blocks.side} pixels at {blocks.mm_per_pixel:.3g} mm per "
         f"pixel, in blocks of {blocks.metres:g} m with {blocks.metres * _GAP:g} m between them."
