@@ -72,7 +72,8 @@ class SurveyFiles:
         yield from json_list(json.dumps(rows, allow_nan=False)[1:-1] for _, rows in survey.detections())
         rest: dict[str, Any] = {"failed": []}
         if survey.plots:
-            rest["plots"] = list(map(self._plot_answer, survey.plot_names, survey.plots.properties, survey.per_plot))
+            plots = zip(survey.plot_names, survey.plots.properties, survey.per_plot, strict=True)
+            rest["plots"] = [self._plot_answer(*plot) for plot in plots]
             rest["unmatched"] = self.trial.unmatched
         rest |= {"sums": self.rows()} if self.trial.by else {}
         yield f"}}], {json.dumps(rest, allow_nan=False)[1:]}".encode()

@@ -181,7 +181,7 @@ class MosaicWork:
             raise InputError(f"{job.source} holds no data: all of it is transparent or masked. Export it again.")
         if self.plots and not any(one.is_seen for one in survey.per_plot):
             raise InputError(
-                f"Every plot in {job.own.plots} lies where {job.source} holds no data. Check that they are of this field."
+                f"Every plot in {job.own.plots} lies where {job.source} holds no data. Check the plots and the mosaic."
             )
         if waived := survey.whole.waived:
             notify(f"The gate waived {some(waived, len(waived))}, so their counts and totals may be far off.")

@@ -1,7 +1,7 @@
 """Labelled photos from an orthomosaic and a map layer.
 
-The ground is divided into square blocks, with a gap between them, and each block is cut into photos. The blocks are fixed
-on the earth and not on the mosaic, so that every flight over a field has the same ones.
+The ground is divided into square blocks, with a gap between them, and each block is cut into photos. The blocks are
+fixed on the earth and not on the mosaic, so that every flight over a field has the same ones.
 """
 
 import itertools
@@ -75,8 +75,8 @@ def cut_mosaic(
                     Photo(file_sha256(path), name, path, size_wh, boxes, "", mm_per_pixel=blocks.mm_per_pixel)
                 )
     notes = [
-        f"Cut {source} into {counted(len(photos), 'photo')} of {blocks.side} pixels at {blocks.mm_per_pixel:.3g} mm per "
-        f"pixel, in blocks of {blocks.metres:g} m with {blocks.metres * _GAP:g} m between them."
+        f"Cut {source} into {counted(len(photos), 'photo')} of {blocks.side} pixels at {blocks.mm_per_pixel:.3g} mm "
+        f"per pixel, in blocks of {blocks.metres:g} m with {blocks.metres * _GAP:g} m between them."
     ]
     if not keeps_empty:
         notes.append(
