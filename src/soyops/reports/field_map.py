@@ -12,7 +12,7 @@ import shapely
 from PIL import Image
 
 from soyops.core.drawing import class_colour
-from soyops.core.images import decode_image
+from soyops.core.images import PAD_VALUE, decode_image
 from soyops.core.outputs import OutputKind
 from soyops.geo.ground import LONGITUDE_LATITUDE, Shapes
 from soyops.geo.shapes import rings_of, shapes_of
@@ -23,7 +23,6 @@ from soyops.reports.survey_files import SurveyFiles
 
 FIELD_MAP = OutputKind("a map", rb'<!doctype html>.*?<div class="field-map">')
 _MAX_DRAWN = 20_000  # objects; more would make the page slow, and could not be told apart
-_BACKGROUND = 238
 _PLOT_COLOURS = ((255, 255, 217), (127, 205, 187), (34, 94, 168))
 _WEED_COLOURS = ((255, 237, 160), (253, 141, 60), (189, 0, 38))
 
@@ -56,7 +55,7 @@ def render_field_map(files: SurveyFiles) -> str:
 
 def _overview(survey: Survey) -> np.ndarray:
     grid = survey.grid
-    canvas = np.full((*grid.overview_wh[::-1], 3), _BACKGROUND, np.uint8)
+    canvas = np.full((*grid.overview_wh[::-1], 3), PAD_VALUE, np.uint8)
     for tile, record in zip(itertools.chain.from_iterable(grid.rows), survey.records, strict=True):
         if record.get("overview"):
             left, top, right, bottom = grid.placed(tile.owned, grid.overview_wh)
@@ -126,9 +125,9 @@ def _plots(survey: Survey, scale: np.ndarray) -> dict[str, Any] | None:
                 {
                     "path": _path(np.array([shape]), scale),
                     "fill": f"#{bytes(colour).hex()}" if one.is_seen else "none",
-                    "label": (name, count if one.is_seen else "not seen"),
+                    "label": (name, f"n = {count}" if one.is_seen else "not seen"),
                     "place": (round(x, 1), round(y, 1)),
-                    "font": round(min(across * min(0.5, 2.6 / len(name)), max(survey.grid.overview_wh) / 55), 1),
+                    "font": round(min(across * min(0.5, 2.6 / max(6, len(name))), max(survey.grid.overview_wh) / 55), 1),
                     "title": " ".join([f"{name}: {found}", *(warning.message for warning in one.warnings)]),
                     "is_doubted": bool(one.warnings),
                 }
@@ -140,7 +139,8 @@ def _plots(survey: Survey, scale: np.ndarray) -> dict[str, Any] | None:
 def _table(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[Any]]]:
     header = [key for key in rows[0] if key not in ("file", "error")]
     short = (row | {"warnings": ", ".join(warning_kinds(row))} for row in rows)
-    return header, [[row[key] for key in header] for row in short]
+    titles = [key.replace("per_square_metre", "per m²").replace("_", " ") for key in header]
+    return titles, [[row[key] for key in header] for row in short]
 
 
 def _scale_bar(metres_across: float) -> tuple[float, float]:
