@@ -31,6 +31,11 @@ class Ground:
         return np.array([self.size_wh]) / 2
 
     @property
+    def origin(self) -> NDArray[np.float64]:
+        """The pixel, mostly far outside the mosaic, at which the coordinates are zero."""
+        return _applied(~self.transform, np.zeros(2))
+
+    @property
     def is_on_earth(self) -> bool:
         """A survey's own local grid is not."""
         return bool(self.crs.is_geographic or self.crs.is_projected)

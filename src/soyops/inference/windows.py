@@ -3,8 +3,7 @@
 import base64
 import itertools
 import math
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -13,13 +12,13 @@ import numpy as np
 import shapely
 
 from soyops.core.boxes import Boxes
-from soyops.core.images import DecodedImage, encode_jpeg
+from soyops.core.images import PAD_VALUE, DecodedImage, encode_jpeg
+from soyops.core.measures import Floats
 from soyops.core.outlines import Outlines, trace
 from soyops.core.schema import Frozen
 from soyops.core.threads import map_in_threads
 from soyops.geo.mosaic import Mosaic, Window
 from soyops.geo.shapes import polygons_of
-from soyops.inference.adaptation import fitted
 from soyops.inference.bundle import Manifest
 from soyops.inference.checks import WarningKind
 from soyops.inference.detector import Detector
@@ -37,10 +36,15 @@ _ENOUGH_TO_JUDGE = 0.2  # of a window
 
 
 class WindowGrid(Frozen):
-    """The windows lie on the scaled mosaic, whose pixels are the network's."""
+    """The windows lie on the scaled mosaic, whose pixels are the network's.
+
+    A network's scores change a little with where an object falls between its cells. The cells are therefore fixed on
+    the ground, so that a mosaic which was clipped or padded gives the same counts.
+    """
 
     size_wh: tuple[int, int]
-    scaled_wh: tuple[int, int]
+    scale: tuple[float, float]
+    offset: tuple[float, float]  # of the mosaic's corner, in the scaled mosaic
     tiling: Tiling
     stride: int
     suppression: SuppressionSettings
@@ -48,20 +52,29 @@ class WindowGrid(Frozen):
     @classmethod
     def over(cls, mosaic: Mosaic, manifest: Manifest, photo_size: float) -> Self:
         """`photo_size` of the mosaic's pixels show as much as a training photo's longer side."""
-        own, (width, height), (across, down) = manifest.processing, mosaic.size_wh, mosaic.ground.pixel_metres
-        scale, stretch = own.image_size / photo_size, math.sqrt(across / down)
+        own, (across, down) = manifest.processing, mosaic.ground.pixel_metres
+        scale = own.image_size / photo_size * np.sqrt([across / down, down / across])
         tiling = own.for_mosaic(mosaic.size_wh, photo_size).tiling
         assert tiling
         if not manifest.imported:  # whose input may have a fixed size
             tiling = Tiling(size=max(tiling.size, _WINDOW_SIDE), overlap=tiling.overlap)
-        scaled_wh = max(1, round(width * scale * stretch)), max(1, round(height * scale / stretch))
         return cls(
-            size_wh=mosaic.size_wh, scaled_wh=scaled_wh, tiling=tiling, stride=own.stride, suppression=own.suppression
+            size_wh=mosaic.size_wh,
+            scale=scale.tolist(),
+            offset=((-mosaic.ground.origin * scale).round(3) % own.stride).tolist(),
+            tiling=tiling,
+            stride=own.stride,
+            suppression=own.suppression,
         )
 
     @property
+    def covered(self) -> Floats:
+        """The rectangle that the mosaic takes in the scaled mosaic."""
+        return np.array([*self.offset, *(np.multiply(self.size_wh, self.scale) + self.offset)])
+
+    @property
     def padded_wh(self) -> tuple[int, int]:
-        width, height = (self.stride * math.ceil(side / self.stride) for side in self.scaled_wh)
+        width, height = (self.stride * math.ceil(side / self.stride) for side in self.covered[2:])
         return width, height
 
     @cached_property
@@ -73,60 +86,89 @@ class WindowGrid(Frozen):
         return len(self.rows) * len(self.rows[0])
 
     @property
-    def to_mosaic(self) -> tuple[float, float]:
-        return self.size_wh[0] / self.scaled_wh[0], self.size_wh[1] / self.scaled_wh[1]
+    def step(self) -> int:
+        """How many pixels each way are averaged as they are read."""
+        return max(1, int(1 / max(self.scale)))
+
+    def to_mosaic(self, rectangle: Sequence[float]) -> Floats:
+        """The part of it that is on the mosaic, in the mosaic's pixels."""
+        return np.clip(np.subtract(rectangle, self.offset * 2) / (self.scale * 2), 0, self.size_wh * 2)
+
+    def source(self, tile: Tile) -> Rectangle:
+        """The mosaic's pixels that the tile is resampled from."""
+        steps = np.floor(self.to_mosaic(tile.frame) / self.step).astype(int) + np.array([-1, -1, 2, 2])
+        return _whole(np.clip(steps * self.step, 0, self.size_wh * 2))
 
     @property
     def overview_wh(self) -> tuple[int, int]:
-        width, height = (math.ceil(side * min(1, OVERVIEW_SIDE / max(self.scaled_wh))) for side in self.scaled_wh)
+        sides = np.multiply(self.size_wh, self.scale)
+        width, height = np.ceil(sides * min(1, OVERVIEW_SIDE / sides.max())).astype(int).tolist()
         return width, height
 
-    def placed(self, rectangle: Iterable[float], size_wh: tuple[int, int]) -> Rectangle:
-        """The whole pixels of a tile's rectangle, in a copy of the mosaic that has this size."""
-        shares = np.minimum(np.divide(list(rectangle), self.scaled_wh * 2), 1)
-        left, top, right, bottom = (shares * (size_wh * 2)).round().astype(int).tolist()
-        return left, top, right, bottom
+    def in_overview(self, tile: Tile) -> Rectangle:
+        return _whole(self.to_mosaic(tile.owned) / (self.size_wh * 2) * (self.overview_wh * 2))
+
+
+def _whole(rectangle: Floats) -> Rectangle:
+    left, top, right, bottom = rectangle.round().astype(int).tolist()
+    return left, top, right, bottom
 
 
 def detect_windows(
     mosaic: Mosaic, grid: WindowGrid, detector: Detector, options: PredictOptions, numbers: range
 ) -> Generator[Record, None, None]:
     """In order. Windows are numbered along the rows."""
-    step = max(1, int(min(grid.to_mosaic)))
 
     def windows() -> Iterator[tuple[Tile, Window]]:
         for row, places in itertools.groupby(numbers, lambda number: number // len(grid.rows[0])):
             tiles = [grid.rows[row][number % len(grid.rows[0])] for number in places]
-            frames = [grid.placed(tile.frame, grid.size_wh) for tile in tiles]
-            read = mosaic.row((frames[0][1], frames[0][3]), [(left, right) for left, _, right, _ in frames], step)
-            yield from zip(tiles, read, strict=True)
+            sources = list(map(grid.source, tiles))
+            columns = [(left, right) for left, _, right, _ in sources]
+            yield from zip(tiles, mosaic.row((sources[0][1], sources[0][3]), columns, grid.step), strict=True)
 
     def record(pair: tuple[Tile, Window]) -> Record:
-        image = pair[1].image()
-        return _record(image, pair[0], grid, detector, options) if image else {}
+        tile, image = pair[0], pair[1].image()
+        return _record(_resampled(image, tile, grid), tile, grid, detector, options) if image else {}
 
     return map_in_threads(record, windows())
 
 
-def _record(image: DecodedImage, tile: Tile, grid: WindowGrid, detector: Detector, options: PredictOptions) -> Record:
-    left, top, right, bottom = frame = grid.placed(tile.frame, grid.scaled_wh)
-    sides = np.array([right - left, bottom - top])
-    # The size that the window would have if its pixels were square. Rounding down keeps the network's input one shape.
-    width, height = (sides * max(image.size_wh) // sides.max()).clip(1).tolist()
-    image = fitted(replace(image, size_wh=(width, height)), int(sides.max()))
-    found = detector.detect(image, options, window=int(sides.max()))
-    x, y, far_x, far_y = np.divide(grid.placed(tile.frame, grid.size_wh), grid.to_mosaic * 2).tolist()
-    boxes = found.boxes.scaled((far_x - x) / width, (far_y - y) / height).shifted(x, y)
+def _resampled(image: DecodedImage, tile: Tile, grid: WindowGrid) -> DecodedImage:
+    """In the network's pixels, and grey beyond the mosaic. Its `size_wh` tells the checks how much it was enlarged."""
+    corner, source = np.array(tile.frame[:2]), np.array(grid.source(tile))
+    size = np.array(tile.frame[2:]) - corner
+    across, down = gain = (source[2:] - source[:2]) / image.size_wh * grid.scale
+    x, y = source[:2] * grid.scale + grid.offset - corner + (gain - 1) / 2  # OpenCV counts from a pixel's centre
 
-    owned = grid.placed(tile.owned, grid.scaled_wh)
-    part = np.s_[owned[1] - frame[1] : owned[3] - frame[1], owned[0] - frame[0] : owned[2] - frame[0]]
-    is_judged = image.valid is None or image.valid.mean() > _ENOUGH_TO_JUDGE
+    def moved(array: np.ndarray, method: int) -> Any:
+        matrix = np.array([[across, 0, x], [0, down, y]])
+        return cv2.warpAffine(array, matrix, size.tolist(), flags=method, borderMode=cv2.BORDER_REPLICATE)
+
+    pixels = moved(image.pixels, cv2.INTER_LINEAR)
+    left, top, right, bottom = _whole(np.clip(grid.covered - np.tile(corner, 2), 0, None))
+    pixels[:top] = pixels[bottom:] = pixels[:, :left] = pixels[:, right:] = PAD_VALUE
+    valid = None if image.valid is None else moved(image.valid.view(np.uint8), cv2.INTER_NEAREST).view(bool)
+    width, height = (size // grid.stride * round(grid.stride / max(1, *grid.scale))).tolist()
+    return DecodedImage(pixels, (width, height), valid=valid)
+
+
+def _record(image: DecodedImage, tile: Tile, grid: WindowGrid, detector: Detector, options: PredictOptions) -> Record:
+    if image.valid is not None and not image.valid.any():
+        return {}
+    long_side, corner = max(image.pixels.shape[:2]), tile.frame[:2]
+    found = detector.detect(image, options, window=long_side)
+    boxes = found.boxes.scaled(*(long_side / max(image.size_wh),) * 2).shifted(*corner)
+
+    owned = _whole(np.clip(tile.owned, np.tile(grid.covered[:2], 2), np.tile(grid.covered[2:], 2)))
+    part = np.s_[owned[1] - corner[1] : owned[3] - corner[1], owned[0] - corner[0] : owned[2] - corner[0]]
+    valid = None if image.valid is None or image.valid[part].all() else image.valid[part]
+    is_judged = image.valid is None or image.valid[::8, ::8].mean() > _ENOUGH_TO_JUDGE
     return {
         "boxes": np.column_stack([boxes.xyxy.round(3), boxes.class_ids, boxes.scores.round(6)]).tolist(),
         "outlines": None if boxes.outlines is None else _flattened(boxes.outlines),
-        "footprint": None if image.valid is None else _flattened(_footprint(image.valid[part], owned)),
+        "footprint": None if valid is None else _flattened(_footprint(valid, grid.to_mosaic(tile.owned))),
         "warnings": [warning.kind for warning in found.warnings if is_judged],
-        "overview": _shrunk(image.pixels[part], grid.placed(tile.owned, grid.overview_wh)),
+        "overview": _shrunk(image.pixels[part], grid.in_overview(tile)),
     }
 
 
@@ -134,16 +176,16 @@ def _flattened(outlines: Outlines) -> list[list[Any]]:
     return [outlines.points.round(2).ravel().tolist(), outlines.ring_sizes.tolist(), outlines.ring_counts.tolist()]
 
 
-def _footprint(valid: np.ndarray, place: Rectangle) -> Outlines:
-    """The outline of what holds data, in cells of a few pixels."""
+def _footprint(valid: np.ndarray, place: Floats) -> Outlines:
+    """The outline of what holds data, in cells of a few pixels. `place` is where the mask lies."""
     cells = [max(1, side // _FOOTPRINT_CELL) for side in valid.shape[::-1]]
     coarse = cv2.resize(valid.view(np.uint8) * 255, cells, interpolation=cv2.INTER_AREA) > 127
-    return Outlines.of([[ring * np.subtract(place[2:], place[:2]) / cells + place[:2] for ring in trace(coarse)]])
+    return Outlines.of([[ring * (place[2:] - place[:2]) / cells + place[:2] for ring in trace(coarse)]])
 
 
 def _shrunk(pixels: np.ndarray, place: Rectangle) -> str | None:
     width, height = place[2] - place[0], place[3] - place[1]
-    if not (width and height):
+    if not (width and height and pixels.size):
         return None
     if len(pixels) > 3 * height:  # averaging every pixel would take a tenth of the network's time
         pixels = cv2.resize(pixels, (3 * width, 3 * height), interpolation=cv2.INTER_LINEAR)
@@ -162,9 +204,9 @@ def patches(grid: WindowGrid, records: Iterable[Record]) -> Iterator[Patch]:
     for tile, record in zip(itertools.chain.from_iterable(grid.rows), records, strict=True):
         if not record:
             continue
-        whole = shapely.box(*grid.placed(tile.owned, grid.scaled_wh))
+        whole = shapely.box(*grid.to_mosaic(tile.owned))
         if shape := polygons_of(Outlines(*record["footprint"]))[0] if record["footprint"] else whole:
-            yield Patch(shapely.transform(shape, lambda points: points * grid.to_mosaic), record["warnings"])
+            yield Patch(shape, record["warnings"])
 
 
 def joined_objects(grid: WindowGrid, records: Iterable[Record]) -> Iterator[Boxes]:
@@ -177,5 +219,7 @@ def joined_objects(grid: WindowGrid, records: Iterable[Record]) -> Iterator[Boxe
                 seams.add(tile, Boxes(rows[:, :4], rows[:, 4], rows[:, 5], outlines=outlines and Outlines(*outlines)))
         held = suppress(Boxes.join([held, seams.take(next_top)]), grid.suppression)
         is_final = held.xyxy[:, 3] < min(next_top, seams.top)  # no box that is still to come can overlap it
-        yield held[is_final].scaled(*grid.to_mosaic).clipped(grid.size_wh)
+        final = held[is_final].shifted(*np.negative(grid.offset)).scaled(*np.reciprocal(grid.scale))
+        final = final.clipped(grid.size_wh)
+        yield final[final.areas > 0]
         held = held[~is_final]

@@ -58,7 +58,7 @@ def _overview(survey: Survey) -> np.ndarray:
     canvas = np.full((*grid.overview_wh[::-1], 3), PAD_VALUE, np.uint8)
     for tile, record in zip(itertools.chain.from_iterable(grid.rows), survey.records, strict=True):
         if record.get("overview"):
-            left, top, right, bottom = grid.placed(tile.owned, grid.overview_wh)
+            left, top, right, bottom = grid.in_overview(tile)
             canvas[top:bottom, left:right] = decode_image(base64.b64decode(record["overview"])).pixels
     return canvas
 
@@ -120,6 +120,7 @@ def _plots(survey: Survey, scale: np.ndarray) -> dict[str, Any] | None:
         if (shown := shape & whole).area:
             x, y = shapely.get_coordinates(shown.point_on_surface())[0] * scale
             across = 2 * shown.area / shown.length * scale.min()  # about the width of a long plot
+            font = min(across * 2.6 / max(6, len(name)), max(survey.grid.overview_wh) / 55)
             found = ", ".join(f"{number} {label}" for label, number in one.counts.items()) if one.is_seen else ""
             drawn.append(
                 {
@@ -127,7 +128,7 @@ def _plots(survey: Survey, scale: np.ndarray) -> dict[str, Any] | None:
                     "fill": f"#{bytes(colour).hex()}" if one.is_seen else "none",
                     "label": (name, f"n = {count}" if one.is_seen else "not seen"),
                     "place": (round(x, 1), round(y, 1)),
-                    "font": round(min(across * min(0.5, 2.6 / max(6, len(name))), max(survey.grid.overview_wh) / 55), 1),
+                    "font": round(font, 1),
                     "title": " ".join([f"{name}: {found}", *(warning.message for warning in one.warnings)]),
                     "is_doubted": bool(one.warnings),
                 }
