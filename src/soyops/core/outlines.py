@@ -149,7 +149,7 @@ def cut_to(rings: Rings, size_wh: tuple[int, int]) -> Rings:
 def _cut(ring: Points, depths: NDArray[np.float64]) -> Points:
     """Along a line. `depths` is how far each point lies on the side that stays."""
     following = np.roll(depths, -1)
-    crosses = depths * following < 0
+    crosses = np.sign(depths) * np.sign(following) < 0
     shares = np.divide(depths, depths - following, where=crosses, out=np.zeros(len(ring)))
     crossings = ring + (np.roll(ring, -1, axis=0) - ring) * shares[:, None]
     return np.stack([ring, crossings], axis=1)[np.column_stack([depths >= 0, crosses])]

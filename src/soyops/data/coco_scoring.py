@@ -136,10 +136,15 @@ def _boxes_by_image(
             outlines[image_id].append(rings)
         except (Unusable, *MALFORMED) as error:
             raise InputError(f"{path}, entry {place}: {as_unusable(error)}") from None
-    boxes = {image_id: Boxes(*zip(*rows[image_id], strict=True)) for image_id in image_ids}
+    boxes = {image_id: _as_boxes(rows[image_id]) for image_id in image_ids}
     if not any(map(any, outlines.values())):
         return list(boxes.values())
     return [one.replace(outlines=Outlines.of(outlines[image_id])) for image_id, one in boxes.items()]
+
+
+def _as_boxes(rows: list[Any]) -> Boxes:
+    columns: list[Any] = list(zip(*rows, strict=True))
+    return Boxes(*columns)
 
 
 def _figure(entry: dict[str, Any]) -> Figure:

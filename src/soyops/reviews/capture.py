@@ -61,7 +61,7 @@ def proposals(prediction: Prediction, detector: Detector) -> list[Labelled]:
 
     def proposal(one: dict[str, Any]) -> Labelled:
         rings = [ring for ring in one.get("outline", ()) if len(ring) > 2]
-        outline = {"outline": rings, "outlined_by": model} if rings else {}
+        outline: dict[str, Any] = {"outline": rings, "outlined_by": model} if rings else {}
         return Labelled.model_construct(label=one["label"], score=one["score"], xyxy=one["xyxy"], **outline)
 
     return list(map(proposal, prediction.detections))

@@ -49,7 +49,9 @@ def export_queue(queue: Queue, review_ids: list[str], tool: Tool, folder: Path) 
     list(map_in_threads(lambda one: _save_photo(queue, one, folder / "images"), captures))
     is_outlined = any(box.outline for capture in captures.values() for box in capture.detections)
     if tool == "cvat":
-        labels = [{"name": name, "type": "any" if is_outlined else "rectangle", "attributes": []} for name in classes]
+        labels: list[dict[str, object]] = [
+            {"name": name, "type": "any" if is_outlined else "rectangle", "attributes": []} for name in classes
+        ]
         labels += [{"name": name, "type": "tag", "attributes": []} for name in _TAGS]
         files = {"labels.json": json.dumps(labels), "annotations.xml": _cvat_document(captures)}
     else:

@@ -161,7 +161,7 @@ def annotation_figure(annotation: dict[str, Any]) -> Figure:
 def _from_polygons(outline: list[Any]) -> Figure:
     parts = outline if not outline or isinstance(outline[0], list | np.ndarray) else [outline]
     if all(isinstance(part, np.ndarray) and np.isfinite(part).all() for part in parts):
-        points = [part.reshape(-1, 2) for part in parts]
+        points = [np.reshape(part, (-1, 2)) for part in parts]
     else:
         points = [np.reshape([number(value) for value in part], (-1, 2)) for part in parts]
     return Figure.around(points)._replace(rings=united([unbridged(part) for part in points]))
