@@ -21,6 +21,7 @@ from soyops.api.results.models import (
 )
 from soyops.core.errors import InputError, SoyOpsError
 from soyops.core.names import parse_reference
+from soyops.exporting.formats import Format
 from soyops.workspace.context import Context
 
 if TYPE_CHECKING:
@@ -195,16 +196,37 @@ class ModelCommands(Commands):
         return Decision(model=version.name, version=version.number, field=field, message=message)
 
     def export(
-        self, model: str | None = None, *, out: PathLike | None = None, field: str | None = None, bento: bool = False
+        self,
+        model: str | None = None,
+        *,
+        out: PathLike | None = None,
+        field: str | None = None,
+        bento: bool = False,
+        to: Format | None = None,
+        int8: bool = False,
     ) -> Export:
-        """Writes a folder that runs with no registry, no network and no torch. `bento` also builds a Bento."""
+        """Writes a folder that runs with no registry, no network and no torch. `bento` also builds a Bento.
+
+        `to` writes a plain file for that runtime instead, which needs no SoyOps code. It raises GateError if that file
+        does not pass the gate. `int8` takes the quantised network, for OpenVINO.
+        """
         from soyops.workflows.export import build_bento, export_version
 
+        if to and bento:
+            raise InputError("A Bento runs SoyOps' own bundle. Give either --to or --bento.")
+        if int8 and to != "openvino":
+            raise InputError("--int8 needs --to openvino.")
         context = self._context()
         registry = context.registry
         version = registry.resolve(model or self._own_model(context), optional_field(field))
-        folder = as_path(out) if out else Path(f"{version.name}-{version.number}")
-        export_version(registry, version, folder, bento)
+        folder = as_path(out) if out else Path(f"{version.name}-{version.number}{f'-{to}' if to else ''}")
+        verdict = None
+        if to:
+            from soyops.workflows.export_plain import export_plain
+
+            verdict = export_plain(context, version, to, int8, folder)
+        else:
+            export_version(registry, version, folder, bento)
         if version.is_rejected:
             self._notify(f"{version} was rejected ({version.rejection}).")
         elif not registry.model(version.name).is_approved(version):
@@ -212,7 +234,7 @@ class ModelCommands(Commands):
         tag = build_bento(folder) if bento else None
         lines = [f"Wrote {version} to {folder}. Its README.txt says how to run it."]
         lines += [f"Built the Bento {tag}. To serve it: bentoml serve {tag}"] if tag else []
-        return Export(**_named(version), folder=folder, bento=tag, message="\n".join(lines))
+        return Export(**_named(version), folder=folder, bento=tag, format=to, gate=verdict, message="\n".join(lines))
 
 
 def exact_version(context: Context, model: str) -> "Version":

@@ -8,6 +8,7 @@ import typer
 from soyops.cli import options
 from soyops.cli.options import workspace
 from soyops.cli.output import JsonOption, finish
+from soyops.exporting.formats import Format
 
 app = typer.Typer(help="Review the registered models.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -98,13 +99,17 @@ def export(
     reference: Annotated[
         str | None, typer.Argument(metavar="[NAME[:VERSION]]", help="The workspace's champion, if left out.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="NAME-VERSION, if left out.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="NAME-VERSION[-FORMAT], if left out.")] = None,
     field: options.Field = None,
     bento: Annotated[bool, typer.Option("--bento", help="Also build a Bento that serves it.")] = False,
+    to: Annotated[
+        Format | None, typer.Option(help="Write a plain file for this runtime, which needs no SoyOps code.")
+    ] = None,
+    int8: Annotated[bool, typer.Option("--int8", help="With --to openvino, the quantised network.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a folder that runs with no registry, no network and no torch."""
-    finish(workspace().export(reference, out=out, field=field, bento=bento), as_json)
+    """Write a folder that runs with no registry, no network and no torch. Exit 3 means that the gate said no."""
+    finish(workspace().export(reference, out=out, field=field, bento=bento, to=to, int8=int8), as_json)
 
 
 @app.command()

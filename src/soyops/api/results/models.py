@@ -192,6 +192,14 @@ class Approval(Decision):
 class Export(Decision):
     folder: Path
     bento: str | None
+    format: str | None  # this and the next are for a plain file
+    gate: Verdict | None
+
+    def _parts(self) -> Sequence[str | Table]:
+        if not self.gate:
+            return super()._parts()
+        rules = Table(RULE_COLUMNS, [rule.cells for rule in self.gate.rules])
+        return [f"As {self.format}, it passed the gate.", rules, "\n".join(self.gate.notes), *super()._parts()]
 
 
 class Evaluation(Result):
