@@ -2,9 +2,8 @@ import json
 import os
 import shutil
 import subprocess
-from importlib.resources import files
 
-from harness import PROJECT, install_for_devices, soyops
+from harness import install_for_devices, soyops
 
 from soyops.core.servers import require_free_port
 from soyops.registry import approval
@@ -19,13 +18,6 @@ def refuse(event, _):
 sys.addaudithook(refuse)
 runpy.run_module("soyops", run_name="__main__")
 """
-
-
-def test_the_short_pins_are_the_tested_ones():
-    tested = (PROJECT / "requirements.txt").read_text().split()
-    short = [line for file in files("soyops").joinpath("pins").iterdir() for line in file.read_text().split()]
-    assert len(short) > 10
-    assert set(short) <= set(tested)
 
 
 def test_an_export_and_a_bento_run_on_python_3_12_without_the_workspace(workspace, photo, jpeg, tmp_path):

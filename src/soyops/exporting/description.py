@@ -105,11 +105,6 @@ class Description(Frozen):
     def save(self, folder: Path) -> None:
         (folder / "model.json").write_text(self.model_dump_json(indent=2), "utf-8")
 
-    @property
-    def requirements(self) -> list[str]:
-        """Not exact, since a device's own Python decides. Only ONNX files are sure to load in an older runtime."""
-        return ["numpy", "pillow", "onnxruntime" if self.format == "onnx" else self.gated_with.replace(" ", ">=")]
-
     def in_words(self, sample_counts: dict[str, int]) -> str:
         placing = _TILES if self.image_size > self.input_size else _ONE_INPUT
         text = _README.format(
@@ -132,12 +127,18 @@ class Description(Frozen):
         return "".join(f"{_wrapped(line)}\n" for line in text.splitlines())
 
 
+def requirements_for(to: Format) -> list[str]:
+    """Not exact, since a device's own Python decides. Only ONNX files are sure to load in an older runtime."""
+    runtime = RUNTIMES[to]
+    return ["numpy", "pillow", runtime if to == "onnx" else f"{runtime}>={importlib.metadata.version(runtime)}"]
+
+
 def write_guide(description: Description, detector: example.Detector, sample: Pixels, folder: Path) -> None:
     """The example, what it needs, and a photo with the counts that it should give."""
     Image.fromarray(sample).save(folder / SAMPLE_FILE)
     counts = example.count(detector(folder / SAMPLE_FILE), list(description.classes))
     (folder / "README.txt").write_text(description.in_words(counts), "utf-8")
-    (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in description.requirements))
+    (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements_for(description.format)))
     (folder / "example.py").write_bytes(Path(example.__file__).read_bytes())
 
 

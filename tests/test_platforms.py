@@ -1,0 +1,68 @@
+"""Every install that the README promises resolves to ready-built wheels, on the oldest system that it names."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from harness import PROJECT
+from packaging.requirements import Requirement
+
+from soyops.exporting.description import requirements_for
+
+PINS = PROJECT / "src/soyops/pins"
+# The README's name for each, uv's, and whether all of SoyOps installs there.
+PLATFORMS = {
+    "Linux on x86-64, glibc 2.28": ("x86_64-manylinux_2_28", True),
+    "Linux on 64-bit ARM, glibc 2.28": ("aarch64-manylinux_2_28", True),
+    "macOS 14 on Apple silicon": ("aarch64-apple-darwin", True),
+    "macOS 14 on Intel": ("x86_64-apple-darwin", False),
+    "Windows on x86-64": ("x86_64-pc-windows-msvc", True),
+}
+PURE_PYTHON_WITHOUT_WHEELS = ["antlr4-python3-runtime", "kfp-server-api"]
+
+
+def resolve(platform, python, *sources):
+    command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--no-config", "--only-binary", ":all:"]
+    command += [f"--no-binary={name}" for name in PURE_PYTHON_WITHOUT_WHEELS]
+    command += ["--python-platform", PLATFORMS[platform][0], "--python-version", python, *sources]
+    done = subprocess.run(command, env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return {line.partition("==")[0] for line in done.stdout.splitlines()}
+
+
+def test_the_readme_names_the_platforms():
+    readme = (PROJECT / "README.md").read_text("utf-8")
+    rows = [line.split(" | ") for line in readme.partition("| Platform |")[2].partition("\n\n")[0].splitlines()[2:]]
+    assert {row[0][2:]: not row[1].startswith("no") for row in rows} == {
+        name: is_whole for name, (_, is_whole) in PLATFORMS.items()
+    }
+
+
+@pytest.mark.parametrize("platform", [name for name, (_, is_whole) in PLATFORMS.items() if is_whole])
+def test_all_of_soyops_installs(platform):
+    python = (PROJECT / ".python-version").read_text().strip()
+    pinned = ["--constraints", PROJECT / "requirements.txt"]
+    assert "torch" in resolve(platform, python, PROJECT / "pyproject.toml", "--all-extras", *pinned)
+
+
+@pytest.mark.parametrize("python", ["3.12", "3.14"])
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_an_exported_folder_installs_with_one_runtime(platform, python):
+    assert len(resolve(platform, python, PINS / "terminal.txt", PINS / "serving.txt") & {"onnxruntime", "openvino"}) == 1
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_plain_ncnn_file_installs_on_python_3_10(platform, tmp_path):
+    (tmp_path / "requirements.txt").write_text("\n".join(requirements_for("ncnn")))
+    assert "ncnn" in resolve(platform, "3.10", tmp_path / "requirements.txt")
+
+
+def test_the_short_pins_for_linux_are_the_tested_ones():
+    def pins(*files):
+        requirements = [Requirement(line) for file in files for line in file.read_text().splitlines()]
+        return {(one.name, one.specifier) for one in requirements if not one.marker or one.marker.evaluate(linux)}
+
+    linux = {"sys_platform": "linux", "platform_machine": "x86_64"}
+    assert len(pins(*PINS.iterdir())) > 10
+    assert pins(*PINS.iterdir()) <= pins(PROJECT / "requirements.txt")
