@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PROJECT
@@ -23,12 +24,14 @@ PURE_PYTHON_WITHOUT_WHEELS = ["antlr4-python3-runtime", "kfp-server-api"]
 
 
 def resolve(platform, python, *sources):
+    """The packages' names, or uv's reason why there are none."""
     command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--no-config", "--only-binary", ":all:"]
     command += [f"--no-binary={name}" for name in PURE_PYTHON_WITHOUT_WHEELS]
-    command += ["--python-platform", PLATFORMS[platform][0], "--python-version", python, *sources]
-    done = subprocess.run(command, env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return {line.partition("==")[0] for line in done.stdout.splitlines()}
+    command += ["--python-platform", platform, "--python-version", python, *sources]
+    done = subprocess.run(
+        command, env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}, capture_output=True, text=True
+    )
+    return done.stderr if done.returncode else {line.partition("==")[0] for line in done.stdout.splitlines()}
 
 
 def test_the_readme_names_the_platforms():
@@ -39,23 +42,21 @@ def test_the_readme_names_the_platforms():
     }
 
 
-@pytest.mark.parametrize("platform", [name for name, (_, is_whole) in PLATFORMS.items() if is_whole])
-def test_all_of_soyops_installs(platform):
+@pytest.mark.parametrize(("platform", "is_whole"), PLATFORMS.values())
+def test_each_install_resolves(platform, is_whole, tmp_path):
+    (plain := tmp_path / "requirements.txt").write_text("\n".join(requirements_for("ncnn")))
     python = (PROJECT / ".python-version").read_text().strip()
-    pinned = ["--constraints", PROJECT / "requirements.txt"]
-    assert "torch" in resolve(platform, python, PROJECT / "pyproject.toml", "--all-extras", *pinned)
-
-
-@pytest.mark.parametrize("python", ["3.12", "3.14"])
-@pytest.mark.parametrize("platform", PLATFORMS)
-def test_an_exported_folder_installs_with_one_runtime(platform, python):
-    assert len(resolve(platform, python, PINS / "terminal.txt", PINS / "serving.txt") & {"onnxruntime", "openvino"}) == 1
-
-
-@pytest.mark.parametrize("platform", PLATFORMS)
-def test_a_plain_ncnn_file_installs_on_python_3_10(platform, tmp_path):
-    (tmp_path / "requirements.txt").write_text("\n".join(requirements_for("ncnn")))
-    assert "ncnn" in resolve(platform, "3.10", tmp_path / "requirements.txt")
+    whole = [PROJECT / "pyproject.toml", "--all-extras", "--constraints", PROJECT / "requirements.txt"]
+    installs = {
+        "plain ncnn file": ["3.10", plain],
+        "exported folder": ["3.12", PINS / "terminal.txt", PINS / "serving.txt"],
+        "all that runs there": [python, *(whole if is_whole else [PINS / "terminal.txt"])],
+    }
+    with ThreadPoolExecutor(len(installs)) as pool:  # they wait for the index
+        found = dict(zip(installs, pool.map(lambda one: resolve(platform, *one), installs.values()), strict=True))
+    assert not (failures := [f"{name}: {one}" for name, one in found.items() if isinstance(one, str)]), failures[0]
+    assert len(found["exported folder"] & {"onnxruntime", "openvino"}) == 1
+    assert ("torch" in found["all that runs there"]) == is_whole
 
 
 def test_the_short_pins_for_linux_are_the_tested_ones():

@@ -1,7 +1,9 @@
+import itertools
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from harness import assert_same_boxes, soyops
@@ -11,8 +13,13 @@ from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
 from soyops.data.dataset import Dataset
 from soyops.evaluation.assessment import assess
+from soyops.exporting.description import Description
+from soyops.inference import speed
 from soyops.inference.bundle import Bundle
+from soyops.inference.identity import Identity
+from soyops.inference.runtimes import open_runtime
 from soyops.training import quantisation
+from soyops.workflows.export_plain import as_boxes, write_plain
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +57,27 @@ def test_it_is_kept_when_it_is_as_good_on_validation(
     assert (tmp_path / "out" / "model.int8.onnx").exists() == kept
 
 
+@pytest.mark.parametrize(
+    ("machine", "int8_seconds", "chosen"),
+    [("aarch64", 1.5, "fp32"), ("arm64", 0.95, "fp32"), ("aarch64", 0.5, "int8"), ("AMD64", 1.5, "int8")],
+)
+def test_off_x86_int8_is_served_only_if_it_is_clearly_faster(
+    machine, int8_seconds, chosen, quantised, tray_dataset, tmp_path, monkeypatch
+):
+    def open_with_a_clock(network, engine, precision, parallel):
+        steps = itertools.count(step=int8_seconds if precision == "int8" else 1)
+        monkeypatch.setattr(speed, "perf_counter", steps.__next__)
+        return open_runtime(network, engine, precision, parallel)
+
+    monkeypatch.setattr(speed, "open_runtime", open_with_a_clock)
+    monkeypatch.setattr(speed, "platform", SimpleNamespace(machine=lambda: machine))
+    copy = quantised.copy_to(tmp_path)
+    assert Detector(copy).precision == chosen
+    if machine == "arm64":
+        assessment = assess(copy, tray_dataset)
+        assert (assessment.served, all(assessment.evaluations.values())) == ("fp32", True)
+
+
 def test_the_bundle_stays_right_on_a_cpu_without_vnni_or_bf16(quantised, trays):
     photo = trays / "images" / "tray_0002.jpg"
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -57,6 +85,13 @@ def test_the_bundle_stays_right_on_a_cpu_without_vnni_or_bf16(quantised, trays):
     (found,) = (image["detections"] for image in answer["images"])
     boxes = Boxes([one["xyxy"] for one in found], [quantised.manifest.classes.index(one["label"]) for one in found])
     assert_same_boxes(boxes, Detector(quantised)(photo).boxes, share=0.9)
+
+
+def test_the_quantised_network_becomes_a_plain_openvino_file(quantised, photo, tmp_path):
+    description = Description.of(quantised, Identity.beside(quantised), "openvino", "int8")
+    found = as_boxes(write_plain(quantised, description, tmp_path)(photo), description.classes)
+    assert_same_boxes(found, Detector(quantised)(photo).boxes, share=0.9)
+    assert (tmp_path / "model.bin").stat().st_size < 0.4 * (quantised.folder / "model.onnx").stat().st_size
 
 
 def test_onnx_runtime_takes_the_float_file_and_a_damaged_int8_file_is_refused(quantised, tmp_path):

@@ -67,11 +67,14 @@ def assess(bundle: Bundle, dataset: Dataset) -> Assessment:
 
 def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
     evaluations: dict[Precision, Evaluation | None] = dict.fromkeys(bundle.manifest.precisions)
-    for precision in bundle.manifest.precisions:
-        if precision in supported_precisions(default_engine()):
-            served = precision
-            evaluation, detections = run_bundle(Detector(bundle, precision=precision, parallel=True), test)
-            evaluations[precision] = evaluation
+    as_served = Detector(bundle)
+    runs = {
+        precision: run_bundle(Detector(bundle, precision=precision, parallel=True), test)
+        for precision in bundle.manifest.precisions
+        if precision in supported_precisions(default_engine())
+    }
+    evaluations |= {precision: evaluation for precision, (evaluation, _) in runs.items()}
+    evaluation, detections = runs[as_served.precision]
     thresholds = np.array(thresholds_for(bundle, test))
     truths, kept = [photo.boxes for photo in test.photos], [above_thresholds(one, thresholds) for one in detections]
     at_any_score, at_thresholds = Errors(truths, detections), Errors(truths, kept)
@@ -81,9 +84,9 @@ def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
     return Assessment(
         bundle_hash=bundle.sha256,
         megabytes=bundle.onnx_megabytes,
-        latency_ms=latencies_ms([Detector(bundle, precision=served)], test.photos[0].path)[0] if test.photos else None,
+        latency_ms=latencies_ms([as_served], test.photos[0].path)[0] if test.photos else None,
         evaluations=evaluations,
-        served=served,
+        served=as_served.precision,
         gives_outlines=any(found.outlines is not None for found in detections),
         worst_photos=[
             WorstPhoto(

@@ -35,6 +35,7 @@ from soyops.inference.runtimes import (
     open_session,
     supported_precisions,
 )
+from soyops.inference.speed import fastest_first
 from soyops.inference.totals import Outside
 
 MAX_ENLARGEMENT = 4
@@ -200,7 +201,7 @@ class Detector:
         if wanted and wanted not in usable:
             raise InputError(f"This bundle cannot run as {wanted} on {self.engine} here. Choose {' or '.join(usable)}.")
         imported = self.bundle.manifest.imported
-        for precision in [wanted] if wanted else usable[::-1]:
+        for precision in [wanted] if wanted else fastest_first(self.bundle, self.engine, usable):
             network, probe = self.bundle.network_and_probe(precision)
             session, expected = open_session(network, self.engine, precision, parallel), Probe.load(probe)
             runtime = (

@@ -1,6 +1,6 @@
 """A version as a plain file for another runtime. The gate scores it through that runtime before it is written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -126,7 +126,7 @@ def _through_example(detector: example.Detector) -> Find:
     return find
 
 
-def as_boxes(detections: list[dict[str, Any]], classes: list[str]) -> Boxes:
+def as_boxes(detections: list[dict[str, Any]], classes: Sequence[str]) -> Boxes:
     class_ids = [classes.index(one["label"]) for one in detections]
     return Boxes([one["xyxy"] for one in detections], class_ids, [one["score"] for one in detections])
 
