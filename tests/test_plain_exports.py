@@ -1,7 +1,6 @@
 """`soyops models export --to`: files that run without any of our code."""
 
 import json
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -135,7 +134,7 @@ def test_nothing_is_written_that_fails_the_gate_unless_the_version_was_accepted_
     add_settings(workspace, "gate: {min_map50: 0.9999}")
     with pytest.raises(GateError, match=r"mAP50 is 0\.\d+, and needs at least 1\.000\. pods:1 misses it too"):
         space.export("pods:1", to="openvino", out=out)
-    assert os.listdir(tmp_path) == ["copy"]
+    assert list(tmp_path.iterdir()) == [workspace]
 
     space.approve("pods:1", override="a trial")
     with monkeypatch.context() as patch:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from PIL import Image
 
 from soyops.core.boxes import Boxes
 from soyops.core.errors import GateError, InputError, SoyOpsError, optional_library
-from soyops.core.images import Pixels, decode_image, letterbox
+from soyops.core.images import Pixels, decode_image, letterbox, middle
 from soyops.core.outputs import writing_folder
 from soyops.data.dataset import Dataset
 from soyops.data.store import load_dataset
@@ -40,10 +41,10 @@ def export_plain(context: Context, version: Version, to: Format, int8: bool, fol
     bundle = context.registry.bundle(version)
     precision = _precision(bundle, version, int8)
     optional_library(RUNTIMES[to])
-    with writing_folder(folder) as partial:
+    with writing_folder(folder) as unfinished:
         description = Description.of(bundle, version.identity, to, precision)
-        detector = write_plain(bundle, description, partial)
-        megabytes = sum((partial / name).stat().st_size for name in FILES[to]) / 1e6
+        detector = write_plain(bundle, description, unfinished)
+        megabytes = sum((unfinished / name).stat().st_size for name in FILES[to]) / 1e6
         verdict = _gate(context, version, bundle, precision, detector, megabytes)
         if not verdict.passed:
             reasons = [
@@ -55,7 +56,7 @@ def export_plain(context: Context, version: Version, to: Format, int8: bool, fol
             ]
             raise GateError("\n".join([f"As {to}, {version} did not pass the gate, so nothing was written.", *reasons]))
         kept = verdict.model_dump(mode="json", include={"data_hash", "map50", "map50_95", "rules", "waived"})
-        description.model_copy(update={"gate": kept}).save(partial)
+        description.model_copy(update={"gate": kept}).save(unfinished)
     return verdict
 
 
@@ -80,7 +81,8 @@ def _precision(bundle: Bundle, version: Version, int8: bool) -> Precision:
 
 def _require_same_answer(detector: example.Detector, description: Description, network: Path, sample: Pixels) -> None:
     """A converter can get an operator wrong without a word, and a weak model's mAP would not show it."""
-    pixels, precision = letterbox(sample, description.input_size), description.precision
+    side = description.input_size
+    pixels, precision = letterbox(middle(sample, side), side), description.precision
     original = open_runtime(network, "openvino" if precision == "int8" else "onnxruntime", precision, parallel=False)
     expected = Probe(pixels, *original(pixels)[:2])
     xyxy, scores = detector.network(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
@@ -104,8 +106,9 @@ def _gate(
     )
     with data as dataset:
         test = unseen_test_photos(dataset.field_part() if version.field else dataset, [bundle])
-        ours = _assess(_through_example(copy), bundle, precision, megabytes, test)
-        theirs = _assess(lambda *photo: original(*photo).boxes, bundle, precision, bundle.onnx_megabytes, test)
+        assess = partial(_assess, bundle, precision, test, is_timed=bool(settings.gate.max_latency_ms))
+        ours = assess(_through_example(copy), megabytes)
+        theirs = assess(lambda *photo: original(*photo).boxes, bundle.onnx_megabytes)
     # A field's version was gated by other rules than these.
     is_accepted = context.registry.model(version.name).is_approved(version) or bool(
         version.field and version.verdict and version.verdict.passed
@@ -131,14 +134,16 @@ def as_boxes(detections: list[dict[str, Any]], classes: Sequence[str]) -> Boxes:
     return Boxes([one["xyxy"] for one in detections], class_ids, [one["score"] for one in detections])
 
 
-def _assess(find: Find, bundle: Bundle, precision: Precision, megabytes: float, test: Dataset) -> Assessment:
+def _assess(
+    bundle: Bundle, precision: Precision, test: Dataset, find: Find, megabytes: float, is_timed: bool
+) -> Assessment:
     classes, photos = bundle.manifest.classes, test.photos
     detections = [renumbered(find(photo.path, EVALUATION_MIN_SCORE), classes, test.classes) for photo in photos]
     evaluation = evaluate(test.classes, [photo.boxes for photo in photos], detections, thresholds_for(bundle, test))
     return Assessment(
         bundle_hash=bundle.sha256,
         megabytes=megabytes,
-        latency_ms=latencies_ms([lambda path: find(path, None)], photos[0].path)[0] if photos else None,
+        latency_ms=latencies_ms([lambda path: find(path, None)], photos[0].path)[0] if photos and is_timed else None,
         evaluations={precision: evaluation},
         served=precision,
         worst_photos=[],
