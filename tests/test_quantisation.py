@@ -25,11 +25,16 @@ from soyops.workflows.export_plain import as_boxes, write_plain
 @pytest.fixture(scope="module")
 def quantised(bundle, tray_dataset, tmp_path_factory):
     folder = shutil.copytree(bundle.folder, tmp_path_factory.mktemp("int8") / "bundle")
-    photos = tuple(p if p.split == "train" else replace(p, path=Path("unreadable")) for p in tray_dataset.photos)
-    return quantisation.add_int8(Bundle.open(folder), Dataset(tray_dataset.classes, photos))
+    return quantisation.add_int8(Bundle.open(folder), readable_only(tray_dataset, "train", "validation"))
+
+
+def readable_only(dataset, *splits):
+    photos = tuple(p if p.split in splits else replace(p, path=Path("unreadable")) for p in dataset.photos)
+    return Dataset(dataset.classes, photos)
 
 
 def test_int8_is_calibrated_on_training_photos_and_scored_for_the_gate(quantised, bundle, tray_dataset):
+    assert quantisation._calibration_inputs(bundle, readable_only(tray_dataset, "train"))
     assessment = assess(quantised, tray_dataset)
     assert (assessment.served, quantised.sha256 != bundle.sha256) == ("int8", True)
     int8, fp32 = (assessment.evaluations[precision].metrics.map50 for precision in ("int8", "fp32"))

@@ -25,8 +25,8 @@ Network = Callable[[np.ndarray], Any]  # from `image` to `xyxy` and `scores`
 def load_onnx(folder: Path) -> Network:
     import onnxruntime
 
-    wanted = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
-    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
+    wanted = {"TensorrtExecutionProvider": {}, "CUDAExecutionProvider": {"use_tf32": 0}, "CPUExecutionProvider": {}}
+    providers = [one for one in wanted.items() if one[0] in onnxruntime.get_available_providers()]
     session = onnxruntime.InferenceSession((folder / "model.onnx").read_bytes(), providers=providers)
     return lambda image: [output[0] for output in session.run(["xyxy", "scores"], {"image": image[None]})]
 
