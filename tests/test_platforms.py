@@ -5,7 +5,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from harness import PROJECT
 from packaging.requirements import Requirement
 
@@ -42,21 +41,22 @@ def test_the_readme_names_the_platforms():
     }
 
 
-@pytest.mark.parametrize(("platform", "is_whole"), PLATFORMS.values())
-def test_each_install_resolves(platform, is_whole, tmp_path):
+def test_each_install_resolves_on_each_platform(tmp_path):
     (plain := tmp_path / "requirements.txt").write_text("\n".join(requirements_for("ncnn")))
-    python = (PROJECT / ".python-version").read_text().strip()
+    newest = (PROJECT / ".python-version").read_text().strip()
     whole = [PROJECT / "pyproject.toml", "--all-extras", "--constraints", PROJECT / "requirements.txt"]
-    installs = {
-        "plain ncnn file": ["3.10", plain],
-        "exported folder": ["3.12", PINS / "terminal.txt", PINS / "serving.txt"],
-        "all that runs there": [python, *(whole if is_whole else [PINS / "terminal.txt"])],
-    }
-    with ThreadPoolExecutor(len(installs)) as pool:  # they wait for the index
-        found = dict(zip(installs, pool.map(lambda one: resolve(platform, *one), installs.values()), strict=True))
-    assert not (failures := [f"{name}: {one}" for name, one in found.items() if isinstance(one, str)]), failures[0]
-    assert len(found["exported folder"] & {"onnxruntime", "openvino"}) == 1
-    assert ("torch" in found["all that runs there"]) == is_whole
+    installs = {}
+    for platform, is_whole in PLATFORMS.values():
+        installs[platform, "plain file"] = ["3.10", plain]
+        installs[platform, "folder"] = ["3.12", PINS / "terminal.txt", PINS / "serving.txt"]
+        installs[platform, "all that runs there"] = [newest, *(whole if is_whole else [PINS / "terminal.txt"])]
+    with ThreadPoolExecutor(len(installs)) as pool:  # they mostly wait for the index
+        found = dict(zip(installs, pool.map(lambda key: resolve(key[0], *installs[key]), installs), strict=True))
+    failures = [f"{key}: {one}" for key, one in found.items() if isinstance(one, str)]
+    assert not failures, "\n".join(failures)
+    for platform, is_whole in PLATFORMS.values():
+        assert len(found[platform, "folder"] & {"onnxruntime", "openvino"}) == 1
+        assert ("torch" in found[platform, "all that runs there"]) == is_whole
 
 
 def test_the_short_pins_for_linux_are_the_tested_ones():

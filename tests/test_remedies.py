@@ -16,7 +16,7 @@ from soyops.workspace.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"src/soyops": "soyops", **{name: f"soyops.{name}" for name in ("components", "pipelines", "serving")}}
-OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
+OPTION = re.compile(r"(?<![\w-])--[a-z][a-z\d-]+")
 SPELLED_OUT = re.compile(r"`(?:python -m )?(soyops|dvc|git|pip|uv|kubectl|torchrun) ([^`]*)`|(curl|-m soyops) (.*)")
 SETTING = re.compile(rf"(?<![\w./-])(?:{'|'.join(Settings.model_fields)})(?:\.[a-z_]+)+")
 API, ON_A_WORKSPACE = "soyops.api", re.compile(r"self|space|Workspace|workspace\(\)(\.\w+)?")
