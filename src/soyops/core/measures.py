@@ -113,7 +113,7 @@ def _outer_ring(rings: list[Points], sizes: Floats) -> Points:
     if not pieces:
         return largest
     points = np.vstack([largest, *pieces])
-    return np.asarray(points[cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel()])
+    return points[np.asarray(cv2.convexHull(points.astype(np.float32), returnPoints=False), np.intp).ravel()]
 
 
 def _along_curve(border: Places) -> tuple[Floats, Floats, Places, Places]:
@@ -176,10 +176,10 @@ def _straight(border: Places) -> tuple[Floats, Floats, Places, Places]:
     directions, rows = np.exp(1j * np.radians(np.arange(0, 180, 2))), np.arange(len(border))
     across = np.stack([border.imag, -border.real], axis=2) @ np.stack([directions.real, directions.imag])
     widths = np.ptp(across, axis=1)
-    heading = directions[widths.argmin(axis=1), None]
+    heading: Places = directions[widths.argmin(axis=1), None]
     along = (border / heading).real
     ends = np.stack([border[rows, along.argmin(axis=1)], border[rows, along.argmax(axis=1)]], axis=1)
-    return np.ptp(along, axis=1), widths.min(axis=1), ends, heading * (-1, 1)
+    return np.ptp(along, axis=1), widths.min(axis=1), ends, np.hstack([-heading, heading])
 
 
 def _tips(border: Places, ends: Places, outward: Places, corners: Places) -> Floats:
