@@ -11,22 +11,29 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import safetensors.numpy
 import safetensors.torch
+import timm
 import torch
 from scenes import CLASSES, SIDE, render_scene
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.transforms.functional import normalize
 
 from soyops.core.boxes import Boxes
 from soyops.core.files import write_atomically
 from soyops.core.images import encode_jpeg
+from soyops.core.outlines import Outlines
 from soyops.data.dataset import Dataset, Photo
 from soyops.data.store import load_dataset
 from soyops.inference.learned import Seen
 from soyops.models.catalogue import build_network
+from soyops.models.mask_head import mask_loss
 from soyops.models.network import Network, Targets
-from soyops.models.sprout import SproutHead
+from soyops.models.sprout import SproutBody, SproutHead
 from soyops.storage.base import FolderStore
 from soyops.training.batches import endless_batches
 from soyops.training.checkpoints import CheckpointStore
@@ -35,7 +42,7 @@ from soyops.training.hardware import choose_device, choose_dtype, tune_for_train
 from soyops.training.objective import Objective
 from soyops.training.optimiser import Optimiser
 from soyops.training.plan import plan_training
-from soyops.training.pretrained import find_backbone_weights
+from soyops.training.pretrained import find_backbone_weights, hub_weights
 from soyops.training.record import Progress
 from soyops.training.schedule import Schedule
 from soyops.training.settings import AugmentationSettings, Budget, TrainingSettings
@@ -44,6 +51,7 @@ from soyops.training.trainer import TrainingLoop
 from soyops.training.views import TrainingViews
 from soyops.training.weights import copy_weights
 
+FOUNDATION = "vit_small_patch14_dinov2.lvd142m"
 CLASS_GAIN = 0.6  # since each box is learned under two classes
 BACKBONE_FACTOR, NECK_FACTOR = 0.12, 0.3
 REAL_SHARE = 0.4  # of the views
@@ -52,17 +60,50 @@ AUGMENTATION = AugmentationSettings(
 )
 
 
+class Distillation(nn.Module):
+    """How far the backbone is from telling DINOv2's features, which know far more of the world than these photos."""
+
+    def __init__(self, network: Network, weight: float) -> None:
+        super().__init__()
+        overlay = {"file": str(hub_weights(FOUNDATION))}
+        self.foundation: Any = timm.create_model(
+            FOUNDATION, pretrained=True, pretrained_cfg_overlay=overlay, dynamic_img_size=True
+        )
+        self.foundation.eval().requires_grad_(False)
+        assert isinstance(network.body, SproutBody)
+        channels, width = sum(network.body.backbone.channels[-2:]), self.foundation.num_features
+        self.projection = nn.Sequential(nn.Conv2d(channels, width, 1), nn.GELU(), nn.Conv2d(width, width, 1))
+        self._weight = weight
+
+    def forward(self, pixels: Tensor, backbone: list[Tensor]) -> Tensor:
+        middle, coarse = backbone[-2:]
+        with torch.no_grad():  # resized, so that each of its patches of 14 pixels is a cell of stride 16
+            images = functional.interpolate(pixels.permute(0, 3, 1, 2) / 255, scale_factor=14 / 16, mode="bilinear")
+            images = normalize(images, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+            (theirs,) = self.foundation.forward_intermediates(images, indices=1, norm=True, intermediates_only=True)
+            theirs = theirs - theirs.mean(dim=(0, 2, 3), keepdim=True)
+        ours = self.projection(torch.cat([middle, functional.interpolate(coarse, scale_factor=2.0)], dim=1))
+        return self._weight * (1 - functional.cosine_similarity(ours.float(), theirs.float()).mean())
+
+
 class PretrainingObjective(Objective):
     """The head's last class is "any object", which every class of a later run starts from."""
+
+    def __init__(self, network: Network, foundation_weight: float, dtype: torch.dtype) -> None:
+        super().__init__(network, None, 0, dtype)
+        self.distillation = Distillation(network, foundation_weight) if foundation_weight else None
 
     def forward(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
         head = self.network.head
         assert isinstance(head, SproutHead)
         with torch.autocast(pixels.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            maps = self.network(pixels)
-        assigned, box_loss, logits = head.assign(maps, targets)
+            maps = self.network.maps(pixels)
+            distilled = {"foundation": self.distillation(pixels, maps.backbone)} if self.distillation else {}
+        assert maps.mask is not None
+        assigned, box_loss, logits = head.assign(maps.head, targets)
         assigned.class_targets[..., -1] = assigned.class_targets.amax(-1)
-        return {"box": box_loss, "class": CLASS_GAIN * assigned.class_loss(logits)}
+        masks = mask_loss(maps.mask, targets.image_ids, targets.mask_frames, targets.masks)
+        return {"box": box_loss, "class": CLASS_GAIN * assigned.class_loss(logits), "mask": masks, **distilled}
 
 
 def _scene(folder: Path, number: int) -> Photo:
@@ -70,11 +111,12 @@ def _scene(folder: Path, number: int) -> Photo:
     if not labels.exists():
         pixels, boxes = render_scene(number)
         write_atomically(path, encode_jpeg(pixels, 70 + number % 26))
-        write_atomically(
-            labels, safetensors.numpy.save({"xyxy": boxes.xyxy, "class_ids": boxes.class_ids, "ignore": boxes.ignore})
-        )
+        arrays = {"xyxy": boxes.xyxy, "class_ids": boxes.class_ids, "ignore": boxes.ignore}
+        arrays |= {name: getattr(boxes.outlines, name) for name in Outlines.__slots__}
+        write_atomically(labels, safetensors.numpy.save(arrays))
     stored = safetensors.numpy.load_file(labels)
-    boxes = Boxes(stored["xyxy"], stored["class_ids"], ignore=stored["ignore"])
+    outlines = Outlines(**{name: stored[name] for name in Outlines.__slots__})
+    boxes = Boxes(stored["xyxy"], stored["class_ids"], ignore=stored["ignore"], outlines=outlines)
     return Photo(path.name, path.name, path, (SIDE, SIDE), boxes, path.name, "train")
 
 
@@ -108,7 +150,9 @@ def shrink_convolutions(network: Network, trained: set[str]) -> None:
             norm.running_var.mul_(factor**2)
 
 
-def pretrain(datasets: Sequence[Dataset], folder: Path, budget: Budget, scenes: int, batch_size: int) -> None:
+def pretrain(
+    datasets: Sequence[Dataset], folder: Path, budget: Budget, scenes: int, batch_size: int, foundation_weight: float
+) -> None:
     real = [one.subset("train") for one in datasets]
     dataset = mixture(real, scenes, folder / "scenes")
     settings = TrainingSettings(
@@ -121,8 +165,8 @@ def pretrain(datasets: Sequence[Dataset], folder: Path, budget: Budget, scenes: 
     )
     device = choose_device(settings)
     torch.manual_seed(settings.seed)
-    network = build_network("sprout", len(dataset.classes) + 1, None, find_backbone_weights(settings))
-    objective = PretrainingObjective(network, None, 0, choose_dtype(settings, device))
+    network = build_network("sprout", len(dataset.classes) + 1, None, find_backbone_weights(settings), outlines=True)
+    objective = PretrainingObjective(network, foundation_weight, choose_dtype(settings, device))
     tune_for_training(objective, device)
     state = TrainingState(objective, Optimiser(objective, settings, pretrained_backbone=True), Schedule(settings, 1))
     checkpoints = CheckpointStore("sprout", FolderStore(folder), None, print)
@@ -157,9 +201,17 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--scenes", type=int, default=1500)
     parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--foundation-weight", type=float, default=3)
     arguments = parser.parse_args()
     datasets = [load_dataset(workspace / "data") for workspace in arguments.workspaces]
-    pretrain(datasets, arguments.out, Budget(steps=arguments.steps), arguments.scenes, arguments.batch_size)
+    pretrain(
+        datasets,
+        arguments.out,
+        Budget(steps=arguments.steps),
+        arguments.scenes,
+        arguments.batch_size,
+        arguments.foundation_weight,
+    )
 
 
 if __name__ == "__main__":

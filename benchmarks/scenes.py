@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
 from soyops.core.images import Pixels
+from soyops.core.outlines import Outlines, trace
 
 SIDE = 512
 _SPRITE = 192
@@ -244,7 +245,15 @@ class _Scene:
         np.maximum.at(high, owners, places + 1)
         class_ids, areas = np.array(self.objects, int).reshape(-1, 2).T
         seen = np.bincount(owners, minlength=len(areas))
-        return Boxes(np.hstack([low, high]), class_ids, ignore=(seen < 0.35 * areas) | (seen < 16))[seen > 3]
+        xyxy, ignore = np.hstack([low, high]), (seen < 0.35 * areas) | (seen < 16)
+        outlines = Outlines.of([[] if ignore[owner] else self._rings(owner, *box) for owner, box in enumerate(xyxy)])
+        return Boxes(xyxy, class_ids, ignore=ignore, outlines=outlines)[seen > 3]
+
+    def _rings(self, owner: int, left: int, top: int, right: int, bottom: int) -> list[_Points]:
+        """As a person would draw them: with few points, and without specks."""
+        rings = (ring.astype(np.float32) for ring in trace(self.owners[top:bottom, left:right] == owner))
+        simple = (cv2.approxPolyDP(ring, 1.0, True)[:, 0] for ring in rings if cv2.contourArea(ring) >= 12)
+        return [np.add(ring, (left, top)) for ring in simple if len(ring) > 2]
 
 
 def _field(random: Generator) -> _Scene:

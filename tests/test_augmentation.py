@@ -17,7 +17,7 @@ from soyops.training.dataaug import add_photon_noise, dataaug_copy, dataaug_matr
 from soyops.training.photo_cache import PhotoCache
 from soyops.training.plan import plan_training
 from soyops.training.settings import AugmentationSettings
-from soyops.training.transforms import View, cut_to_frame, move_boxes, rotation, scale, shear, shift, warp
+from soyops.training.transforms import View, cut_to_frame, rotation, scale, shear, shift, warp
 from soyops.training.views import TrainingViews
 from soyops.workspace.presets import RECIPES
 
@@ -61,7 +61,7 @@ def test_flips_turns_and_shifts_are_exact(matrix):
 @given(seeds)
 def test_dataaug_keeps_every_box_inside_and_on_its_pixels(seed):
     view = painted(seed)
-    moved = move_boxes(view.boxes, dataaug_matrix(view, 5, np.random.default_rng(seed)))
+    moved = view.boxes.transformed(dataaug_matrix(view, 5, np.random.default_rng(seed)))
     assert moved.xyxy == pytest.approx(moved.clipped(view.size_wh).xyxy, abs=1e-6)
     steps = moved.xyxy[:, :2].min(axis=0) / 5
     assert steps == pytest.approx(steps.round(), abs=1e-6)

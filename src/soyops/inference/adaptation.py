@@ -65,10 +65,12 @@ class Adaptation:
         thresholds: NDArray[np.float64],
         least_score: float,
         near_misses: bool,
+        outlines: bool,
     ) -> None:
         self._image = self._largest = image
         self._runtime, self._checks, self._thresholds = runtime, checks, thresholds
         self._own, self._least_score, self._near_misses = manifest.processing, least_score, near_misses
+        self._outlines = outlines and manifest.processing.outlines
         self._long_side = max(image.size_wh)
         self._native_zoom = self._long_side / (manifest.photo_size or self._long_side)
         self._gain, self._offset = 1.0, 0.0
@@ -88,7 +90,7 @@ class Adaptation:
         return best, self._checks.warnings(seen, best.reading, best.zoom, self._gain, bool(tiled))
 
     def _whole(self, processing: Processing, any_shape: bool = False) -> Pass:
-        recorder = FeatureRecorder(self._runtime, self._thresholds, any_shape)
+        recorder = FeatureRecorder(self._runtime, self._thresholds, any_shape, self._outlines)
         image = self._decoded(processing.image_size) if any_shape else self._image
         # A weak box suppresses no stronger one, so the answer stays the same. Across tiles it might join one.
         least = self._least_score / (2 if self._near_misses and not processing.tiling else 1)

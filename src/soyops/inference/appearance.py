@@ -12,7 +12,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from soyops.core.images import PAD_VALUE, Pixels
-from soyops.inference.processing import Candidates
+from soyops.inference.processing import MaskedCandidates
 from soyops.inference.runtimes import BundleRuntime
 
 Floats = NDArray[np.float32]
@@ -59,14 +59,16 @@ class Appearance:
 class FeatureRecorder:
     """A runtime that also pools the features around the objects, over all the tiles that it is given."""
 
-    def __init__(self, runtime: BundleRuntime, thresholds: NDArray[np.float64], any_shape: bool = False) -> None:
-        self._runtime, self._thresholds, self._any_shape = runtime, thresholds, any_shape
+    def __init__(
+        self, runtime: BundleRuntime, thresholds: NDArray[np.float64], any_shape: bool = False, outlines: bool = False
+    ) -> None:
+        self._runtime, self._thresholds, self._any_shape, self._outlines = runtime, thresholds, any_shape, outlines
         self._with_objects: list[tuple[Floats, float]] = []  # each tile's weighted sum, and its weight
         self._without_objects: list[tuple[Floats, float]] = []
         self.latest: tuple[Floats, Floats] | None = None  # a tile's features and weights, by row and column
 
-    def __call__(self, pixels: Pixels) -> Candidates:
-        xyxy, scores, features = self._runtime.run(pixels, self._any_shape)
+    def __call__(self, pixels: Pixels) -> MaskedCandidates:
+        xyxy, scores, features, mask_map = self._runtime.run(pixels, self._any_shape, self._outlines)
         if features is not None:
             cells, class_ids = np.divmod(np.flatnonzero(scores >= self._thresholds.min()), scores.shape[1])
             objects = xyxy[cells[scores[cells, class_ids] >= self._thresholds[class_ids]]]
@@ -74,7 +76,7 @@ class FeatureRecorder:
             self.latest = features, weights
             tiles = self._with_objects if len(objects) else self._without_objects
             tiles.append((weights.ravel() @ features.reshape(weights.size, -1), float(weights.sum())))
-        return xyxy, scores
+        return xyxy, scores, mask_map
 
     @property
     def pooled(self) -> Floats | None:

@@ -155,7 +155,9 @@ class Detector:
             tiled = manifest.processing.model_copy(update={"image_size": window, "tiling": None})
         thresholds = self._thresholds if options.min_score is None else np.full(len(self.classes), options.min_score)
         least = min(thresholds.min(), self._thresholds.min())
-        adaptation = Adaptation(image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses)
+        adaptation = Adaptation(
+            image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses, options.outlines
+        )
         (found, _, zoom), warnings = adaptation.run(tiled)
         sheet = SheetView.find(image) if options.marker else None
         found = found[~sheet.is_on_a_marker(found)] if sheet else found

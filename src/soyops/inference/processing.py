@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 from soyops.core.boxes import Boxes
 from soyops.core.images import DecodedImage, Pixels, fit_long_side, letterbox, middle
 from soyops.core.schema import Frozen
+from soyops.inference.masks import MaskMap, outlined
 from soyops.inference.suppression import VOTER_SHARE, SuppressionSettings, suppress, vote
 from soyops.inference.tiling import Tiling, detect_in_tiles
 
 Candidates = tuple[NDArray[np.float32], NDArray[np.float32]]  # candidates × xyxy, candidates × classes
+MaskedCandidates = tuple[NDArray[np.float32], NDArray[np.float32], MaskMap | None]
 Runtime = Callable[[Pixels], Candidates]
+MaskingRuntime = Callable[[Pixels], MaskedCandidates]
 
 # Curves and mAP take in every detection down to this score.
 EVALUATION_MIN_SCORE = 0.005
@@ -26,6 +29,7 @@ class Processing(Frozen):
     suppression: SuppressionSettings = SuppressionSettings()
     tiling: Tiling | None = None
     box_voting: bool = False
+    outlines: bool = False  # whether the network gives a mask map
 
     def for_mosaic(self, size_wh: tuple[int, int], photo_size: float) -> "Processing":
         """For a picture of any size, in which `photo_size` pixels show as much as a training photo's longer side."""
@@ -40,8 +44,11 @@ def network_input(image: DecodedImage, processing: Processing) -> Pixels:
     return np.ascontiguousarray(middle(pixels, processing.tiling.size)) if processing.tiling else pixels
 
 
-def detect(image: DecodedImage, runtime: Runtime, processing: Processing, min_score: float) -> Boxes:
-    """Best score first, in pixels of the full-size photo. There is no cap on their number."""
+def detect(image: DecodedImage, runtime: Runtime | MaskingRuntime, processing: Processing, min_score: float) -> Boxes:
+    """Best score first, in pixels of the full-size photo. There is no cap on their number.
+
+    They have outlines where the runtime gives a mask map.
+    """
     fitted = fit_long_side(image, processing.image_size)
     height, width = fitted.shape[:2]
     pixels, suppression = letterbox(fitted, processing.stride), processing.suppression
@@ -54,12 +61,12 @@ def detect(image: DecodedImage, runtime: Runtime, processing: Processing, min_sc
         return boxes[boxes.areas > 0]
 
     def find(part: Pixels, size_wh: tuple[int, int]) -> Boxes:
-        xyxy, scores = runtime(part)
+        xyxy, scores, mask_map = (*runtime(part), None)[:3]
         cells, class_ids = np.divmod(np.flatnonzero(scores >= least), scores.shape[1])
         candidates = inside(Boxes(xyxy[cells], class_ids, scores[cells, class_ids]), size_wh)
-        if not processing.box_voting:
-            return suppress(candidates, suppression)
-        return vote(suppress(candidates[candidates.scores >= min_score], suppression), candidates)
+        kept = suppress(candidates[candidates.scores >= min_score], suppression)
+        kept = vote(kept, candidates) if processing.box_voting else kept
+        return kept if mask_map is None else outlined(kept, mask_map, size_wh)
 
     def in_tile(tile: Pixels) -> Boxes:
         return find(tile, (tile.shape[1], tile.shape[0]))

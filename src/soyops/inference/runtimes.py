@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from soyops.core.images import Pixels
 from soyops.inference.bundle import Precision
 from soyops.inference.conventions import Conventions, Tensor
+from soyops.inference.masks import MaskMap
 from soyops.inference.processing import Candidates
 
 Engine = Literal["openvino", "onnxruntime"]
-# Boxes, scores and, from format 3 on, features (rows × columns × channels).
-Outputs = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32] | None]
+# Boxes, scores, from format 3 on features (rows × columns × channels), and a mask map where one was asked for.
+Outputs = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32] | None, MaskMap | None]
+_WITHOUT_MASK_MAP = 3  # outputs
 _FIXED_SHAPES = 4
 _Shapes = tuple[tuple[int, ...], ...] | None  # of each input; None is any that the file allows
 # OpenVINO's binding sets itself up during its first call, and deadlocks on the GIL if another thread calls meanwhile.
@@ -30,8 +32,8 @@ class Session(ABC):
     """An ONNX file in an engine."""
 
     @abstractmethod
-    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
-        """`any_shape` says that these shapes are not likely to come again."""
+    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False, first: int | None = None) -> list[Tensor]:
+        """`any_shape` says that these shapes are not likely to come again. Only the `first` outputs are computed."""
 
 
 class OpenVinoSession(Session):
@@ -47,28 +49,31 @@ class OpenVinoSession(Session):
             "ENABLE_CPU_PINNING": False,
         }
         self._lock, self._has_run = threading.Lock(), False
-        self._compiled: dict[_Shapes, tuple[Any, list[Any]]] = {}  # each with its idle requests
+        self._compiled: dict[tuple[_Shapes, int], tuple[Any, list[Any]]] = {}  # each with its idle requests
 
-    def _graph_for(self, shapes: _Shapes) -> tuple[Any, list[Any]]:
+    def _graph_for(self, shapes: _Shapes, first: int | None) -> tuple[Any, list[Any]]:
         """One of a fixed shape runs a sixth faster, and a camera gives only one or two. But each is slow to compile."""
-        if shapes not in self._compiled and len(self._compiled.keys() - {None}) >= _FIXED_SHAPES:
+        count = len(self._model.outputs[:first])
+        if len({shapes, *(known for known, _ in self._compiled)} - {None}) > _FIXED_SHAPES:
             shapes = None
-        if shapes not in self._compiled:
+        if (shapes, count) not in self._compiled:
             model = self._model.clone()
+            for result in model.get_results()[count:]:
+                model.remove_result(result)
             if shapes:
                 model.reshape(dict(enumerate(map(list, shapes))))
-            self._compiled[shapes] = self._core.compile_model(model, "CPU", self._config), []
-        return self._compiled[shapes]
+            self._compiled[shapes, count] = self._core.compile_model(model, "CPU", self._config), []
+        return self._compiled[shapes, count]
 
-    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
+    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False, first: int | None = None) -> list[Tensor]:
         with nullcontext() if self._has_run else _FIRST_CALL:
-            outputs = self._infer(inputs, any_shape)
+            outputs = self._infer(inputs, any_shape, first)
             self._has_run = True
         return outputs
 
-    def _infer(self, inputs: Sequence[Tensor], any_shape: bool) -> list[Tensor]:
+    def _infer(self, inputs: Sequence[Tensor], any_shape: bool, first: int | None) -> list[Tensor]:
         with self._lock:
-            compiled, idle = self._graph_for(None if any_shape else tuple(one.shape for one in inputs))
+            compiled, idle = self._graph_for(None if any_shape else tuple(one.shape for one in inputs), first)
             request = idle.pop() if idle else compiled.create_infer_request()
         outputs = request.infer(list(inputs), share_inputs=True)
         idle.append(request)
@@ -86,9 +91,11 @@ class OnnxRuntimeSession(Session):
         options.log_severity_level = 4  # its errors are raised too, and its warnings are for whoever wrote the exporter
         self._session = onnxruntime.InferenceSession(onnx.read_bytes(), options, providers=providers)
 
-    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
+    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False, first: int | None = None) -> list[Tensor]:
         names = (one.name for one in self._session.get_inputs())
-        return self._session.run(None, dict(zip(names, inputs, strict=True)))
+        return self._session.run(
+            [one.name for one in self._session.get_outputs()[:first]], dict(zip(names, inputs, strict=True))
+        )
 
 
 class BundleRuntime:
@@ -100,9 +107,11 @@ class BundleRuntime:
     def __call__(self, pixels: Pixels) -> Candidates:
         return self.run(pixels)[:2]
 
-    def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
-        xyxy, scores, *features = self._session.infer([pixels[None]], any_shape)
-        return xyxy[0], scores[0], features[0][0] if features else None
+    def run(self, pixels: Pixels, any_shape: bool = False, masks: bool = False) -> Outputs:
+        outputs = self._session.infer([pixels[None]], any_shape, None if masks else _WITHOUT_MASK_MAP)
+        xyxy, scores, *dense = (output[0] for output in outputs)
+        features, mask_map = (*dense, None, None)[:2]
+        return xyxy, scores, features, mask_map
 
 
 class ImportedRuntime(BundleRuntime):
@@ -112,11 +121,11 @@ class ImportedRuntime(BundleRuntime):
         super().__init__(session)
         self._conventions, self._columns = conventions, [conventions.labels.index(name) for name in classes]
 
-    def run(self, pixels: Pixels, any_shape: bool = False) -> Outputs:
+    def run(self, pixels: Pixels, any_shape: bool = False, masks: bool = False) -> Outputs:
         inputs, placement = self._conventions.input.encode(pixels)
         outputs = self._session.infer(inputs, any_shape and bool(self._conventions.input.stride))
         xyxy, scores = self._conventions.output.decode(outputs, placement)
-        return xyxy, scores[:, self._columns], None
+        return xyxy, scores[:, self._columns], None, None
 
 
 def default_engine() -> Engine:

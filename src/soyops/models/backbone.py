@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from soyops.core.errors import InputError
-from soyops.models.network import STRIDES
+from soyops.models.network import BACKBONE_STRIDES
 
 
 class Backbone(nn.Module):
@@ -22,12 +22,12 @@ class Backbone(nn.Module):
         super().__init__()
         self.features = _create(name, weights)
         info = self.features.feature_info
-        if not set(STRIDES) <= set(info.reduction()) or not _takes_any_size(self.features):
+        if not set(BACKBONE_STRIDES) <= set(info.reduction()) or not _takes_any_size(self.features):
             raise InputError(
-                f"The backbone {name} gives no maps at strides {STRIDES} for photos of any size. "
+                f"The backbone {name} gives no maps at strides {BACKBONE_STRIDES} for photos of any size. "
                 "Choose a convolutional one."
             )
-        self.levels = [info.reduction().index(stride) for stride in STRIDES]
+        self.levels = [info.reduction().index(stride) for stride in BACKBONE_STRIDES]
         self.channels: list[int] = [info.channels()[level] for level in self.levels]
         if name.startswith("mobilenetv4"):
             # Its last layer only widens the map for a classifier, at a tenth of the network's cost.
@@ -79,7 +79,7 @@ def _takes_any_size(features: Any) -> bool:
     shapes = [
         (width, 64 // stride, 96 // stride) for width, stride in zip(info.channels(), info.reduction(), strict=True)
     ]
-    return [tuple(level.shape[1:]) for level in maps][-len(STRIDES) :] == shapes[-len(STRIDES) :]
+    return [tuple(level.shape[1:]) for level in maps][-len(BACKBONE_STRIDES) :] == shapes[-len(BACKBONE_STRIDES) :]
 
 
 def _stem(features: Any) -> list[nn.Module]:

@@ -1,5 +1,7 @@
 """Layers that several networks share."""
 
+from functools import partial
+
 from torch import nn
 
 
@@ -19,3 +21,7 @@ class ConvNormAct(nn.Sequential):
         self.conv = nn.Conv2d(in_channels, out_channels, kernel, stride, (kernel - 1) // 2, groups=groups, bias=False)
         self.norm = nn.BatchNorm2d(out_channels, eps=0.001, momentum=0.03)
         self.activation = activation(inplace=True)
+
+
+# ReLU, because it fuses into the convolution on every CPU runtime and survives quantisation.
+ConvNormRelu = partial(ConvNormAct, activation=nn.ReLU)

@@ -20,12 +20,15 @@ def build_network(
     backbone: str | None = None,
     backbone_weights: Path | None = None,
     inner_iou_ratio: float | None = None,
+    outlines: bool = False,
 ) -> Network:
-    """The backbone and its weights concern sprout alone."""
+    """The backbone, its weights and outlines concern sprout alone."""
     if own := SPROUT_DESIGNS.get(arch):
         from soyops.models.sprout import sprout  # timm takes seconds to import
 
-        return sprout(class_count, backbone or own.backbone, backbone_weights, inner_iou_ratio or 1.0, own.width)
+        return sprout(
+            class_count, backbone or own.backbone, backbone_weights, inner_iou_ratio or 1.0, own.width, outlines
+        )
     design = V5_DESIGNS[arch]
     body = V5Body(design)
     head = AnchorHead if design.head == "anchor" else AnchorFreeHead

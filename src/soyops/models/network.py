@@ -9,9 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from soyops.inference.masks import MASK_STRIDE
 from soyops.models.losses import complete_iou
+from soyops.models.mask_head import MaskHead
 
 STRIDES = (8, 16, 32)
+BACKBONE_STRIDES = (MASK_STRIDE, *STRIDES)
 _MAX_EXPORTED_CHANNELS = 128  # of each level
 
 
@@ -21,6 +24,8 @@ class Targets(NamedTuple):
     image_ids: Tensor
     class_ids: Tensor
     xyxy: Tensor
+    mask_frames: Tensor
+    masks: Tensor  # boxes × side × side, over each frame: 1 inside, 0 outside, -1 not known
     ignore_image_ids: Tensor
     ignore_xyxy: Tensor
 
@@ -43,13 +48,11 @@ class Body(nn.Module):
     channels: list[int]
 
     def backbone_maps(self, images: Tensor) -> list[Tensor]:
+        """At `BACKBONE_STRIDES`. The neck takes all but the finest."""
         raise NotImplementedError
 
     def neck(self, maps: list[Tensor]) -> list[Tensor]:
         raise NotImplementedError
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        return self.neck(self.backbone_maps(images))
 
 
 class Head(nn.Module, ABC):
@@ -78,18 +81,29 @@ class Head(nn.Module, ABC):
         """Named terms, already weighted."""
 
 
+class Maps(NamedTuple):
+    backbone: list[Tensor]
+    neck: list[Tensor]
+    head: list[Tensor]
+    mask: Tensor | None
+
+
 class Network(nn.Module):
-    def __init__(self, body: Body, head: Head) -> None:
+    def __init__(self, body: Body, head: Head, mask_head: MaskHead | None = None) -> None:
         super().__init__()
         self.body = body
         self.head = head
+        self.mask_head = mask_head
 
-    def features(self, pixels: Tensor) -> list[Tensor]:
+    def maps(self, pixels: Tensor) -> Maps:
         """For uint8 RGB of batch × height × width × 3, whose sides are multiples of the largest stride."""
-        return self.body(_images(pixels))
+        fine, *backbone = self.body.backbone_maps(pixels.permute(0, 3, 1, 2).float() * (1 / 255))
+        neck = self.body.neck(backbone)
+        mask = self.mask_head(fine, neck[0]) if self.mask_head else None
+        return Maps(backbone, neck, [level.float() for level in self.head(neck)], mask)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        return [level.float() for level in self.head(self.features(pixels))]
+        return self.maps(pixels).head
 
 
 class DecodingNetwork(nn.Module):
@@ -104,20 +118,16 @@ class DecodingNetwork(nn.Module):
 
 
 class ExportedNetwork(DecodingNetwork):
-    """It also gives the backbone's features in each cell of the largest stride, which tell scale and novelty."""
+    """It also gives the backbone's coarse features, which tell scale and novelty, and any mask map."""
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
-        body, head = self.network.body, self.network.head
-        maps = body.backbone_maps(_images(pixels))
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        maps = self.network.maps(pixels)
         pooled = [
             nn.functional.avg_pool2d(level, STRIDES[-1] // stride)[:, :_MAX_EXPORTED_CHANNELS]
-            for level, stride in zip(maps, STRIDES, strict=True)
+            for level, stride in zip(maps.backbone, STRIDES, strict=True)
         ]
-        return *head.decode(head(body.neck(maps))), torch.cat(pooled, 1).permute(0, 2, 3, 1)
-
-
-def _images(pixels: Tensor) -> Tensor:
-    return pixels.permute(0, 3, 1, 2).float() * (1 / 255)
+        dense = (one.permute(0, 2, 3, 1) for one in (torch.cat(pooled, 1), maps.mask) if one is not None)
+        return *self.network.head.decode(maps.head), *dense
 
 
 def flatten_levels(maps: list[Tensor]) -> Tensor:

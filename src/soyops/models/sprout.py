@@ -1,7 +1,6 @@
 """sprout: a pretrained backbone, a light top-down neck and an anchor-free head, for few photos and cheap CPUs."""
 
 import math
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,12 +9,11 @@ from torch.nn import functional
 
 from soyops.models.assignment import Assignment, assign_cells
 from soyops.models.backbone import Backbone
-from soyops.models.blocks import ConvNormAct
+from soyops.models.blocks import ConvNormRelu
 from soyops.models.losses import corners
+from soyops.models.mask_head import MaskHead
 from soyops.models.network import STRIDES, Body, ClassLayer, Head, Network, Targets, cell_centres, flatten_levels
 
-# ReLU, because it fuses into the convolution on every CPU runtime and survives quantisation.
-ConvNormRelu = partial(ConvNormAct, activation=nn.ReLU)
 _TYPICAL_BOX_CELLS = 4.0
 _PRIOR_SCORE = 0.004
 _BOX_GAIN = 3.0
@@ -26,7 +24,7 @@ class SproutBody(Body):
         super().__init__()
         self.backbone = backbone
         self.channels = [width] * len(STRIDES)
-        self.laterals = nn.ModuleList(ConvNormRelu(channels, width) for channels in backbone.channels)
+        self.laterals = nn.ModuleList(ConvNormRelu(channels, width) for channels in backbone.channels[1:])
         self.blends = nn.ModuleList(ConvNormRelu(width, width, 3) for _ in STRIDES)
 
     def backbone_maps(self, images: Tensor) -> list[Tensor]:
@@ -82,5 +80,8 @@ def _boxes(raw: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
     return corners(centres + raw[..., :2] * strides, size_wh)
 
 
-def sprout(class_count: int, backbone: str, weights: Path | None, inner_iou_ratio: float, width: int) -> Network:
-    return Network(SproutBody(Backbone(backbone, weights), width), SproutHead(width, class_count, inner_iou_ratio))
+def sprout(
+    class_count: int, backbone: str, weights: Path | None, inner_iou_ratio: float, width: int, outlines: bool
+) -> Network:
+    body, head = SproutBody(Backbone(backbone, weights), width), SproutHead(width, class_count, inner_iou_ratio)
+    return Network(body, head, MaskHead(body.backbone.channels[0], width) if outlines else None)

@@ -11,21 +11,34 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from soyops.core.boxes import Boxes
+from soyops.inference.masks import grid_places, grid_steps, mask_frames
 from soyops.models.network import Targets
 from soyops.training.distributed import SINGLE_PROCESS, ProcessGroup
 from soyops.training.transforms import View
 from soyops.training.views import TrainingViews
 
 _MAX_WORKERS = 12
+_MASK_SIDE = 18
+_BOX_ERROR = 0.06  # of a box's side
 
 
 def stack_views(views: list[View]) -> tuple[Tensor, Targets]:
     boxes = Boxes.join([view.boxes for view in views])
     image_ids = torch.from_numpy(np.repeat(np.arange(len(views)), [len(view.boxes) for view in views]))
     xyxy, ignore = torch.from_numpy(boxes.xyxy).float(), torch.from_numpy(boxes.ignore)
-    class_ids = torch.from_numpy(boxes.class_ids)
-    targets = Targets(image_ids[~ignore], class_ids[~ignore], xyxy[~ignore], image_ids[ignore], xyxy[ignore])
+    class_ids, masks = torch.from_numpy(boxes.class_ids), _masks(boxes[~boxes.ignore], views[0].size_wh)
+    targets = Targets(image_ids[~ignore], class_ids[~ignore], xyxy[~ignore], *masks, image_ids[ignore], xyxy[ignore])
     return torch.from_numpy(np.stack([view.pixels for view in views])), targets
+
+
+def _masks(boxes: Boxes, size_wh: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    """On frames that are a little off, as detected boxes are. A box's own digits stand in for a random draw."""
+    frames = mask_frames(boxes.xyxy + np.sin(boxes.xyxy * 1e4) * np.tile(boxes.sizes_wh, 2) * _BOX_ERROR)
+    outlines = boxes.all_outlines
+    x, y = grid_places(frames, grid_steps(_MASK_SIDE))
+    known = outlines.present[:, None, None] & (x > 0) & (x < size_wh[0]) & (y > 0) & (y < size_wh[1])
+    masks = np.where(known, outlines.masks(frames, (_MASK_SIDE, _MASK_SIDE)), np.int8(-1))
+    return torch.from_numpy(frames), torch.from_numpy(masks)
 
 
 def cut_batch(pixels: Tensor, targets: Targets, parts: int) -> Iterator[tuple[Tensor, Targets]]:
@@ -37,7 +50,7 @@ def cut_batch(pixels: Tensor, targets: Targets, parts: int) -> Iterator[tuple[Te
     for part in pixels.tensor_split(parts):
         ids, ignore_ids = targets.image_ids - start, targets.ignore_image_ids - start
         own, ignored = ((rows >= 0) & (rows < len(part)) for rows in (ids, ignore_ids))
-        boxes = ids[own], targets.class_ids[own], targets.xyxy[own]
+        boxes = ids[own], targets.class_ids[own], targets.xyxy[own], targets.mask_frames[own], targets.masks[own]
         yield part, Targets(*boxes, ignore_ids[ignored], targets.ignore_xyxy[ignored])
         start += len(part)
 

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from soyops.core.images import Pixels
-from soyops.training.transforms import Matrix, View, move_boxes, rotation, scale, shear, shift, warp
+from soyops.training.transforms import Matrix, View, rotation, scale, shear, shift, warp
 
 SHIFT_STEP = 5  # pixels of the full-size photo
 _DEGREES = (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)
@@ -34,7 +34,7 @@ def dataaug_matrix(view: View, step: float, random: Generator) -> Matrix:
     matrix = shift(*size / 2) @ turn @ scale(*_FLIPS[random.choice(len(_FLIPS))]) @ shift(*-size / 2)
     if not len(view.boxes):
         return matrix
-    xyxy = move_boxes(view.boxes, matrix).xyxy
+    xyxy = view.boxes.transformed(matrix).xyxy
     # Equations 1 to 4. Along an axis that the boxes fill, there is no room to shift.
     least, most = -xyxy[:, :2].min(axis=0), size - xyxy[:, 2:].max(axis=0)
     offsets = [

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from soyops.models.mask_head import mask_loss
 from soyops.models.network import Network, Targets
 
 
@@ -21,11 +22,12 @@ class Objective(nn.Module):
 
     def forward(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
         with torch.autocast(pixels.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            features = self.network.features(pixels)
-            maps = self.network.head(features)
-            taught = self.teacher.features(pixels) if self.teacher else []
-            adapted = [adapter(level) for adapter, level in zip(self.adapters, features, strict=False)]
-        losses = self.network.head.losses([level.float() for level in maps], targets)
+            maps = self.network.maps(pixels)
+            taught = self.teacher.maps(pixels).neck if self.teacher else []
+            adapted = [adapter(level) for adapter, level in zip(self.adapters, maps.neck, strict=False)]
+        losses = self.network.head.losses(maps.head, targets)
+        if maps.mask is not None:
+            losses["mask"] = mask_loss(maps.mask, targets.image_ids, targets.mask_frames, targets.masks)
         if self.teacher:
             gaps = [
                 functional.mse_loss(_standardised(ours), _standardised(theirs))

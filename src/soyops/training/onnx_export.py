@@ -13,6 +13,10 @@ from soyops.models.network import ExportedNetwork, Network
 
 def export_onnx(network: Network, path: Path) -> None:
     """For one uint8 photo of any height and width that the stride divides."""
+    cells, grid = {1: "cells"}, {1: "rows", 2: "columns"}
+    outputs = {"xyxy": cells, "scores": cells, "features": grid}
+    if network.mask_head:
+        outputs["mask_map"] = {1: "mask_rows", 2: "mask_columns"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
@@ -20,13 +24,8 @@ def export_onnx(network: Network, path: Path) -> None:
             (torch.zeros(1, 160, 224, 3, dtype=torch.uint8),),
             path,
             input_names=["pixels"],
-            output_names=["xyxy", "scores", "features"],
-            dynamic_axes={
-                "pixels": {1: "height", 2: "width"},
-                "xyxy": {1: "cells"},
-                "scores": {1: "cells"},
-                "features": {1: "rows", 2: "columns"},
-            },
+            output_names=list(outputs),
+            dynamic_axes={"pixels": {1: "height", 2: "width"}, **outputs},
             opset_version=17,
             dynamo=False,
         )

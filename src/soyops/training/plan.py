@@ -17,6 +17,7 @@ _WANTED_MEAN_BOX, _IMAGE_SIZES = 38, (320, 1280)
 _LEAST_BOX_AT_QUANTILE = {0.1: 12, 0.5: 20}
 _TILE_SIZE = 1280
 _MIN_CROP = 192
+_MIN_OUTLINES = 50  # or half of the objects
 
 
 class Plan(Frozen):
@@ -25,6 +26,7 @@ class Plan(Frozen):
     wide_size: int | None = None  # of the views of every third step, where the largest objects overflow a crop
     views_an_epoch: int  # an epoch shows as many pixels as the training photos hold
     augmentation: AugmentationSettings
+    outlines: bool = False  # whether there are enough to learn from
 
     @property
     def tiling(self) -> Tiling | None:
@@ -51,7 +53,12 @@ def plan_training(dataset: Dataset, settings: AugmentationSettings) -> Plan:
     pixels = sum(image_size**2 * min(photo.size_wh) / max(photo.size_wh) for photo in photos)
     views = max(len(photos), round(pixels / crop_size**2)) * (1 + settings.dataaug)
     return Plan(
-        image_size=image_size, crop_size=crop_size, wide_size=wide_size, views_an_epoch=views, augmentation=settings
+        image_size=image_size,
+        crop_size=crop_size,
+        wide_size=wide_size,
+        views_an_epoch=views,
+        augmentation=settings,
+        outlines=bool(relative.all_outlines.present.sum() >= min(_MIN_OUTLINES, len(relative) / 2)),
     )
 
 

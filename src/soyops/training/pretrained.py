@@ -25,7 +25,7 @@ def find_backbone_weights(settings: TrainingSettings, base: Path = Path()) -> Pa
     if settings.backbone_weights == "pretrained" and is_plain_sprout:
         return SPROUT_WEIGHTS
     if settings.backbone_weights in ("pretrained", "imagenet"):
-        return _from_hub(settings.chosen_backbone)
+        return hub_weights(settings.chosen_backbone)
     if settings.backbone_weights.startswith("s3://"):
         return _from_store(settings.backbone_weights)
     path = base / Path(settings.backbone_weights).expanduser()
@@ -66,7 +66,7 @@ def _from_store(url: str) -> Path:
     return path
 
 
-def _from_hub(backbone: str) -> Path:
+def hub_weights(backbone: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:

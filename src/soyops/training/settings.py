@@ -63,6 +63,7 @@ class TrainingSettings(Frozen):
     inner_iou_ratio: float | None = Field(
         default=None, ge=0.5, le=1.5
     )  # None is the architecture's own; 1 is plain CIoU
+    outlines: bool = True  # learn them where the data has them; only the sprouts can
     budget: Budget = Budget()
     seed: int = Field(default=0, ge=0, lt=2**32)
     batch_size: int = Field(default=16, ge=2)

@@ -119,7 +119,12 @@ def starting_state(
     detector, backbone_weights = (start.path, None) if start.seen else (None, start.path)
     torch.manual_seed(settings.seed)
     network = build_network(
-        settings.arch, len(dataset.classes), settings.backbone, backbone_weights, settings.inner_iou_ratio
+        settings.arch,
+        len(dataset.classes),
+        settings.backbone,
+        backbone_weights,
+        settings.inner_iou_ratio,
+        plan.outlines,
     )
     notes = list(start.notes)
     if detector:

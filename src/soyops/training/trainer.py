@@ -16,6 +16,7 @@ from soyops.core.signals import on_stop
 from soyops.data.dataset import Dataset
 from soyops.inference.processing import Processing
 from soyops.inference.suppression import SuppressionSettings
+from soyops.models.architectures import SPROUT_DESIGNS
 from soyops.models.network import Targets
 from soyops.training.ancestry import Ancestry, starting_weights, without_validation_groups
 from soyops.training.batches import endless_batches
@@ -55,6 +56,7 @@ def train(
     if fault := settings.batch_fault(process_group.size):
         raise InputError(f"{fault}.")
     ancestry, device = ancestry or Ancestry(), choose_device(settings)
+    plan = plan.model_copy(update={"outlines": plan.outlines and settings.outlines and settings.arch in SPROUT_DESIGNS})
     start = starting_weights(settings, dataset)
     learned = ancestry.learned_after(dataset, start.seen)
     dataset = without_validation_groups(dataset, learned.train)
@@ -67,7 +69,9 @@ def train(
         state.restore(saved)
         on_notice(f"Going on from the checkpoint of step {state.counters.step}.")
 
-    processing = Processing(image_size=plan.image_size, suppression=suppression, tiling=plan.tiling, box_voting=True)
+    processing = Processing(
+        image_size=plan.image_size, suppression=suppression, tiling=plan.tiling, box_voting=True, outlines=plan.outlines
+    )
     if state.counters.going_on:
         views = open_views(dataset, plan, settings.seed)
         if process_group.size > 1:

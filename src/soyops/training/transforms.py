@@ -1,4 +1,4 @@
-"""What augmentation does to a view. Boxes move with their pixels, and coordinates count pixel edges."""
+"""What augmentation does to a view. Boxes and outlines move with their pixels, and coordinates count pixel edges."""
 
 from typing import NamedTuple
 
@@ -47,15 +47,10 @@ def shear(degrees: float) -> Matrix:
     return np.array([[1, np.tan(np.radians(degrees)), 0], [0, 1, 0], [0, 0, 1]])
 
 
-def move_boxes(boxes: Boxes, matrix: Matrix) -> Boxes:
-    corners = boxes.xyxy[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ matrix[:2, :2].T + matrix[:2, 2]
-    return boxes.moved_to(np.hstack([corners.min(axis=1), corners.max(axis=1)]))
-
-
 def warp(view: View, matrix: Matrix, size_wh: tuple[int, int]) -> View:
     between_centres = shift(-0.5, -0.5) @ matrix @ shift(0.5, 0.5)
     pixels = cv2.warpAffine(view.pixels, between_centres[:2], size_wh, borderValue=(PAD_VALUE,) * 3)
-    return View(np.asarray(pixels, np.uint8), cut_to_frame(move_boxes(view.boxes, matrix), size_wh))
+    return View(np.asarray(pixels, np.uint8), cut_to_frame(view.boxes.transformed(matrix), size_wh))
 
 
 def mosaic(four: list[View]) -> View:
@@ -67,7 +62,7 @@ def mosaic(four: list[View]) -> View:
         width, height = view.size_wh
         left, top = half_width - to_left * width, half_height - above * height
         canvas[top : top + height, left : left + width] = view.pixels
-        boxes.append(move_boxes(view.boxes, shift(left, top)))
+        boxes.append(view.boxes.shifted(left, top))
     return View(canvas, Boxes.join(boxes))
 
 
@@ -76,7 +71,7 @@ def cut_to_frame(boxes: Boxes, size_wh: tuple[int, int]) -> Boxes:
     cut = boxes.clipped(size_wh)
     large = ((cut.sizes_wh / size_wh).max(axis=1) >= 0.5) & (cut.areas >= 0.25 * boxes.areas)
     doubtful = (cut.areas < _MIN_VISIBLE_SHARE * boxes.areas) & ~large
-    return Boxes(cut.xyxy, cut.class_ids, ignore=cut.ignore | doubtful)[cut.sizes_wh.min(axis=1) >= 1]
+    return cut.replace(ignore=cut.ignore | doubtful)[cut.sizes_wh.min(axis=1) >= 1]
 
 
 def shift_hsv(pixels: Pixels, hue_turns: float, saturation_gain: float, value_gain: float) -> Pixels:
@@ -88,7 +83,7 @@ def shift_hsv(pixels: Pixels, hue_turns: float, saturation_gain: float, value_ga
 
 def paste_object(view: View, source: View, row: int, turn_and_zoom: Matrix, random: Generator) -> View:
     """Changes the view's pixels in place. It is left alone where the object would hide another, or is too large."""
-    box = move_boxes(source.boxes[row : row + 1], turn_and_zoom)
+    box = source.boxes[row : row + 1].transformed(turn_and_zoom)
     width, height = (np.ceil(box.sizes_wh[0]).astype(int) + 2 * _FEATHER).tolist()
     if max(width, height) > _MAX_SHARE_OF_SIDE * min(view.size_wh):
         return view
@@ -105,4 +100,4 @@ def paste_object(view: View, source: View, row: int, turn_and_zoom: Matrix, rand
     opacity = np.outer(fade_y.clip(max=1), fade_x.clip(max=1)).astype(np.float32)
     under = view.pixels[top:bottom, left:right]
     under[:] = cv2.blendLinear(patch.pixels, under, opacity, 1 - opacity)
-    return View(view.pixels, Boxes.join([view.boxes, move_boxes(patch.boxes, shift(left, top))]))
+    return View(view.pixels, Boxes.join([view.boxes, patch.boxes.shifted(left, top)]))

@@ -5,7 +5,7 @@ import torch
 from soyops.core.images import DecodedImage, Pixels
 from soyops.data.dataset import Dataset
 from soyops.evaluation.metrics import Metrics, evaluate
-from soyops.inference.processing import EVALUATION_MIN_SCORE, Candidates, Processing, detect
+from soyops.inference.processing import EVALUATION_MIN_SCORE, Candidates, MaskedCandidates, Processing, detect
 from soyops.models.network import Network
 from soyops.training.photo_cache import PhotoCache
 
@@ -18,12 +18,16 @@ class TorchRuntime:
         self._dtype = dtype
         self._device = next(network.parameters()).device
 
-    @torch.inference_mode()
     def __call__(self, pixels: Pixels) -> Candidates:
+        return self.with_mask_map(pixels)[:2]
+
+    @torch.inference_mode()
+    def with_mask_map(self, pixels: Pixels) -> MaskedCandidates:
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-            maps = self._network(torch.tensor(pixels, device=self._device)[None])
-        xyxy, scores = self._network.head.decode(maps)
-        return xyxy[0].cpu().numpy(), scores[0].cpu().numpy()
+            maps = self._network.maps(torch.tensor(pixels, device=self._device)[None])
+        xyxy, scores = self._network.head.decode(maps.head)
+        mask_map = None if maps.mask is None else maps.mask[0].permute(1, 2, 0).cpu().numpy()
+        return xyxy[0].cpu().numpy(), scores[0].cpu().numpy(), mask_map
 
 
 class Validator:

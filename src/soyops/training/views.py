@@ -5,6 +5,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
+from soyops.core.images import fitted_size
 from soyops.data.dataset import Dataset
 from soyops.training.dataaug import dataaug_copy
 from soyops.training.photo_cache import PhotoCache
@@ -20,6 +21,12 @@ class TrainingViews:
     def __init__(self, dataset: Dataset, plan: Plan, seed: int, cache_bytes: int = _CACHE_BYTES) -> None:
         self._photos = dataset.subset("train").photos
         self._cache = PhotoCache(self._photos, plan.image_size, cache_bytes)
+        self._boxes = [
+            photo.boxes.replace(outlines=photo.boxes.outlines if plan.outlines else None).scaled(
+                *np.divide(fitted_size(photo.size_wh, plan.image_size), photo.size_wh)
+            )
+            for photo in self._photos
+        ]
         self._settings = plan.augmentation
         self._size = plan.crop_size
         self._wide_size = plan.wide_size
@@ -27,7 +34,7 @@ class TrainingViews:
         self._copies = 1 + plan.augmentation.dataaug
         self._order: tuple[int, NDArray[np.int64]] | None = None
         # For each class that occurs, the (photo, row) of each of its boxes.
-        boxes = Boxes.join([photo.boxes for photo in self._photos])
+        boxes = Boxes.join(self._boxes)
         places = np.array([(index, row) for index, photo in enumerate(self._photos) for row in range(len(photo.boxes))])
         self._objects = [
             places[(boxes.class_ids == class_id) & ~boxes.ignore]
@@ -57,12 +64,11 @@ class TrainingViews:
 
     def photo(self, index: int, copy: int = 0) -> View:
         """At the training size. Copy 0 is the photo itself, and the others are its fixed DataAug copies."""
-        pixels, photo = self._cache[index], self._photos[index]
-        reduction_x, reduction_y = np.divide(pixels.shape[1::-1], photo.size_wh)
-        view = View(pixels, photo.boxes.scaled(reduction_x, reduction_y))
+        view = View(self._cache[index], self._boxes[index])
         if not copy:
             return view
-        return dataaug_copy(view, reduction_x, np.random.default_rng([_COPY_STREAM, self._seed, index, copy]))
+        reduction = view.size_wh[0] / self._photos[index].size_wh[0]
+        return dataaug_copy(view, reduction, np.random.default_rng([_COPY_STREAM, self._seed, index, copy]))
 
     def _photo_in_turn(self, number: int) -> View:
         """Every photo and copy comes once before any comes again."""

@@ -13,6 +13,8 @@ from soyops.models.catalogue import build_network
 from soyops.models.network import Network
 from soyops.training.record import TrainingRecord
 
+_MASK_HEAD = "mask_head."
+
 
 def copy_weights(network: Network) -> dict[str, Tensor]:
     return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
@@ -30,14 +32,20 @@ def bundled_network(bundle: Bundle) -> Network:
 
 def load_network(folder: Path, arch: str, backbone: str | None, class_count: int) -> Network:
     """From a checkpoint or a bundle."""
-    network = build_network(arch, class_count, backbone)
-    network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS_FILE))
+    weights = safetensors.torch.load_file(folder / WEIGHTS_FILE)
+    network = build_network(arch, class_count, backbone, outlines=any(name.startswith(_MASK_HEAD) for name in weights))
+    network.load_state_dict(weights)
     return network.eval()
 
 
 def load_pretrained_detector(network: Network, class_count: int, path: Path) -> None:
     """Its last row scores "any object". Every class starts from that row, with an equal share of the score."""
-    weights = safetensors.torch.load_file(path)
+    # Either may lack the mask head.
+    weights = {name: tensor for name, tensor in network.state_dict().items() if name.startswith(_MASK_HEAD)} | {
+        name: tensor
+        for name, tensor in safetensors.torch.load_file(path).items()
+        if network.mask_head or not name.startswith(_MASK_HEAD)
+    }
     for layer in network.head.class_layers:
         rows = [*range(layer.leading_rows), *[layer.leading_rows] * class_count]
         for part in ("weight", "bias"):

@@ -45,7 +45,7 @@ class V5Body(Body):
         stage_maps = [self.stem(images)]
         for stage in self.stages:
             stage_maps.append(stage(stage_maps[-1]))
-        return stage_maps[-len(STRIDES) :]
+        return stage_maps[1:]
 
     def neck(self, maps: list[Tensor]) -> list[Tensor]:
         stage_maps = list(maps)
