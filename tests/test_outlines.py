@@ -30,3 +30,36 @@ def test_outlines_stay_with_their_boxes():
     plain, triangle, holed = joined.outlines.rings()
     assert (plain, triangle[0].tolist(), len(holed)) == ([], [[3, 1], [11, 1], [3, 5]], 2)
     assert joined.xyxy[1].tolist() == [3, 1, 11, 5]
+
+
+def test_a_mask_map_gives_the_outline_that_its_loss_is_least_for():
+    """Two touching discs, whose map is fitted directly, so that only the two readings of it are compared."""
+    import torch
+
+    from soyops.inference.masks import outlined
+    from soyops.models.mask_head import mask_loss
+    from soyops.training.batches import stack_views
+    from soyops.training.transforms import View
+
+    circle = np.column_stack([np.cos(turns := np.linspace(0, 2 * np.pi, 60, endpoint=False)), np.sin(turns)])
+    centres, radii = np.array([[30, 30], [54, 50]]), np.array([[20], [11]])
+    discs = Outlines.of([[centre + radius * circle] for centre, radius in zip(centres, radii, strict=True)])
+    boxes = Boxes(np.hstack([centres - radii, centres + radii]), [0, 0], outlines=discs)
+    blank = np.zeros((96, 96, 3), np.uint8)
+    _, targets = stack_views(
+        [
+            View(blank, Boxes()),
+            View(blank, Boxes.join([boxes.moved_to(boxes.xyxy + step) for step in np.arange(-1, 1, 0.07)])),
+        ]
+    )
+    mask_map = torch.zeros(2, 8, 24, 24, requires_grad=True)
+    optimiser = torch.optim.Adam([mask_map], 0.2)
+    for _ in range(60):
+        optimiser.zero_grad()
+        mask_loss(mask_map, targets.image_ids, targets.mask_frames, targets.masks).backward()
+        optimiser.step()
+
+    found = outlined(boxes.replace(outlines=None), mask_map.detach()[1].permute(1, 2, 0).numpy(), (96, 96)).outlines
+    ours, true = (one.masks((0, 0, 96, 96), (384, 384)) for one in (found, discs))
+    assert ((ours & true).sum(axis=(1, 2)) / (ours | true).sum(axis=(1, 2)) > 0.95).all()
+    assert ours.sum(axis=(1, 2)) == pytest.approx(true.sum(axis=(1, 2)), rel=0.02)

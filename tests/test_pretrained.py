@@ -35,7 +35,7 @@ def with_a_seen_photo(dataset, split):
 
 
 def test_it_finds_objects_of_a_new_kind_before_any_training_or_download(tray_dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr("soyops.training.pretrained._from_hub", None)
+    monkeypatch.setattr("soyops.training.pretrained.hub_weights", None)
     record = untrained(tray_dataset, tmp_path)
     runtime = TorchRuntime(load_network(tmp_path, "sprout", None, len(record.classes)))
     photo = tray_dataset.subset("test").photos[0]
