@@ -90,8 +90,8 @@ data: install
 	DVC_NO_ANALYTICS=1 $(BIN)/dvc status data.dvc
 
 # After changing the dependencies. What torch needs for CUDA differs by machine, so torch chooses that.
-# Macs take an older OpenCV, which pyproject.toml names.
+# Macs take an older OpenCV and rasterio, which pyproject.toml names.
 pins:
 	$(BIN)/uv pip freeze --quiet --python $(BIN)/python --exclude-editable \
 		| grep -viE '^(nvidia-(cu|n)|cuda-|triton|pip=|setuptools=)' | sed 's/+.*//' \
-		| sed "/^opencv/s/$$/; sys_platform != 'darwin'/" > requirements.txt
+		| sed -E "/^(opencv|rasterio)/s/$$/; sys_platform != 'darwin'/" > requirements.txt
