@@ -197,11 +197,11 @@ def test_model_labelled_outlines_are_named_wherever_their_figures_are():
     assert [key for key in evaluation.metrics.figures() if "mask_map50_95" in key] == ["mask_map50_95_model_labelled"]
 
 
-@pytest.mark.parametrize(("served", "expected"), [(None, [POD, SHORT]), (["weed"], [[], SHORT]), ([], None)])
+@pytest.mark.parametrize(("served", "expected"), [(None, [POD, SHORT]), (["weed"], [[], SHORT])])
 def test_a_version_gives_only_the_outlines_that_were_gated(served, expected):
     identity = Identity(bundle_hash="b", outlined=served)
     found = identity.with_gated_outlines(outlined([POD, SHORT], [0, 1]), ("pod", "weed"))
-    assert found.outlines == (expected and Outlines.of(expected))
+    assert found.outlines == Outlines.of(expected)
 
 
 def test_a_cover_that_would_miss_a_class_is_not_given():

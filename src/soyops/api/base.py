@@ -49,6 +49,7 @@ class DetectionOptions(TypedDict, total=False):
     tile: bool
     tile_size: int | None
     intervals: bool
+    outlines: bool
 
 
 class RuntimeOptions(TypedDict, total=False):

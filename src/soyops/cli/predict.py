@@ -41,6 +41,7 @@ def predict(
     book: Annotated[Path | None, typer.Option(metavar="FILE", help="Join a field book, as CSV or xlsx.")] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Sum up by this column. Repeatable.")] = None,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add each count's bias and 90% interval.")] = False,
+    outlines: Annotated[bool, typer.Option(help="Give outlines and sizes, if the model can. Counts need none.")] = True,
     plots: options.Plots = None,
     grid: options.Grid = None,
     model_mm_per_pixel: options.ModelMmPerPixel = None,
@@ -50,7 +51,7 @@ def predict(
     outputs: dict[str, Any] = {"out": out, "format": kind, "ids_from": ids_from, "draw": draw}
     tiling: dict[str, Any] = {"tile": tile, "tile_size": tile_size}
     scale: dict[str, Any] = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel, "marker": marker}
-    outputs |= {"names": names, "book": book, "by": by or (), "intervals": intervals}
+    outputs |= {"names": names, "book": book, "by": by or (), "intervals": intervals, "outlines": outlines}
     outputs |= {"plots": plots, "grid": grid, "model_mm_per_pixel": model_mm_per_pixel}
     also = ["json"] if as_json else [] if out else ["csv"]
     with workspace().stream(

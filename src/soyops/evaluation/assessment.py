@@ -87,7 +87,7 @@ def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
         latency_ms=latencies_ms([as_served], test.photos[0].path)[0] if test.photos else None,
         evaluations=evaluations,
         served=as_served.precision,
-        gives_outlines=any(found.outlines is not None for found in detections),
+        gives_outlines=bundle.manifest.processing.outlines,
         worst_photos=[
             WorstPhoto(
                 sha256=test.photos[index].sha256,

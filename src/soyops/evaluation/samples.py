@@ -45,7 +45,7 @@ class Sample:
 
 def run_sample(detector: Detector, split: Dataset, class_ids: Sequence[int]) -> Sample:
     """The photos are shared out among those classes, and then among the groups."""
-    counts, options = split.box_counts(), PredictOptions(min_score=EVALUATION_MIN_SCORE)
+    counts, options = split.box_counts(), PredictOptions(min_score=EVALUATION_MIN_SCORE, outlines=False)
 
     def rarest_in(photo: Photo) -> int | None:
         return min(set(class_ids) & set(photo.boxes.class_ids.tolist()), key=counts.__getitem__, default=None)

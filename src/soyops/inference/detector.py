@@ -80,6 +80,10 @@ class Detector:
     def version(self) -> int | None:
         return self.identity.version
 
+    @property
+    def gives_outlines(self) -> bool:
+        return self.bundle.manifest.processing.outlines and self.identity.outlined != []
+
     @cached_property
     def count_errors(self) -> CountErrors:
         if not (held_out := self.bundle.manifest.held_out_counts):
@@ -155,8 +159,9 @@ class Detector:
             tiled = manifest.processing.model_copy(update={"image_size": window, "tiling": None})
         thresholds = self._thresholds if options.min_score is None else np.full(len(self.classes), options.min_score)
         least = min(thresholds.min(), self._thresholds.min())
+        outlines = options.outlines and self.gives_outlines
         adaptation = Adaptation(
-            image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses, options.outlines
+            image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses, outlines
         )
         (found, _, zoom), warnings = adaptation.run(tiled)
         sheet = SheetView.find(image) if options.marker else None

@@ -33,7 +33,7 @@ class Identity(Frozen):
         kept = np.isin(classes, self.outlined)[found.class_ids]
         own = found.outlines[kept]
         outlines = Outlines(own.points, own.ring_sizes, found.outlines.ring_counts * kept)
-        return found.replace(outlines=outlines if self.outlined else None)
+        return found.replace(outlines=outlines)
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / IDENTITY_FILE, self.model_dump_json(indent=2))

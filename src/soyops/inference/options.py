@@ -21,7 +21,7 @@ class PredictOptions(Frozen):
     tile_size: int | None = Field(
         default=None, ge=64, le=100_000, description="Tile, with this many pixels showing as much as a training photo."
     )
-    outlines: bool = Field(default=True, description="Draw outlines, where the model has learned them.")
+    outlines: bool = Field(default=True, description="Give outlines and sizes, if the model can. Counts need none.")
     intervals: bool = Field(default=False, description="Add each count's expected bias and 90% interval.")
 
     @model_validator(mode="after")

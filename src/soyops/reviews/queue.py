@@ -331,6 +331,6 @@ def _checked_outline(box: Labelled, capture: Capture) -> list[Ring] | None:
     rings = cut_to(given.rings()[0], (capture.width, capture.height)) if abs(given.points).max() <= 2 * side else ()
     if rings and (extent(rings)[:2] < box.xyxy[2:]).all() and (extent(rings)[2:] > box.xyxy[:2]).all():
         return Outlines.of([rings]).as_lists(DECIMALS)[0]
-    if box in capture.detections:
+    if any((one.xyxy, one.outline) == (box.xyxy, box.outline) for one in capture.detections):  # a model's speck
         return None
     raise InputError(f"The outline of the box {box.xyxy} has no area, or lies elsewhere. Give it in the box's pixels.")

@@ -186,7 +186,8 @@ class PredictionJob:
         if name == "objects":
             return ObjectsCsv(table.trial)
         if name == "label-studio":
-            return PreLabels(top, detector.classes, f"{model}:{detector.version}" if detector.version else model)
+            version = f"{model}:{detector.version}" if detector.version else model
+            return PreLabels(top, detector.classes, version, self.options.outlines and detector.gives_outlines)
         if name == "coco":
             results = CocoResults(top, files, detector.classes, self.ids_from, again)
             if results.left_out:

@@ -125,7 +125,8 @@ def _weak_classes(verdict: Verdict | None, known: Sequence[str]) -> list[str]:
 
 def _likely_counts(detector: Detector, path: Path, classes: Sequence[str]) -> list[float]:
     thresholds = detector.bundle.manifest.thresholds
-    found = detector(path, _LEAST_SHARE_OF_THRESHOLD * min(thresholds[name] for name in classes)).boxes
+    least = _LEAST_SHARE_OF_THRESHOLD * min(thresholds[name] for name in classes)
+    found = detector(path, least, outlines=False).boxes
     shares = (found.scores[found.class_ids == detector.classes.index(name)] / thresholds[name] for name in classes)
     return [float((one[one >= _LEAST_SHARE_OF_THRESHOLD].clip(0, 1) ** 2).sum()) for one in shares]
 
