@@ -16,7 +16,7 @@ from soyops.inference.detector import Detector
 from soyops.reports.page import data_uri
 from soyops.reports.predictions import CountsCsv
 from soyops.reports.spreadsheet import cell_text
-from soyops.serving import metrics, uploads
+from soyops.serving import metrics, uploads, videos
 from soyops.serving.limits import MAX_DECODED_PIXELS, MAX_WAITING
 from soyops.serving.models import Models
 from soyops.serving.recent import RecentPhotos
@@ -58,18 +58,24 @@ class Answerer:
         finally:
             self._waiting -= 1
         named = {"model": name, "version": detector.version}
+        if isinstance(outcomes, dict):  # a video, whose time would drown the photos' in the latency
+            return named | outcomes
         images, failed = ([one for one in outcomes if ("error" in one) == bad] for bad in (False, True))
         if not images:
             raise HTTPException(400, " ".join(f"{one['file'] or 'The upload'}: {one['error']}" for one in failed))
         metrics.LATENCY.labels(name).observe(time.perf_counter() - started)
         return named | ({"images": images, "failed": failed} if query.batch or len(outcomes) > 1 else images[0])
 
-    async def _outcomes(self, detector: Detector, request: Request, query: DetectQuery) -> list[dict[str, Any]]:
+    async def _outcomes(
+        self, detector: Detector, request: Request, query: DetectQuery
+    ) -> list[dict[str, Any]] | dict[str, Any]:
         with uploads.new_body() as body:
             with metrics.stage(str(detector.identity.model), "upload"):
                 await uploads.receive(request, body)
             queued, loop = time.perf_counter(), asyncio.get_running_loop()
             async with self._turns, uploads.photos_in(request.headers, body) as photos:
+                if any(map(videos.is_video, photos)):
+                    return await asyncio.to_thread(videos.answer_video, detector, photos, query)
                 work = [loop.run_in_executor(self._threads, self._one, detector, one, query, queued) for one in photos]
                 return await asyncio.gather(*work)
 

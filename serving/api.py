@@ -46,12 +46,15 @@ async def list_models() -> list[dict[str, Any]]:
 
 @app.post(
     "/v1/models/{name}/detect",
-    response_model=schemas.OnePhoto | schemas.SeveralPhotos,
+    response_model=schemas.OnePhoto | schemas.SeveralPhotos | schemas.OneVideo,
     responses=schemas.REFUSALS,
     openapi_extra=schemas.PHOTO_BODY,
 )
 async def detect(name: str, request: Request, query: Annotated[schemas.DetectQuery, Query()]) -> Response:
-    """Detects and counts in one photo sent as the raw body, or in one or more sent as multipart files."""
+    """Detects and counts in one photo sent as the raw body, or in one or more sent as multipart files.
+
+    A video is sent in the same way, by itself. Each of its objects is counted once.
+    """
     if query.field:
         require_own_site(request)
     return JSONResponse(await _answerer().answer(name, request, query))

@@ -11,6 +11,7 @@ from soyops.serving.limits import (
     MAX_CSV_COLUMNS,
     MAX_CSV_ROWS,
     MAX_DECODED_PIXELS,
+    MAX_FRAMES,
     MAX_JSON_BYTES,
     MAX_PHOTOS,
     MAX_SILENT_SECONDS,
@@ -37,6 +38,7 @@ Row = list[tuple[StrictStr, StrictStr]]
 class Detection(Frozen):
     label: str
     score: float = Field(ge=0, le=1)
+    track: int = Field(default=0, description="Only in a video: the same for every detection of one object.")
     xyxy: list[float] = Field(
         min_length=4, max_length=4, description="In pixels of the full-size photo as it is shown."
     )
@@ -105,7 +107,7 @@ class ClassColour(Frozen):
     colour: str
 
 
-class Photo(Frozen):
+class Counted(Frozen):
     file: str | None
     width: int
     height: int
@@ -117,6 +119,9 @@ class Photo(Frozen):
     )
     waived_totals: list[str] = Field(default=[], description="The keys of `totals` that count a waived class.")
     warnings: list[PhotoWarning] = Field(description="Why the counts may be wrong. Empty for an ordinary photo.")
+
+
+class Photo(Counted):
     detections: list[Detection]
     field: str | None = None
     review_id: str | None = Field(default=None, description="With a field. Null if the photo was not kept.")
@@ -142,6 +147,23 @@ class Failure(Frozen):
 class SeveralPhotos(Named):
     images: list[Photo]
     failed: list[Failure]
+
+
+class Keyframe(Photo):
+    frame: int = Field(description="From 0.")
+    seconds: float
+
+
+class Video(Counted):
+    frames: int
+    keyframes: int
+    seconds: float
+
+
+class OneVideo(Named):
+    images: list[Keyframe]
+    failed: list[Failure]
+    videos: list[Video]
 
 
 class ServedModel(Named):
@@ -181,9 +203,9 @@ REFUSALS = KEY_REFUSAL | {
         403: "A page of another site named a field.",
         404: "No approved model has that name.",
         408: f"The upload stood still for {MAX_SILENT_SECONDS} s.",
-        413: f"The upload is over {MAX_UPLOAD_BYTES // 10**6} MB.",
+        413: f"The upload is over {MAX_UPLOAD_BYTES // 10**6} MB, or a video is over {MAX_FRAMES:,} frames or 4K.",
         422: "An option is unknown or out of range.",
-        429: "Too many requests are waiting. See Retry-After.",
+        429: "Too many requests are waiting, or another video is being counted. See Retry-After.",
         503: "The registry has not been read since the service started.",
     }.items()
 }

@@ -54,7 +54,7 @@ def new_body() -> IO[bytes]:
 
 
 async def receive(request: Request, body: IO[bytes]) -> None:
-    too_large = f"The upload is over {MAX_UPLOAD_BYTES // 10**6} MB. Send a smaller photo, or fewer at once."
+    too_large = f"The upload is over {MAX_UPLOAD_BYTES // 10**6} MB. Send a smaller file, or fewer at once."
     if int(request.headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
         raise HTTPException(413, too_large)
     try:

@@ -136,18 +136,18 @@ def test_a_bad_option_is_refused(detector, options, words):
         detector(np.zeros((4000, 4000, 3), np.uint8), **options)
 
 
-def test_a_video_gives_a_row_a_frame_and_one_that_breaks_off_says_so(first_run, detector, photo, tmp_path):
+def test_every_frame_gives_a_row_a_frame_and_a_video_that_breaks_off_says_so(first_run, detector, photo, tmp_path):
     video, frame = tmp_path / "豆.avi", decode_image(photo).pixels[..., ::-1]
     writer = cv2.VideoWriter(str(video), cv2.VideoWriter.fourcc(*"MJPG"), 2, (768, 576))
     for number in range(8):
         writer.write(frame * (number != 1))
     writer.release()
-    outputs = ["--out", tmp_path / "rows.csv", "--draw", tmp_path / "drawn"]
+    outputs = ["--every-frame", "--out", tmp_path / "rows.csv", "--draw", tmp_path / "drawn"]
     soyops(first_run[0], "predict", video, "--model", "pods:1", *outputs)
     rows = list(csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines()))
     assert [(int(row["frame"]), float(row["seconds"])) for row in rows] == [(n, n / 2) for n in range(8)]
     assert [int(row["total"]) for row in rows[:2]] == pytest.approx([len(detector(photo).boxes), 0], rel=0.1, abs=3)
-    assert len(list((tmp_path / "drawn" / "豆.avi").iterdir())) == 8
+    assert len(list((tmp_path / "drawn" / "豆.avi.frames").iterdir())) == 8
 
     (tmp_path / "cut.avi").write_bytes(video.read_bytes()[: video.stat().st_size // 2])
     (tmp_path / "empty.mp4").touch()

@@ -115,7 +115,16 @@ def write_video(path, count):
 
 
 def test_a_video_goes_on_from_its_frame(job, stop, tmp_path):
-    stop(job := replace(job, source=write_video(tmp_path / "row.mp4", 6)))
+    stop(job := replace(job, source=write_video(tmp_path / "row.mp4", 6), every_frame=True))
+    assert "3 answered before" in run(job)
+    assert job.out.read_bytes() == unbroken(job)
+
+
+def test_tracked_videos_go_on_from_the_last_whole_one(job, stop, tmp_path):
+    (videos := tmp_path / "videos").mkdir()
+    for number in range(4):
+        write_video(videos / f"{number}.mp4", 3)
+    stop(job := replace(job, source=videos))
     assert "3 answered before" in run(job)
     assert job.out.read_bytes() == unbroken(job)
 

@@ -129,6 +129,7 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         plots: PathLike | None = None,
         grid: float | None = None,
         model_mm_per_pixel: float | None = None,
+        every_frame: bool = False,
         also: list[str] | None = None,
         **options: Unpack[DetectionOptions],
     ) -> "AbstractContextManager[Results | MosaicResults]":
@@ -136,7 +137,8 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
 
         `out` is written as `format`, `draw` gets the photos with their boxes, and `field` queues them for review.
         `names` and `book` add a trial's columns, and `by` sums up by them. `plots`, `grid` and
-        `model_mm_per_pixel` are for an orthomosaic. The rest are a detector's options.
+        `model_mm_per_pixel` are for an orthomosaic. A video's objects are counted once, unless `every_frame` takes
+        each frame for a photo. The rest are a detector's options.
         """
         from soyops.inference.options import PredictOptions
         from soyops.workflows.mosaic_request import MosaicOptions, counts_as_mosaic
@@ -156,8 +158,10 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
             rest = target, format, optional_field(field), optional_path(book), as_list(by)
             return MosaicJob(context, source, reference, chosen, own, *rest).run(self._notify)
         places = optional_path(out), format, optional_path(ids_from), optional_path(draw)
-        trial: dict[str, Any] = {"names": names, "book": optional_path(book), "by": as_list(by)}
-        job = PredictionJob(context, as_path(path), reference, chosen, *places, optional_field(field), **trial)
+        trial = names, optional_path(book), as_list(by)
+        job = PredictionJob(
+            context, as_path(path), reference, chosen, *places, optional_field(field), *trial, every_frame
+        )
         return job.run(self._notify, also or ())
 
     def sheet(self, out: PathLike = "marker-sheet.pdf", *, paper: Literal["a4", "letter", "a3"] = "a4") -> Sheet:

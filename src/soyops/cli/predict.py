@@ -30,7 +30,9 @@ def predict(
     ids_from: Annotated[
         Path | None, typer.Option(metavar="FILE", help="COCO annotations whose ids the COCO results use.")
     ] = None,
-    draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the photos with their boxes.")] = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the photos or videos with their boxes.")
+    ] = None,
     field: Annotated[
         str | None,
         typer.Option(help="Use this field's model, and put the photos into its review queue."),
@@ -45,6 +47,9 @@ def predict(
     plots: options.Plots = None,
     grid: options.Grid = None,
     model_mm_per_pixel: options.ModelMmPerPixel = None,
+    every_frame: Annotated[
+        bool, typer.Option("--every-frame", help="Count each frame of a video by itself, with no tracking.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Detect and count. A photo that cannot be read is listed, the rest go on, and the exit code is 2."""
@@ -52,7 +57,7 @@ def predict(
     tiling: dict[str, Any] = {"tile": tile, "tile_size": tile_size}
     scale: dict[str, Any] = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel, "marker": marker}
     outputs |= {"names": names, "book": book, "by": by or (), "intervals": intervals, "outlines": outlines}
-    outputs |= {"plots": plots, "grid": grid, "model_mm_per_pixel": model_mm_per_pixel}
+    outputs |= {"plots": plots, "grid": grid, "model_mm_per_pixel": model_mm_per_pixel, "every_frame": every_frame}
     also = ["json"] if as_json else [] if out else ["csv"]
     with workspace().stream(
         path, model=model, field=field, min_score=min_score, also=also, **outputs, **scale, **tiling

@@ -56,12 +56,15 @@ def draw_boxes(pixels: Pixels, boxes: Boxes, classes: Sequence[str], captions: b
 def _caption(canvas: ImageDraw.ImageDraw, right: int, boxes: Boxes, classes: Sequence[str], size: int) -> None:
     """Above its box or else below it, and left out where both would cover an earlier caption."""
     taken, count = np.empty((len(boxes), 4)), 0
-    for (x, y, _, below), class_id, score in zip(boxes.xyxy.tolist(), boxes.class_ids, boxes.scores, strict=True):
+    endings = ["" if score == 1 else f" {score:.2f}" for score in boxes.scores]
+    if boxes.tracks is not None:
+        endings = [f" {track}" for track in boxes.tracks]
+    for (x, y, _, below), class_id, ending in zip(boxes.xyxy.tolist(), boxes.class_ids, endings, strict=True):
         name = classes[class_id]
         font = _font(size, name.isascii())
         if font is None:  # better a number than a row of empty squares
             name, font = f"#{class_id + 1}", _font(size, True)
-        caption = name if score == 1 else f"{name} {score:.2f}"
+        caption = name + ending
         width = canvas.textlength(caption, font) + 4
         left = max(0, min(x, right - width))
         for top in (max(0, y - size - 2), below):

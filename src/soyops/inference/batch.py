@@ -1,9 +1,11 @@
 """A detector over many files."""
 
+import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ from soyops.core.images import ImageSource
 from soyops.core.threads import map_in_threads
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import Frame, is_video, read_frames
+from soyops.inference.video_counts import VideoPrediction, count_video
 
 if TYPE_CHECKING:
     import pandas
@@ -22,18 +25,21 @@ OnPrediction = Callable[[ImageSource, Prediction], Prediction | None]  # it may 
 
 @dataclass(frozen=True)
 class Batch:
-    predictions: list[Prediction]
+    predictions: list[Prediction]  # of photos, and of videos' keyframes
     failures: dict[str, str]  # file: cause and remedy
+    videos: list[VideoPrediction] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "images": [prediction.to_dict() for prediction in self.predictions],
+            **({"videos": [video.to_dict() for video in self.videos]} if self.videos else {}),
             "failed": [{"file": file, "error": error} for file, error in self.failures.items()],
         }
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row per object, with its file."""
-        library, tables = optional_library("pandas"), [prediction.to_pandas() for prediction in self.predictions]
+        photos = [prediction for prediction in self.predictions if prediction.boxes.tracks is None]
+        library, tables = optional_library("pandas"), [one.to_pandas() for one in (*photos, *self.videos)]
         return library.concat(tables, ignore_index=True) if tables else library.DataFrame()
 
 
@@ -75,10 +81,50 @@ def folder_of(source: Path) -> Path:
     return source if source.is_dir() else source.parent
 
 
-def predict_files(detect: Callable[[ImageSource], Prediction], files: Iterable[Path]) -> Batch:
+def predict_files(
+    detect: Callable[[ImageSource], Prediction],
+    files: Iterable[Path],
+    detect_in_keyframe: Callable[[ImageSource], Prediction] | None = None,
+) -> Batch:
+    """Videos are tracked if there is `detect_in_keyframe`."""
     failures: dict[str, str] = {}
-    predictions = list(predict_each(detect, files, failures))
-    return Batch(predictions, dict(sorted(failures.items())))
+    predictions, videos = list[Prediction](), list[VideoPrediction]()
+    for are_videos, group in itertools.groupby(files, is_video):
+        if are_videos and detect_in_keyframe:
+            videos += (counted := list(count_videos(detect_in_keyframe, group, failures)))
+            predictions += [frame for video in counted for frame in video.frames]
+        else:
+            predictions += predict_each(detect, group, failures)
+    return Batch(predictions, dict(sorted(failures.items())), videos)
+
+
+def count_videos(
+    detect: Callable[[ImageSource], Prediction],
+    files: Iterable[Path],
+    failures: dict[str, str],
+    on_prediction: OnPrediction | None = None,
+) -> Generator[VideoPrediction, None, None]:
+    """A video that cannot be read, or only in part, joins `failures`."""
+    for file in files:
+        try:
+            with closing(read_frames(file)) as frames:
+                video = count_video(frames, partial(answer_frame, detect, str(file), on_prediction=on_prediction))
+        except InputError as error:
+            failures[str(file)] = str(error)
+            continue
+        if video.failure:
+            failures[str(file)] = video.failure
+        yield video
+
+
+def answer_frame(
+    detect: Callable[[ImageSource], Prediction],
+    file: str | None,
+    frame: Frame,
+    on_prediction: OnPrediction | None = None,
+) -> Prediction:
+    prediction = replace(detect(frame.pixels), file=file, frame=frame.number, seconds=frame.seconds)
+    return (on_prediction and on_prediction(frame.pixels, prediction)) or prediction
 
 
 def predict_each(
@@ -88,7 +134,7 @@ def predict_each(
     on_prediction: OnPrediction | None = None,
     next_frame: Mapping[str, int] | None = None,
 ) -> Generator[Prediction, None, None]:
-    """In order. A file that cannot be read joins `failures`.
+    """Each photo and each frame by itself, in order. A file that cannot be read joins `failures`.
 
     `next_frame` names the files that were begun before: a photo is passed over, and a video goes on from there.
     """
@@ -106,15 +152,14 @@ def predict_each(
 
     def attempt(picture: tuple[Path, Frame | None]) -> Prediction | None:
         file, frame = picture
-        source = frame.pixels if frame else file
         try:
-            prediction = detect(source)
+            if frame:
+                return answer_frame(detect, str(file), frame, on_prediction)
+            prediction = detect(file)
         except InputError as error:
             failures[str(file)] = str(error)
             return None
-        if frame:
-            prediction = replace(prediction, file=str(file), frame=frame.number, seconds=frame.seconds)
-        return (on_prediction and on_prediction(source, prediction)) or prediction
+        return (on_prediction and on_prediction(file, prediction)) or prediction
 
     with closing(map_in_threads(attempt, pictures())) as predictions:
         yield from filter(None, predictions)

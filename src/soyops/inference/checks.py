@@ -14,7 +14,17 @@ from soyops.inference.bundle import Manifest
 from soyops.inference.drift import Observation, measure_photo
 
 WarningKind = Literal[
-    "blank", "dark", "overexposed", "blurred", "low_resolution", "scale", "unfamiliar", "no_marker", "doubtful_marker"
+    "blank",
+    "dark",
+    "overexposed",
+    "blurred",
+    "low_resolution",
+    "scale",
+    "unfamiliar",
+    "no_marker",
+    "doubtful_marker",
+    "motion_lost",
+    "unsteady",
 ]
 PlotWarningKind = Literal["not_seen", "partly_seen", "overlap"]
 WARNING_KINDS: tuple[WarningKind, ...] = get_args(WarningKind)

@@ -65,7 +65,7 @@ class CountError:
         ratio = labelled.sum() / found.sum()
         errors = labelled - ratio * found
         scaled = np.sort(np.abs(errors) / np.sqrt(found))
-        variance = (scaled**2).sum() / (len(scaled) - 1)
+        variance = ((scaled**2).sum() + 1) / (len(scaled) - 1)  # no error in a few photos is no proof of none
         # The conformal quantile suits one photo, whatever the errors' shape. The normal one suits a sum of many.
         chance = max(scaled[math.ceil(COVERAGE * (len(scaled) + 1)) - 1], _NORMAL_QUANTILE * math.sqrt(variance))
         return cls(float(ratio), float(chance), _shared_reach(errors, found, np.array(held_out.groups), variance))
@@ -100,6 +100,7 @@ class CountErrors:
     classes: dict[str, CountError]
     total: CountError
     totals: dict[str, CountError]
+    holds_for_sums: bool  # one group cannot show how much groups differ, which is most of a sum's error
 
     @classmethod
     def fit(cls, held_out: HeldOutCounts, classes: Sequence[str], roles: Roles) -> Self:
@@ -111,7 +112,7 @@ class CountErrors:
             totals |= {"pods": total, "seeds": of(roles.seeds)}
         if (weeds := roles.weeds(classes)) is not None:
             totals |= {"stand_count": of(dict.fromkeys(roles.crop, 1)), "weeds": of(dict.fromkeys(weeds, 1))}
-        return cls({name: of({name: 1}) for name in classes}, total, totals)
+        return cls({name: of({name: 1}) for name in classes}, total, totals, any(held_out.groups))
 
     def intervals(self, counts: Mapping[str, int], totals: Mapping[str, Any]) -> dict[str, Any]:
         """In the shape of an answer."""

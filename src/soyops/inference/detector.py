@@ -23,7 +23,7 @@ from soyops.inference.checks import Checks
 from soyops.inference.count_errors import MIN_PHOTOS, CountErrors
 from soyops.inference.identity import Identity
 from soyops.inference.markers import SheetView
-from soyops.inference.options import PredictOptions
+from soyops.inference.options import KeyframeOptions, PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.probe import Probe
 from soyops.inference.processing import Processing
@@ -37,6 +37,7 @@ from soyops.inference.runtimes import (
 )
 from soyops.inference.speed import fastest_first
 from soyops.inference.totals import Outside
+from soyops.inference.video import is_video
 
 MAX_ENLARGEMENT = 4
 _MOSAIC_ZOOM = 1.9
@@ -119,10 +120,21 @@ class Detector:
         is_several = isinstance(source, list | tuple | Iterator) and not hasattr(source, "read")
         return list(map_in_threads(predict, source)) if is_several else predict(source)
 
-    def batch(self, path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], **options: Any) -> Batch:
-        """Every photo in a folder or a list of paths, or every frame of a video. It goes on past a bad file."""
-        files = files_named(path)
-        return predict_files(partial(self.answer, options=PredictOptions.parse(**options)), files)
+    def batch(
+        self,
+        path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        every_frame: bool = False,
+        **options: Any,
+    ) -> Batch:
+        """Every photo or video in a folder or a list of paths. It goes on past a bad file.
+
+        A video's objects are counted once, unless `every_frame` takes each frame for a photo.
+        """
+        files, chosen = files_named(path), PredictOptions.parse(**options)
+        tracks = any(map(is_video, files)) and not every_frame
+        in_keyframe = partial(self.answer, options=chosen.for_keyframes()) if tracks else None
+        return predict_files(partial(self.answer, options=chosen), files, in_keyframe)
 
     def answer(self, source: ImageSource, options: PredictOptions) -> Prediction:
         return self.detect(self.decode(source, options), options, file_name(source))
@@ -159,6 +171,8 @@ class Detector:
             tiled = manifest.processing.model_copy(update={"image_size": window, "tiling": None})
         thresholds = self._thresholds if options.min_score is None else np.full(len(self.classes), options.min_score)
         least = min(thresholds.min(), self._thresholds.min())
+        if is_keyframe := isinstance(options, KeyframeOptions):
+            least *= KeyframeOptions.LEAST_SHARE
         outlines = options.outlines and self.gives_outlines
         adaptation = Adaptation(
             image, self._runtime, manifest, self._checks, self._thresholds, least, near_misses, outlines
@@ -176,7 +190,8 @@ class Detector:
             found[kept],
             roles,
             sheet.ground_width if sheet else options.metres_across(image.size_wh[0]),
-            near_misses=found[~kept] if near_misses else None,
+            near_misses=found[~kept] if near_misses or is_keyframe else None,
+            thresholds=tuple(thresholds.tolist()),
             warnings=warnings + (sheet.warnings(found[kept]) if sheet else ()),
             waived={name: reason for name, reason in self.identity.waived.items() if name in self.classes},
             outlined=self.identity.outlined,

@@ -1,6 +1,6 @@
 """What a caller may ask for beside the photo. The command line, Python and HTTP share these limits."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -45,6 +45,13 @@ class PredictOptions(Frozen):
             raise ValueError("ground_width, mm_per_pixel and marker each set the scale. Give only one")
         return self
 
+    def for_keyframes(self) -> "KeyframeOptions":
+        if self.marker:
+            raise InputError("Markers give each frame its own scale. Give the video's ground width, or --every-frame.")
+        if self.intervals:
+            raise InputError("Intervals are calibrated on photos, and do not hold for a video. Leave that option out.")
+        return KeyframeOptions(**{name: getattr(self, name) for name in PredictOptions.model_fields})
+
     @classmethod
     def parse(cls, **values: Any) -> Self:
         try:
@@ -59,3 +66,9 @@ class PredictOptions(Frozen):
     @property
     def is_mosaic(self) -> bool:
         return self.tile or self.tile_size is not None
+
+
+class KeyframeOptions(PredictOptions):
+    """For the frames of a video that is tracked, whose near misses are kept too."""
+
+    LEAST_SHARE: ClassVar[float] = 0.7  # of the threshold

@@ -40,6 +40,7 @@ class Prediction:
     frame: int | None = None  # this and the time are for a video
     seconds: float | None = None
     near_misses: Boxes | None = None  # just under their thresholds, where they were asked for
+    thresholds: tuple[float, ...] = ()  # of each class
     review: dict[str, str | None] | None = None  # where a field was named
     warnings: tuple[PhotoWarning, ...] = ()
     waived: dict[str, str] = field(default_factory=dict)  # the classes that the gate did not hold to a floor, and why
@@ -97,6 +98,8 @@ class Prediction:
         boxes = self.boxes
         rows = zip(boxes.class_ids.tolist(), boxes.scores.round(4).tolist(), boxes.xyxy.round(2).tolist(), strict=True)
         found = [{"label": self.classes[class_id], "score": score, "xyxy": xyxy} for class_id, score, xyxy in rows]
+        if boxes.tracks is not None:
+            found = [one | {"track": track} for one, track in zip(found, boxes.tracks.tolist(), strict=True)]
         if self.sizes:
             found = [one | sizes for one, sizes in zip(found, self.sizes.rows(), strict=True)]
         if boxes.outlines is not None:
@@ -125,6 +128,7 @@ class Prediction:
         names = [self.classes[class_id] for class_id in self.boxes.class_ids]
         return {
             **self.place,
+            **({} if self.boxes.tracks is None else {"track": self.boxes.tracks}),
             "label": np.array(names, str),
             "score": self.boxes.scores,
             **dict(zip(_CORNERS, self.boxes.xyxy.T, strict=True)),
@@ -145,6 +149,7 @@ class Prediction:
             mask=None if outlines is None else outlines.masks([0, 0, *self.size_wh], self.size_wh),
             confidence=self.boxes.scores.astype(np.float32),
             class_id=self.boxes.class_ids.astype(int),
+            tracker_id=self.boxes.tracks,
             data={"class_name": np.array(self.classes)[self.boxes.class_ids]},
         )
 

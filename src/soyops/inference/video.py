@@ -3,7 +3,7 @@
 import contextlib
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -29,11 +29,24 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def read_frames(path: Path, first: int = 0) -> Iterator[Frame]:
-    """Upright, in RGB. A video that breaks off raises after its last good frame."""
+def _open(path: Path) -> cv2.VideoCapture:
     require_file(path)
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    return cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+
+
+def stated_shape(path: Path) -> tuple[int, int]:
+    """How many frames its header states, and how many pixels in each."""
+    capture = _open(path)
+    properties = cv2.CAP_PROP_FRAME_COUNT, cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT
+    count, width, height = (int(capture.get(one)) for one in properties)
+    capture.release()
+    return count, width * height
+
+
+def read_frames(path: Path, first: int = 0) -> Generator[Frame, None, None]:
+    """Upright, in RGB. A video that breaks off raises after its last good frame."""
+    capture = _open(path)
     try:
         stated, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
         count, seconds = 0, 0.0

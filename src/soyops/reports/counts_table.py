@@ -113,6 +113,7 @@ def _summed(rows: Sequence[Row], noun: str, errors: CountErrors | None, unread: 
         elif name.startswith("mean_"):
             figures[name] = _mean(rows, name, "measured")
     is_calibrated = not unread and all(row.get("total low") is not None for row in rows)
+    is_calibrated &= len(rows) == 1 or bool(errors and errors.holds_for_sums)
     kinds = Counter(kind for row in rows for kind in set(warning_kinds(row)))
     return {
         f"{noun}s": len(rows),

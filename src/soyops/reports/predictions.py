@@ -15,6 +15,7 @@ from soyops.inference.batch import OnPrediction, folder_of
 from soyops.inference.count_errors import CountErrors
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import is_video
+from soyops.inference.video_counts import VideoPrediction
 from soyops.reports.counts_table import Row, count_row, sum_up, with_columns
 from soyops.reports.spreadsheet import csv_bytes, csv_line, merged_columns
 from soyops.reports.trial import Trial
@@ -90,22 +91,28 @@ class AnswersJson(PredictionFormat):
         self._named, self._table = json.dumps({"model": model, "version": version}), table or CountsCsv()
 
     def entry(self, prediction: Prediction) -> dict[str, Any]:
+        frames = prediction.frames if isinstance(prediction, VideoPrediction) else ()
         return {
             "file": prediction.file,
+            "frames": ", ".join(json.dumps(frame.to_dict(), allow_nan=False) for frame in frames),
             "answer": json.dumps(prediction.to_dict(), allow_nan=False),
             "row": count_row(prediction) if self._table.trial.by else None,
         }
 
     def render(self, entries: Iterable[dict[str, Any]], failures: Mapping[str, str]) -> Iterator[bytes]:
-        trial, rows = self._table.trial, []
+        trial, rows, videos = self._table.trial, [], []
 
         def image(entry: dict[str, Any]) -> str:
             rows.extend(filter(None, [entry["row"]]))
-            return self._with_columns(entry["answer"], entry["file"])
+            answer = self._with_columns(entry["answer"], entry["file"])
+            if entry["frames"]:
+                videos.append(json.loads(answer))
+            return entry["frames"] or answer
 
         yield f'{self._named[:-1]}, "images": '.encode()
         yield from json_list(map(image, entries))
-        rest: dict[str, Any] = {"failed": [{"file": file, "error": error} for file, error in failures.items()]}
+        rest: dict[str, Any] = {"videos": videos} if videos else {}
+        rest |= {"failed": [{"file": file, "error": error} for file, error in failures.items()]}
         rest |= {"unmatched": trial.unmatched} if trial.columns else {}
         rest |= {"sums": list(self._table.rows(rows, failures))} if trial.by else {}
         yield f", {json.dumps(rest)[1:]}".encode()
@@ -158,17 +165,22 @@ def json_list(items: Iterable[str]) -> Iterator[bytes]:
     yield b"]"
 
 
-def drawer(source: Path, files: Sequence[Path], folder: Path) -> OnPrediction:
-    """Keeps the photos' layout below `source`. A video gets a folder of frames."""
-    from soyops.core.drawing import draw_boxes
-
-    top, real = folder_of(source), Path(os.path.realpath(folder))
-    homes = {Path(os.path.realpath(home)) for home in {top, *(file.parent for file in files)}}
+def require_apart(source: Path, files: Sequence[Path], folder: Path) -> None:
+    real = Path(os.path.realpath(folder))
+    homes = {Path(os.path.realpath(home)) for home in {folder_of(source), *(file.parent for file in files)}}
     if real in homes or (source.is_dir() and not homes.isdisjoint(real.parents)):
         raise InputError(f"{folder} is among the photos, where drawings would replace or join them. Draw elsewhere.")
 
+
+def drawer(source: Path, files: Sequence[Path], folder: Path) -> OnPrediction:
+    """Keeps the photos' layout below `source`. A video whose frames are taken for photos gets a folder of them."""
+    from soyops.core.drawing import draw_boxes
+
+    require_apart(source, files, folder)
+    top = folder_of(source)
+
     def target(file: Path, frame: int | None) -> Path:
-        name = file.relative_to(top) / ("" if frame is None else f"{frame:06}")
+        name = f"{file.relative_to(top)}" + ("" if frame is None else f".frames/{frame:06}")
         return folder / f"{name}{_DRAWING_SUFFIX}"
 
     for file in files:

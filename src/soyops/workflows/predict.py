@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,13 +17,14 @@ from soyops.core.files import file_stamp, write_atomically
 from soyops.core.images import ImageSource, file_name, upright_jpeg
 from soyops.core.provenance import source_hash
 from soyops.core.text import counted, some
-from soyops.inference.batch import OnPrediction, files_at, folder_of, predict_each
+from soyops.inference.batch import OnPrediction, count_videos, files_at, folder_of, predict_each
 from soyops.inference.detector import Detector
 from soyops.inference.journal import UNFINISHED, Journal, journal_beside, resumable
 from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.processing import EVALUATION_MIN_SCORE
 from soyops.inference.video import is_video
+from soyops.inference.video_counts import VideoPrediction
 from soyops.reports.coco_results import CocoResults
 from soyops.reports.counts_table import for_screen
 from soyops.reports.objects import ObjectsCsv
@@ -59,7 +60,9 @@ class Results:
         place = str(prediction.file) + ("" if prediction.frame is None else f" frame {prediction.frame}")
         entries = {name: form.entry(prediction) for name, form in self._formats.items()}
         warnings = [(place, warning.kind, warning.message) for warning in prediction.warnings]
-        self._journal.add(str(prediction.file), prediction.frame, entries | {"warnings": warnings})
+        failure = prediction.failure if isinstance(prediction, VideoPrediction) else None
+        record = entries | {"warnings": warnings, "failures": {prediction.file: failure} if failure else {}}
+        self._journal.add(str(prediction.file), prediction.frame, record)
         return entries
 
     def entries(self, name: str) -> Iterator[Any]:
@@ -105,6 +108,7 @@ class PredictionJob:
     names: str | None = None
     book: Path | None = None
     by: Sequence[str] = ()
+    every_frame: bool = False  # a video's frames are taken for photos
 
     @contextmanager
     def run(self, notify: Notify, also: Iterable[str] = ()) -> Iterator[Results]:
@@ -117,26 +121,35 @@ class PredictionJob:
             notify(note)
         out_format = self._checked_format(files)
         trial = Trial.of_files(files, self.names, self.book, self.by)
-        save_drawing = drawer(self.source, files, self.draw) if self.draw else None
+        noun = "photo" if not is_video(files[0]) else "frame" if self.every_frame else "video"
+        options = scoring = self.options.for_keyframes() if noun == "video" else self.options
+        draw_video = self._video_drawer(files) if noun == "video" else None
+        save_drawing = drawer(self.source, files, self.draw) if self.draw and not draw_video else None
         bundle, identity = self.context.open_model(self.model, self.field)
         detector = Detector(bundle, identity=identity, parallel=len(files) > 1 or is_video(files[0]))
         if waived := [name for name in detector.identity.waived if name in detector.classes]:
             notify(f"The gate waived {some(waived, len(waived))}, so their counts and totals may be far off.")
         names = sorted({*also, *filter(None, [out_format])})
         # mAP is the area under a curve that runs down to the lowest scores. Counts need the thresholds.
-        options = scoring = self.options
         if out_format == "coco" and options.min_score is None:
             scoring = options.model_copy(update={"min_score": EVALUATION_MIN_SCORE})
             options = scoring if names == ["coco"] and not (self.draw or self.field) else options
         again = None if options == scoring else partial(detector.answer, options=scoring)
-        noun = "frame" if is_video(files[0]) else "photo"
         table = CountsCsv(trial, noun, detector.count_errors if options.intervals else None)
+        if options.intervals and trial.by and not detector.count_errors.holds_for_sums:
+            notify("Sums get no intervals, since all of this model's validation photos are from one group.")
         formats = {name: self._open_format(name, detector, files, table, again, notify) for name in names}
 
         with self._journal(detector, files, names, notify) as journal:
             results = Results(journal, formats, noun, table)
             with self._detecting(detector, options, save_drawing, notify) as (detect, then):
-                predictions = predict_each(detect, files, results.failures, then, journal.next_frame)
+                if noun == "video":
+                    for failures in results.entries("failures"):  # from before a stop
+                        results.failures |= failures
+                    left = [file for file in files if str(file) not in journal.next_frame]
+                    predictions = _drawn(count_videos(detect, left, results.failures, then), draw_video)
+                else:
+                    predictions = predict_each(detect, files, results.failures, then, journal.next_frame)
                 with closing(predictions):
                     self._collect(predictions, results, table if out_format == "csv" and not trial.by else None)
             results.failures = dict(sorted(results.failures.items()))
@@ -145,6 +158,13 @@ class PredictionJob:
             if self.out and out_format:
                 formats[out_format].write(self.out, results.entries(out_format), results.failures)
             yield results
+
+    def _video_drawer(self, files: list[Path]) -> Callable[[VideoPrediction], None] | None:
+        if not self.draw:
+            return None
+        from soyops.reports.drawn_video import video_drawer
+
+        return video_drawer(self.source, files, self.draw)
 
     def _checked_format(self, files: list[Path]) -> str | None:
         """Refuses now what could not be done after the work."""
@@ -205,7 +225,14 @@ class PredictionJob:
         """Of everything that shapes an answer, apart from the photo."""
         parts = [
             (source_hash([Path(__file__).parents[1]], []), detector.identity, detector.engine, detector.precision),
-            (self.options, formats, bool(self.by), self.field, self.draw and os.path.realpath(self.draw)),
+            (
+                self.options,
+                formats,
+                bool(self.by),
+                self.every_frame,
+                self.field,
+                self.draw and os.path.realpath(self.draw),
+            ),
             (str(self.source), os.path.realpath(self.source), self.ids_from and file_stamp(self.ids_from)),
             files if "coco" in formats and not self.ids_from else None,  # their order gives the ids
         ]
@@ -216,7 +243,8 @@ class PredictionJob:
         self, detector: Detector, options: PredictOptions, then: OnPrediction | None, notify: Notify
     ) -> Iterator[tuple[Callable[[ImageSource], Prediction], OnPrediction | None]]:
         if self.field and not options.is_mosaic:
-            with capturing(self.context, detector, options, self.field, self.source, then, notify) as steps:
+            interval = _FRAMES_PER_CAPTURE if self.every_frame else 1  # keyframes are far enough apart
+            with capturing(self.context, detector, options, self.field, self.source, interval, then, notify) as steps:
                 yield steps
             return
         if self.field:
@@ -237,6 +265,15 @@ class PredictionJob:
                 growing.writelines(lines)
 
 
+def _drawn(
+    videos: Iterable[VideoPrediction], draw: Callable[[VideoPrediction], None] | None
+) -> Generator[Prediction, None, None]:
+    for video in videos:
+        if draw:
+            draw(video)
+        yield video
+
+
 @contextmanager
 def capturing(
     context: Context,
@@ -244,6 +281,7 @@ def capturing(
     options: PredictOptions,
     field: str,
     source: Path,
+    frame_interval: int,
     then: OnPrediction | None,
     notify: Callable[[str], None],
 ) -> Iterator[tuple[Callable[[ImageSource], Prediction], OnPrediction]]:
@@ -270,7 +308,7 @@ def capturing(
             review_id = capturer.offer(
                 field, PredictedPhoto(path.read_bytes(), name, latest.image, prediction, detector), True
             )
-        elif frame % _FRAMES_PER_CAPTURE == 0:
+        elif frame % frame_interval == 0:
             content, name = upright_jpeg(picture, quality=95), f"{name}_frame{frame:06}.jpg"
             review_id = capturer.offer(field, PredictedPhoto(content, name, latest.image, prediction, detector), True)
         return replace(prediction, review={"field": field, "review_id": review_id})
