@@ -121,7 +121,7 @@ def report(dataset: Dataset, quick: bool) -> bool:
         rows: list[tuple[str, Callable[[], str]]] = [
             *((f"`{arch}`", partial(checks.head, arch, precision)) for arch in HEADS for precision in precisions),
             ("Resuming", checks.resuming),
-            *((f"`sprout`, batch {size}", partial(checks.speed, size)) for size in ((2,) if quick else (16, 128))),
+            *((f"`sprout`, batch {size}", partial(checks.speed, size)) for size in ((2,) if quick else (16, 64, 128))),
             ("A default `sprout` run", checks.full_run),
         ]
         for name, check in rows:

@@ -168,7 +168,9 @@ def pretrain(
     network = build_network("sprout", len(dataset.classes) + 1, None, find_backbone_weights(settings), outlines=True)
     objective = PretrainingObjective(network, foundation_weight, choose_dtype(settings, device))
     tune_for_training(objective, device)
-    state = TrainingState(objective, Optimiser(objective, settings, pretrained_backbone=True), Schedule(settings, 1))
+    state = TrainingState(
+        objective, Optimiser(objective, settings, pretrained_backbone=True), Schedule(settings, 1), batch_size
+    )
     checkpoints = CheckpointStore("sprout", FolderStore(folder), None, print)
     if saved := checkpoints.read():
         state.restore(saved)

@@ -6,6 +6,7 @@ import sys
 import kfp.local
 import numpy as np
 import onnxruntime
+import pytest
 import torch
 import yaml
 from kfp import dsl
@@ -46,16 +47,17 @@ def test_kfp_hands_over_each_tasks_command_unchanged_and_takes_its_result(tmp_pa
     assert (len(commands), defined) == (2, ["echo", "echo-2"])
 
 
-def test_the_tracing_exporter_gives_every_output_at_a_size_that_it_did_not_trace(tmp_path):
+@pytest.mark.parametrize("backbone", [None, "vit_small_patch14_dinov2"])
+def test_the_tracing_exporter_gives_every_output_at_a_size_that_it_did_not_trace(backbone, tmp_path):
     torch.manual_seed(0)
-    network = build_network("sprout", 2)
+    network = build_network("sprout", 2, backbone, outlines=True)
     export_onnx(network, tmp_path / "model.onnx")
     pixels = np.random.default_rng(0).integers(256, size=(1, 96, 64, 3), dtype=np.uint8)
     with torch.no_grad():
         expected = ExportedNetwork(network).eval()(torch.tensor(pixels))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
-    found = session.run(["xyxy", "scores", "features"], {"pixels": pixels})
-    assert found[2].shape[:3] == (1, 3, 2)
+    found = session.run(["xyxy", "scores", "features", "mask_map"], {"pixels": pixels})
+    assert (found[2].shape[:3], found[3].shape[:3]) == ((1, 3, 2), (1, 24, 16))
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
 

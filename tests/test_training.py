@@ -8,13 +8,14 @@ import torch
 
 from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError, SoyOpsError
+from soyops.core.outlines import Outlines
 from soyops.data.dataset import Dataset, Photo
 from soyops.inference.suppression import SuppressionSettings
 from soyops.inference.tiling import Tiling
 from soyops.models.catalogue import build_network
 from soyops.storage.base import FolderStore
 from soyops.training.ancestry import Ancestry
-from soyops.training.batches import stack_views
+from soyops.training.batches import choose_batch_size, stack_views
 from soyops.training.checkpoints import CheckpointStore
 from soyops.training.cpu_layers import speed_up_layers
 from soyops.training.hardware import gpu_fault
@@ -167,3 +168,42 @@ def test_a_gpu_that_cannot_be_used_is_named(is_listed, tray_dataset, tmp_path, m
     assert "runs on the CPU" in record.notes[-1]
     with pytest.raises(InputError, match="cannot use this machine's GPU"):
         run(tray_dataset, tmp_path, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("device", "cores", "processes", "settings", "wanted"),
+    [
+        ("cpu", 16, 1, {}, 16),
+        ("cpu", 16, 3, {}, 15),
+        ("cuda", 16, 1, {}, 64),
+        ("cuda", 3, 1, {}, 32),
+        ("cuda", 16, 2, {}, 128),
+        ("cuda", 16, 1, {"batch_size": 8}, 8),
+        ("cuda", 16, 1, {"optimiser": "sgd"}, 16),
+    ],
+)
+def test_the_batch_follows_the_device_and_its_loaders(device, cores, processes, settings, wanted, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: cores)
+    assert choose_batch_size(TrainingSettings(**settings), torch.device(device), processes) == wanted
+
+
+def test_outlines_are_learned_where_the_data_has_them_unless_turned_off(tray_dataset, tmp_path):
+    def outlined(photo):
+        rings = [[box[[0, 1, 2, 1, 2, 3]]] for box in photo.boxes.xyxy]
+        return replace(photo, boxes=photo.boxes.replace(outlines=Outlines.of(rings)))
+
+    # A set may mix boxes and outlines, so that a batch has none.
+    photos = tuple(outlined(photo) if place % 2 else photo for place, photo in enumerate(tray_dataset.photos))
+    mixed, budget = replace(tray_dataset, photos=photos), Budget(steps=3)
+    for dataset, settings, learns in [
+        (mixed, {}, True),
+        (mixed, {"outlines": False}, False),
+        (tray_dataset, {}, False),
+    ]:
+        record, weights = run(dataset, tmp_path, budget=budget, **settings)
+        assert (
+            record.processing.outlines
+            == (b"mask_head" in weights)
+            == ("loss/mask" in record.history[0].figures)
+            == learns
+        )

@@ -20,12 +20,12 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, weights: Path | None) -> None:
         super().__init__()
-        self.features = _create(name, weights)
+        self.features = create_timm_model(name, weights, features_only=True)
         info = self.features.feature_info
         if not set(BACKBONE_STRIDES) <= set(info.reduction()) or not _takes_any_size(self.features):
             raise InputError(
                 f"The backbone {name} gives no maps at strides {BACKBONE_STRIDES} for photos of any size. "
-                "Choose a convolutional one."
+                "Choose a convolutional one, or a DINOv2."
             )
         self.levels = [info.reduction().index(stride) for stride in BACKBONE_STRIDES]
         self.channels: list[int] = [info.channels()[level] for level in self.levels]
@@ -94,13 +94,13 @@ def _stem(features: Any) -> list[nn.Module]:
     return []
 
 
-def _create(name: str, weights: Path | None) -> Any:
+def create_timm_model(name: str, weights: Path | None, **options: Any) -> Any:
     if not timm.is_model(name):
         raise InputError(f"timm has no model called {name}. Fix training.backbone in soyops.yaml.")
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier's weights go unused
     try:
         overlay = {"file": str(weights)} if weights else None
-        return timm.create_model(name, pretrained=bool(weights), pretrained_cfg_overlay=overlay, features_only=True)
+        return timm.create_model(name, pretrained=bool(weights), pretrained_cfg_overlay=overlay, **options)
     except (RuntimeError, SafetensorError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(

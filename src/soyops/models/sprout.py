@@ -10,6 +10,7 @@ from torch.nn import functional
 from soyops.models.assignment import Assignment, assign_cells
 from soyops.models.backbone import Backbone
 from soyops.models.blocks import ConvNormRelu
+from soyops.models.foundation import FoundationBackbone, is_foundation
 from soyops.models.losses import corners
 from soyops.models.mask_head import MaskHead
 from soyops.models.network import STRIDES, Body, ClassLayer, Head, Network, Targets, cell_centres, flatten_levels
@@ -20,7 +21,7 @@ _BOX_GAIN = 3.0
 
 
 class SproutBody(Body):
-    def __init__(self, backbone: Backbone, width: int) -> None:
+    def __init__(self, backbone: Backbone | FoundationBackbone, width: int) -> None:
         super().__init__()
         self.backbone = backbone
         self.channels = [width] * len(STRIDES)
@@ -83,5 +84,6 @@ def _boxes(raw: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
 def sprout(
     class_count: int, backbone: str, weights: Path | None, inner_iou_ratio: float, width: int, outlines: bool
 ) -> Network:
-    body, head = SproutBody(Backbone(backbone, weights), width), SproutHead(width, class_count, inner_iou_ratio)
+    body = SproutBody((FoundationBackbone if is_foundation(backbone) else Backbone)(backbone, weights), width)
+    head = SproutHead(width, class_count, inner_iou_ratio)
     return Network(body, head, MaskHead(body.backbone.channels[0], width) if outlines else None)

@@ -14,10 +14,12 @@ from soyops.core.boxes import Boxes
 from soyops.inference.masks import grid_places, grid_steps, mask_frames
 from soyops.models.network import Targets
 from soyops.training.distributed import SINGLE_PROCESS, ProcessGroup
+from soyops.training.settings import TrainingSettings
 from soyops.training.transforms import View
 from soyops.training.views import TrainingViews
 
 _MAX_WORKERS = 12
+_MAX_GPU_BATCH, _VIEWS_PER_WORKER = 64, 16
 _MASK_SIDE = 18
 _BOX_ERROR = 0.06  # of a box's side
 
@@ -74,6 +76,13 @@ def loader_workers(device: torch.device) -> int:
     """On a CPU the network already keeps every core busy."""
     cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(0, min(_MAX_WORKERS, cores - 1)) if device.type == "cuda" else 0
+
+
+def choose_batch_size(settings: TrainingSettings, device: torch.device, processes: int = 1) -> int:
+    """A few small crops would leave a GPU waiting for Python, so it gets as many as its loaders can make."""
+    if settings.batch_size or device.type != "cuda" or settings.optimiser == "sgd":  # SGD's rate is for one size
+        return processes * max(2, round(settings.usual_batch_size / processes))
+    return processes * min(_MAX_GPU_BATCH, _VIEWS_PER_WORKER * max(1, loader_workers(device)))
 
 
 def endless_batches(

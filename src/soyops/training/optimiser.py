@@ -44,7 +44,7 @@ class Optimiser:
             for parameter in self._parameters:
                 self._optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         # The papers' SGD rates are for a loss that is summed over the batch.
-        self._loss_factor = settings.batch_size if settings.optimiser == "sgd" else 1
+        self._loss_factor = settings.usual_batch_size if settings.optimiser == "sgd" else 1
         self._scaler = torch.amp.GradScaler(self._parameters[0].device.type, enabled=objective.dtype == torch.float16)
 
     def join(self, process_group: ProcessGroup, trial_batches: Iterable[tuple[Tensor, Targets]]) -> None:

@@ -66,7 +66,7 @@ class TrainingSettings(Frozen):
     outlines: bool = True  # learn them where the data has them; only the sprouts can
     budget: Budget = Budget()
     seed: int = Field(default=0, ge=0, lt=2**32)
-    batch_size: int = Field(default=16, ge=2)
+    batch_size: int | None = Field(default=None, ge=2)  # None leaves it to the device
     optimiser: Literal["adamw", "sgd"] = "adamw"
     schedule: ScheduleShape = "hold"
     warm_up_steps: int = Field(default=40, ge=1)
@@ -102,9 +102,14 @@ class TrainingSettings(Frozen):
         return self
 
     def batch_fault(self, processes: int) -> str | None:
-        if self.batch_size % processes == 0 and self.batch_size >= 2 * processes:
+        if not self.batch_size or (self.batch_size % processes == 0 and self.batch_size >= 2 * processes):
             return None
         return f"{processes} processes share each batch, so make training.batch_size a multiple of that: twice or more"
+
+    @property
+    def usual_batch_size(self) -> int:
+        """Where no GPU makes it larger."""
+        return self.batch_size or 16
 
     @property
     def chosen_backbone(self) -> str | None:

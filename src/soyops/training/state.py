@@ -43,6 +43,7 @@ def _float_tensors(network: Network) -> list[Tensor]:
 
 
 class Counters(BaseModel):
+    batch_size: int  # kept, since a run may go on on another device
     step: int = 0
     seconds: float = 0
     going_on: bool = True
@@ -60,11 +61,11 @@ class _Numbers(BaseModel):
 
 
 class TrainingState:
-    def __init__(self, objective: Objective, optimiser: Optimiser, schedule: Schedule) -> None:
+    def __init__(self, objective: Objective, optimiser: Optimiser, schedule: Schedule, batch_size: int) -> None:
         self.objective, self.optimiser, self.schedule = objective, optimiser, schedule
         self.average = WeightAverage(objective.network)
         self.best_weights = copy_weights(self.average.network)
-        self.counters = Counters(going_on=schedule.goes_on(0, 0.0))
+        self.counters = Counters(batch_size=batch_size, going_on=schedule.goes_on(0, 0.0))
 
     def consider(self, fitness: float) -> None:
         """Keeps the averaged weights if they are the best on validation so far."""
@@ -114,6 +115,7 @@ def starting_state(
     start: StartingWeights,
     ancestry: Ancestry,
     device: torch.device,
+    batch_size: int,
 ) -> tuple[TrainingState, list[str]]:
     """With notes on what was loaded or adapted."""
     detector, backbone_weights = (start.path, None) if start.seen else (None, start.path)
@@ -140,4 +142,4 @@ def starting_state(
     objective = Objective(network, teacher, settings.teacher_weight, choose_dtype(settings, device))
     tune_for_training(objective, device)
     optimiser = Optimiser(objective, settings, pretrained_backbone=bool(start.path or ancestry.parent))
-    return TrainingState(objective, optimiser, Schedule(settings, plan.views_an_epoch / settings.batch_size)), notes
+    return TrainingState(objective, optimiser, Schedule(settings, plan.views_an_epoch / batch_size), batch_size), notes

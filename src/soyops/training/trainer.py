@@ -19,7 +19,7 @@ from soyops.inference.suppression import SuppressionSettings
 from soyops.models.architectures import SPROUT_DESIGNS
 from soyops.models.network import Targets
 from soyops.training.ancestry import Ancestry, starting_weights, without_validation_groups
-from soyops.training.batches import endless_batches
+from soyops.training.batches import choose_batch_size, endless_batches
 from soyops.training.checkpoints import CheckpointStore
 from soyops.training.distributed import SINGLE_PROCESS, ProcessGroup
 from soyops.training.hardware import choose_device, gpu_fault
@@ -60,7 +60,8 @@ def train(
     start = starting_weights(settings, dataset)
     learned = ancestry.learned_after(dataset, start.seen)
     dataset = without_validation_groups(dataset, learned.train)
-    state, notes = starting_state(dataset, plan, settings, start, ancestry, device)
+    batch_size = choose_batch_size(settings, device, process_group.size)
+    state, notes = starting_state(dataset, plan, settings, start, ancestry, device, batch_size)
     if settings.device == "auto" and (fault := gpu_fault()):
         notes.append(f"Training runs on the CPU, which is far slower. {fault}")
     for note in notes:
@@ -68,6 +69,7 @@ def train(
     if saved := process_group.broadcast_bytes(checkpoints.read() if checkpoints else b""):
         state.restore(saved)
         on_notice(f"Going on from the checkpoint of step {state.counters.step}.")
+        batch_size = state.counters.batch_size
 
     processing = Processing(
         image_size=plan.image_size, suppression=suppression, tiling=plan.tiling, box_voting=True, outlines=plan.outlines
@@ -75,18 +77,18 @@ def train(
     if state.counters.going_on:
         views = open_views(dataset, plan, settings.seed)
         if process_group.size > 1:
-            trials = itertools.islice(
-                endless_batches(views, settings.batch_size, device, 0, process_group), _TRIAL_BATCHES
-            )
+            trials = itertools.islice(endless_batches(views, batch_size, device, 0, process_group), _TRIAL_BATCHES)
             state.optimiser.join(process_group, trials)
         validator = Validator(dataset, processing) if process_group.is_main else None
-        interval = _steps_per_validation(len(dataset.subset("validation").photos), plan, settings.batch_size)
+        interval = _steps_per_validation(len(dataset.subset("validation").photos), plan, batch_size)
         loop = TrainingLoop(state, settings, process_group, checkpoints, validator, interval, on_progress, on_notice)
-        loop.run(endless_batches(views, settings.batch_size, device, state.counters.step, process_group))
+        loop.run(endless_batches(views, batch_size, device, state.counters.step, process_group))
 
     record = TrainingRecord(
         classes=dataset.classes,
-        settings=settings.model_copy(update={"budget": state.schedule.as_steps(state.counters.step)}),
+        settings=settings.model_copy(
+            update={"batch_size": batch_size, "budget": state.schedule.as_steps(state.counters.step)}
+        ),
         plan=plan,
         processing=processing,
         steps=state.counters.step,

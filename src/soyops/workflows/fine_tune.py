@@ -184,7 +184,7 @@ def _views_for_the_field(inherited: Settings, dataset: Dataset, processes: int) 
     wanted = crop_for(relative_boxes(dataset.field_part()), plan.image_size)
     largest = plan.crop_size if plan.tiling else 32 * math.floor(_MAX_CROP_GROWTH * plan.crop_size / 32)
     crop_size = max(plan.crop_size, min(wanted, largest))
-    each = round(inherited.training.batch_size * (plan.crop_size / crop_size) ** 2 / processes)
+    each = round(inherited.training.usual_batch_size * (plan.crop_size / crop_size) ** 2 / processes)
     return crop_size, max(2, each) * processes
 
 
