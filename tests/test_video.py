@@ -105,6 +105,21 @@ def test_the_whole_track_decides_the_class_and_a_passing_detection_does_not_coun
     assert len({(one["track"], one["label"]) for frame in video.frames for one in frame.detections}) == len(plants)
 
 
+def test_a_clump_that_is_sometimes_one_box_does_not_count_beside_its_plants():
+    calls = iter(range(1000))
+
+    def merging(_, boxes):
+        """In every third keyframe, the upper two rows of plants are one row of boxes."""
+        if next(calls) % 3 != 1:
+            return boxes
+        upper, lower = boxes[boxes.xyxy[:, 1] < 70], boxes[boxes.xyxy[:, 1] > 150]
+        return Boxes.join([upper.moved_to(np.add(upper.xyxy, (0, 0, 0, 80))), lower])
+
+    video, _ = walk(line(A, C), detect=merging)
+    middle = [200 < frame.frame * 25 < 700 for frame in (video.frames[place] for place in video.best_frames)]
+    assert sum(middle) > 20 and video.boxes.sizes_wh[middle].max() < 30
+
+
 @pytest.mark.parametrize(("dark", "warned"), [(range(2), False), (range(20, 21), False), (range(20, 24), True)])
 def test_dark_frames_add_nothing_and_a_long_stretch_is_named(dark, warned):
     video, plants = walk(

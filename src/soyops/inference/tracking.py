@@ -18,6 +18,7 @@ _EDGE = 0.005
 _MIN_IOU = 0.3
 _MIN_SHARE_TO_MATCH, _MIN_SHARE_TO_SHOW = 0.15, 0.8  # of a box that lies inside the other frame
 _BEST_SHARE = 0.25  # of an object's views. Blur and compression lower scores far more often than they raise them
+_PART_OF = 0.7  # of a box that lies inside another
 _DOUBTFUL_WEIGHT = 0.25
 
 
@@ -62,17 +63,18 @@ def track(views: Sequence[View], thresholds: NDArray[np.float64], size_wh: tuple
     quality = np.where(cut, boxes.areas / np.prod(size_wh), 1 + centrality * trust[view_of])
     best = np.array([rows[quality[rows].argmax()] for rows in members], np.int64)
     showing = _views_that_show(views, boxes[best], view_of[best], size_wh)
-    counted = np.array(
-        [
-            _is_confirmed(margins[rows[np.isin(view_of[rows], shown)]], trust[shown].sum())
-            for rows, shown in zip(members, showing, strict=True)
-        ],
-        bool,
-    )
+    confirmed = [
+        place
+        for place, (rows, shown) in enumerate(zip(members, showing, strict=True))
+        if _is_confirmed(margins[rows[np.isin(view_of[rows], shown)]], trust[shown].sum())
+    ]
+    found_in = [set(view_of[members[place][margins[members[place]] >= 0]].tolist()) for place in confirmed]
+    rivals = _rivals(views, boxes[best[confirmed]], view_of[best[confirmed]], found_in)
+    counted = np.array(confirmed, np.int64)[_most_often_found(rivals, found_in)]
 
     weights = boxes.scores * centrality * trust[view_of] * np.where(cut, _DOUBTFUL_WEIGHT, 1)
     tracks, class_ids, scores = np.zeros(len(boxes), np.int64), boxes.class_ids.copy(), []
-    for number, place in enumerate(np.flatnonzero(counted), 1):
+    for number, place in enumerate(counted, 1):
         rows = members[place]
         tracks[rows], class_ids[rows] = number, np.bincount(boxes.class_ids[rows], weights[rows]).argmax()
         scores.append(boxes.scores[rows].mean())
@@ -144,3 +146,33 @@ def _views_that_show(
 def _is_confirmed(margins: NDArray[np.float64], views: float) -> bool:
     needed = math.ceil(_BEST_SHARE * views)
     return len(margins) >= needed and bool(np.sort(margins)[-needed:].sum() >= 0)
+
+
+def _rivals(
+    views: Sequence[View], best: Boxes, best_views: NDArray[np.int64], found_in: Sequence[set[int]]
+) -> list[set[int]]:
+    """For each track, the other readings of its place, as when a clump is one box in some views and two in others.
+
+    One lies inside the other, and they are seldom found together, which tells them from a weed under a crop plant.
+    """
+    rivals: list[set[int]] = [set() for _ in found_in]
+    rows_in = {index: np.flatnonzero(best_views == index) for index in np.unique(best_views).tolist()}
+    for index, rows in rows_in.items():
+        for other, matrix in {index: np.eye(3), **views[index].links}.items():
+            if (others := rows_in.get(other)) is None:
+                continue
+            inside = pairwise_iou(carried(best[rows], matrix), best[others].replace(ignore=np.ones(len(others))))
+            for row, column in np.argwhere(inside >= _PART_OF):
+                ours, theirs = found_in[part := int(rows[row])], found_in[whole := int(others[column])]
+                if 2 * len(ours & theirs) <= min(len(ours), len(theirs)):
+                    rivals[part].add(whole)
+                    rivals[whole].add(part)
+    return rivals
+
+
+def _most_often_found(rivals: Sequence[set[int]], found_in: Sequence[set[int]]) -> list[int]:
+    kept: set[int] = set()
+    for place in sorted(range(len(rivals)), key=lambda place: -len(found_in[place])):
+        if kept.isdisjoint(rivals[place]):
+            kept.add(place)
+    return sorted(kept)
