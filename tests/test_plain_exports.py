@@ -87,10 +87,11 @@ def test_a_tiled_model_counts_objects_on_a_seam_once(bundle, photo, tmp_path):
     assert "squares of 480 px" in (tmp_path / "README.txt").read_text()
 
 
-@pytest.mark.parametrize("arch", ["swim", "fei-yolo"])  # between them, every block and head that sprout lacks
-def test_the_papers_networks_convert_to_fixed_shapes(arch, tmp_path):
+@pytest.mark.parametrize("arch", ["swim", "fei-yolo", "sprout"])
+def test_each_kind_of_head_converts_to_fixed_shapes_and_boxes_only(arch, tmp_path):
     torch.manual_seed(0)
-    network, pixels = build_network(arch, 3), np.random.default_rng(0).integers(0, 255, (96, 96, 3), np.uint8)
+    network = build_network(arch, 3, outlines=arch == "sprout")
+    pixels = np.random.default_rng(0).integers(0, 255, (96, 96, 3), np.uint8)
     for layer in network.modules():  # with its initial statistics, every cell would give the same answer
         layer.momentum = 1
     network.train()(torch.randint(0, 255, (4, 96, 96, 3), dtype=torch.uint8))

@@ -27,10 +27,12 @@ def resolve(platform, python, *sources):
     command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--no-config", "--only-binary", ":all:"]
     command += [f"--no-binary={name}" for name in PURE_PYTHON_WITHOUT_WHEELS]
     command += ["--python-platform", platform, "--python-version", python, *sources]
-    done = subprocess.run(
-        command, env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}, capture_output=True, text=True
-    )
-    return done.stderr if done.returncode else {line.partition("==")[0] for line in done.stdout.splitlines()}
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+    for network in (["--offline"], []):  # uv's cache is far quicker, and a release keeps its wheels
+        done = subprocess.run([*command, *network], env=environment, capture_output=True, text=True)
+        if not done.returncode:
+            return {line.partition("==")[0] for line in done.stdout.splitlines()}
+    return done.stderr
 
 
 def test_the_readme_names_the_platforms():

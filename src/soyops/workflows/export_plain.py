@@ -108,7 +108,7 @@ def _gate(
         test = unseen_test_photos(dataset.field_part() if version.field else dataset, [bundle])
         assess = partial(_assess, bundle, precision, test, is_timed=bool(settings.gate.max_latency_ms))
         ours = assess(_through_example(copy), megabytes)
-        theirs = assess(lambda *photo: original(*photo).boxes, bundle.onnx_megabytes)
+        theirs = assess(lambda *photo: original(*photo, outlines=False).boxes, bundle.onnx_megabytes)
     # A field's version was gated by other rules than these.
     is_accepted = context.registry.model(version.name).is_approved(version) or bool(
         version.field and version.verdict and version.verdict.passed
