@@ -27,9 +27,12 @@ class Reply(NamedTuple):
     call: Call
     status: int | str  # or what went wrong with the connection
     seconds: float
+    marks: tuple[bytes, ...]  # those that its body holds, of the ones that were looked for
 
 
-def send(port: int, calls: Sequence[Call], clients: int, goes_on: Callable[[int], bool]) -> list[Reply]:
+def send(
+    port: int, calls: Sequence[Call], clients: int, goes_on: Callable[[int], bool], marks: Sequence[bytes] = ()
+) -> list[Reply]:
     """Each client sends its next request when it has its answer, and never tries one twice."""
     numbers = itertools.count()
 
@@ -42,12 +45,12 @@ def send(port: int, calls: Sequence[Call], clients: int, goes_on: Callable[[int]
                 try:
                     connection.request("POST", call.path, call.body, {"Content-Type": call.content_type})
                     response = connection.getresponse()
-                    response.read()
-                    status = response.status
+                    body, status = response.read(), response.status
                 except (OSError, http.client.HTTPException) as error:
-                    status = repr(error)
+                    body, status = b"", repr(error)
                     connection.close()
-                replies.append(Reply(call, status, time.monotonic() - started))
+                seconds = time.monotonic() - started
+                replies.append(Reply(call, status, seconds, tuple(mark for mark in marks if mark in body)))
         return replies
 
     with ThreadPoolExecutor(clients) as pool:
