@@ -225,6 +225,8 @@ def test_an_imported_model_is_gated_and_served_but_not_trained_from(workspace, f
     for option, role in (("init_from", "a starting model"), ("teacher", "a teacher")):
         with pytest.raises(InputError, match=f"imported from a b.onnx cannot be {role}"):
             space.run(steps=1, **{option: "pods"})
+    with pytest.raises(InputError, match="its plain file already"):
+        space.export(to="ncnn", out=tmp_path / "plain")
     queue = Queue.of(context.store, "pods", "north")
     queue.decide(add(queue, 0), Decision(decision="accept"))
     with pytest.raises(InputError, match="cannot be fine-tuned for a field"):

@@ -156,6 +156,12 @@ def test_an_earlier_releases_model_is_exported(release, tmp_path):
     assert example.count(found, list(expected["counts"])) == expected["counts"]
 
 
+def test_a_fields_version_is_gated_on_the_fields_own_photos(tmp_path):
+    space = Workspace(unpacked("workspace-0.3.0", tmp_path) / "shapes")
+    exported = space.export(field="North 3", to="onnx", out=tmp_path / "out")
+    assert (exported.version, exported.gate.data_hash) == (3, space.show("shapes:3").lineage["data_hash"])
+
+
 @pytest.mark.parametrize(
     ("options", "remedy"),
     [
