@@ -122,6 +122,9 @@ class Survey:
         self.classes, self.roles = detector.classes, detector.identity.roles
         self.plot_names = plot_names(plots) if plots else []
         self._pixel_area = math.prod(ground.pixel_metres)
+        outlined = detector.identity.outlined
+        has_outlines = any(record.get("outlines") for record in records)
+        self._outlined = () if not has_outlines else self.classes if outlined is None else outlined
         self._empty = Prediction(
             place,
             ground.size_wh,
@@ -145,12 +148,12 @@ class Survey:
         if weeds is not None:
             weed_ids = [self.classes.index(name) for name in weeds]
             covers["crop_cover"] = Cover([one for one in every if one not in weed_ids])
-            covers |= {"weed_cover": Cover(weed_ids), "weed_outline_cover": Cover(weed_ids)}
+            covers["weed_cover"] = Cover(weed_ids)
+            if set(weeds) <= set(self._outlined):
+                covers["weed_outline_cover"] = Cover(weed_ids)
         for boxes in self.objects():
             shapes = dict.fromkeys(covers, shapes_of(boxes))
-            if weeds is not None and boxes.outlines is None:
-                del shapes["weed_outline_cover"]
-            elif weeds is not None:  # as for a photo, this one is always of the boxes
+            if weeds is not None and boxes.outlines is not None:  # as for a photo, this one is always of the boxes
                 shapes["weed_cover"] = shapes_of(boxes.replace(outlines=None))
             added = {name: covers[name].added_by(boxes, own) for name, own in shapes.items()}
             for tally in tallies:

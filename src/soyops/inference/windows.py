@@ -53,15 +53,15 @@ class WindowGrid(Frozen):
     def over(cls, mosaic: Mosaic, manifest: Manifest, photo_size: float) -> Self:
         """`photo_size` of the mosaic's pixels show as much as a training photo's longer side."""
         own, (across, down) = manifest.processing, mosaic.ground.pixel_metres
-        scale = own.image_size / photo_size * np.sqrt([across / down, down / across])
+        pitch = _exact(photo_size / own.image_size * np.sqrt([down / across, across / down]))
         tiling = own.for_mosaic(mosaic.size_wh, photo_size).tiling
         assert tiling
         if not manifest.imported:  # whose input may have a fixed size
             tiling = Tiling(size=max(tiling.size, _WINDOW_SIDE), overlap=tiling.overlap)
         return cls(
             size_wh=mosaic.size_wh,
-            scale=scale.tolist(),
-            offset=((-mosaic.ground.origin * scale).round(3) % own.stride).tolist(),
+            scale=(1 / pitch).tolist(),
+            offset=(-_exact(mosaic.ground.origin) % (own.stride * pitch) / pitch).tolist(),
             tiling=tiling,
             stride=own.stride,
             suppression=own.suppression,
@@ -109,6 +109,11 @@ class WindowGrid(Frozen):
         return _whole(self.to_mosaic(tile.owned) / (self.size_wh * 2) * (self.overview_wh * 2))
 
 
+def _exact(pixels: Floats) -> Floats:
+    """OpenCV resamples in 32-bit floats. They hold these without error, so a place is the same in every window."""
+    return (pixels * 512).round() / 512
+
+
 def _whole(rectangle: Floats) -> Rectangle:
     left, top, right, bottom = rectangle.round().astype(int).tolist()
     return left, top, right, bottom
@@ -137,12 +142,14 @@ def _resampled(image: DecodedImage, tile: Tile, grid: WindowGrid) -> DecodedImag
     """In the network's pixels, and grey beyond the mosaic. Its `size_wh` tells the checks how much it was enlarged."""
     corner, source = np.array(tile.frame[:2]), np.array(grid.source(tile))
     size = np.array(tile.frame[2:]) - corner
-    across, down = gain = (source[2:] - source[:2]) / image.size_wh * grid.scale
-    x, y = source[:2] * grid.scale + grid.offset - corner + (gain - 1) / 2  # OpenCV counts from a pixel's centre
+    shrunk = (source[2:] - source[:2]) / image.size_wh
+    pitch = 1 / shrunk / grid.scale
+    start = ((corner - grid.offset) / grid.scale - source[:2]) / shrunk + (pitch - 1) / 2  # from a pixel's centre
+    matrix = np.column_stack([np.diag(pitch), (start * 1024).round() / 1024])
 
     def moved(array: np.ndarray, method: int) -> Any:
-        matrix = np.array([[across, 0, x], [0, down, y]])
-        return cv2.warpAffine(array, matrix, size.tolist(), flags=method, borderMode=cv2.BORDER_REPLICATE)
+        flags = method | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(array, matrix, size.tolist(), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
     pixels = moved(image.pixels, cv2.INTER_LINEAR)
     left, top, right, bottom = _whole(np.clip(grid.covered - np.tile(corner, 2), 0, None))
