@@ -5,7 +5,7 @@ from soyops.components.definition import component
 
 @component
 def merge_shards(plan: Input[Artifact], results: Input[list[Artifact]]) -> str:
-    """Writes the one result file. Returns a summary in JSON."""
+    """Writes the result. Returns a summary in JSON."""
     import json
 
     from soyops.components import task
@@ -14,4 +14,4 @@ def merge_shards(plan: Input[Artifact], results: Input[list[Artifact]]) -> str:
 
     with step("merge-shards"):
         parts = [task.read(result, shards.ShardResult) for result in results]
-        return json.dumps(shards.merge_shards(task.read(plan, shards.ShardPlan), parts))
+        return json.dumps(shards.merge_shards(task.context(), task.read(plan, shards.ShardPlan), parts))

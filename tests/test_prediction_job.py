@@ -224,7 +224,7 @@ def test_shards_carry_warnings_and_replace_no_labels(job, first_run, tmp_path):
     context = Context.open(first_run[0])
     plan = shards.plan_shards(context, "pods:1", None, str(job.source), str(job.out), 2, PredictOptions())
     stored = [shards.predict_shard(context, plan, shard).model_dump_json() for shard in range(2)]
-    summary = shards.merge_shards(plan, list(map(shards.ShardResult.model_validate_json, stored)))
+    summary = shards.merge_shards(context, plan, list(map(shards.ShardResult.model_validate_json, stored)))
     assert (summary["photos"], summary["failed"], summary["warnings"]) == (5, 1, {"dim": 1})
     prefix = f"{job.source}{os.sep}".encode()
     whole = unbroken(replace(job, context=context, model="pods:1"))

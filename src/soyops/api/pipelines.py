@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from soyops.api.base import Commands, PathLike, ReadingOptions, as_path, data_settings, given, optional_field
+from soyops.api.base import Commands, PathLike, ReadingOptions, as_path, as_place, data_settings, given, optional_field
 from soyops.api.results.base import Table
 from soyops.api.results.models import Evolution, NoNewVersion, Run, Study
 from soyops.api.results.operations import CompiledPipelines, ShardedCounts
@@ -202,19 +202,26 @@ class PipelineCommands(Commands):
         ground_width: float | None = None,
         mm_per_pixel: float | None = None,
         marker: bool = False,
+        plots: PathLike | None = None,
+        grid: float | None = None,
+        model_mm_per_pixel: float | None = None,
         host: str | None = None,
     ) -> ShardedCounts:
-        """Counts in a large folder of photos, here or in S3, with a task per shard."""
+        """Counts in a large folder of photos or an orthomosaic, here or in S3, with a task per shard."""
         from soyops.inference.options import PredictOptions
+        from soyops.workflows.mosaic_request import MosaicOptions
 
-        places = {"photos": str(photos), "out": str(out)}
+        places = {key: as_place(place) for key, place in given({"photos": photos, "out": out, "plots": plots}).items()}
         local = {key: str(as_path(place).absolute()) for key, place in places.items() if not place.startswith("s3://")}
         if host and local:
             raise InputError(f"Pods cannot reach {next(iter(local.values()))}. Give a place in S3.")
         scale = {"ground_width": ground_width, "mm_per_pixel": mm_per_pixel, "marker": marker}
         context, options = self._context(), PredictOptions.parse(min_score=min_score, **scale)
         arguments = {"model": model or self._own_model(context), "shards": shards, "options": options.as_argument()}
-        arguments |= places | local | {"field": field_key(check_field_name(field)) if field else ""}
+        places |= local
+        mosaic = MosaicOptions.parse(plots=places.pop("plots", None), grid=grid, model_mm_per_pixel=model_mm_per_pixel)
+        arguments["mosaic"] = mosaic.as_argument()
+        arguments |= places | {"field": field_key(check_field_name(field)) if field else ""}
         with open_runner(context, host) as runner:
             from soyops.pipelines.prediction import prediction_pipeline
 

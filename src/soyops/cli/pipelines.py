@@ -22,8 +22,8 @@ def compile_pipelines(
 
 @app.command()
 def predict(
-    photos: Annotated[str, typer.Argument(help="s3://BUCKET/FOLDER or, without --host, a folder.")],
-    out: Annotated[str, typer.Option(metavar="FILE", help="Counts as .csv, or everything as .json. Also in S3.")],
+    photos: Annotated[str, typer.Argument(help="A folder or an orthomosaic. With --host, it must be in S3.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help=f"{options.OUT_HELP} Also in S3.")],
     model: Annotated[str | None, typer.Option(metavar="NAME[:VERSION]", help="The champion, if left out.")] = None,
     field: options.Field = None,
     shards: Annotated[int, typer.Option(min=1, max=500, help="How many tasks share the photos.")] = 8,
@@ -31,10 +31,13 @@ def predict(
     ground_width: options.GroundWidth = None,
     mm_per_pixel: options.MmPerPixel = None,
     marker: options.Marker = False,
+    plots: options.Plots = None,
+    grid: options.Grid = None,
+    model_mm_per_pixel: options.ModelMmPerPixel = None,
     host: options.Host = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Count in a large folder of photos, in shards. Exit 2 means that some could not be read."""
+    """Count in a large folder of photos or an orthomosaic, in shards. Exit 2 means that some could not be read."""
     counts = workspace().predict_in_shards(
         photos,
         out=out,
@@ -45,6 +48,9 @@ def predict(
         ground_width=ground_width,
         mm_per_pixel=mm_per_pixel,
         marker=marker,
+        plots=plots,
+        grid=grid,
+        model_mm_per_pixel=model_mm_per_pixel,
         host=host,
     )
     finish(counts, as_json)

@@ -26,6 +26,15 @@ class MosaicOptions(Frozen):
             raise InputError(f"{describe_invalid(error)}.") from None
 
 
+class MosaicShards(Frozen):
+    """How the prediction pipeline divides a mosaic."""
+
+    options: MosaicOptions
+    stamp: str
+    grid: str  # a `WindowGrid` in JSON
+    edges: list[int]  # each shard's first window, and then their number
+
+
 def counts_as_mosaic(
     source: str, out: str | None, options: MosaicOptions, for_photos: Mapping[str, Any], notify: Callable[[str], None]
 ) -> bool:
@@ -39,7 +48,7 @@ def counts_as_mosaic(
                 "end the output's name with .csv or .json."
             )
         if source.startswith("s3://"):
-            raise InputError(f"{source} is not a .tif. For photos in S3, use `soyops pipeline predict`.")
+            raise InputError(f"{source} is not a .tif. For photos in S3, use `soyops pipelines predict`.")
         return False
     needs += [source] if source.startswith("s3://") else []
     if given := [name for name, value in for_photos.items() if value]:

@@ -167,7 +167,9 @@ class MosaicWork:
 
     @property
     def _window_options(self) -> PredictOptions:
-        return self.job.options.model_copy(update={"ground_width": None, "mm_per_pixel": None, "intervals": False})
+        return self.job.options.model_copy(
+            update={"ground_width": None, "mm_per_pixel": None, "intervals": False, "marker": False}
+        )
 
     def detect(self, grid: WindowGrid, numbers: range) -> Generator[Record]:
         return detect_windows(self.mosaic, grid, self.detector, self._window_options, numbers)

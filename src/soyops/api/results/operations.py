@@ -37,12 +37,15 @@ class ShardedCounts(Result):
     failed: int
     warnings: dict[str, int]  # how many photos have each kind
     out: str
+    plots: int | None = Field(default=None, exclude_if=lambda plots: plots is None)  # for a mosaic
 
     @property
     def exit_code(self) -> int:
         return InputError.exit_code if self.failed else 0
 
     def _parts(self) -> Sequence[str | Table]:
+        if self.plots is not None:
+            return [f"Wrote {counted(self.plots, 'plot') if self.plots else '1 mosaic'} to {self.out}."]
         failed = f" {self.failed} could not be read, and are listed there." if self.failed else ""
         return [f"Wrote {counted(self.photos, 'photo')} to {self.out}.{failed}"]
 
