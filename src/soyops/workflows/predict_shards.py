@@ -39,7 +39,7 @@ class ShardPlan(Frozen):
     def count(self) -> int:
         return len(self.mosaic.edges) - 1 if self.mosaic else len(self.shards)
 
-    def mosaic_job(self, context: Context, options: MosaicOptions) -> "MosaicJob":
+    def mosaic_job(self, context: Context, options: MosaicOptions) -> MosaicJob:
         from soyops.workflows.predict_mosaic import MosaicJob
 
         return MosaicJob(context, self.photos, f"{self.model}:{self.version}", self.options, options, self.out)
