@@ -25,7 +25,7 @@ venv:
 # The programs that some tests drive. Prometheus is only unpacked, since its package starts a daemon.
 AS_ROOT := $(shell test "$$(id -u)" = 0 || echo sudo)
 APT_INSTALL := $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
-tools: build/tools/usr/bin/prometheus build/conda/bin/python3.12 build/gpu-box/bin/torchrun $(NODE_MODULES)
+tools: build/tools/usr/bin/prometheus build/conda/bin/python3.12 build/conda/bin/ogr2ogr build/gpu-box/bin/torchrun $(NODE_MODULES)
 build/tools/usr/bin/prometheus:
 	$(AS_ROOT) apt-get update -qq
 	command -v chromium || $(APT_INSTALL) chromium > /dev/null
@@ -35,6 +35,8 @@ build/tools/usr/bin/prometheus:
 build/conda/bin/python3.12:
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/conda --override-channels --channel conda-forge \
 		seaweedfs kubernetes-server kubernetes-client etcd kustomize docker-compose python=3.12
+build/conda/bin/ogr2ogr: | build/conda/bin/python3.12
+	micromamba install --quiet --yes --prefix $(CURDIR)/build/conda --override-channels --channel conda-forge libgdal-core
 # As a vendor's image has it: Python 3.12, an older torch, and none of the MLOps tools.
 build/gpu-box/bin/torchrun: src/soyops/pins/terminal.txt | build/conda/bin/python3.12 $(INSTALLED)
 	$(BIN)/uv venv --quiet --clear --no-project --python build/conda/bin/python3.12 build/gpu-box

@@ -26,7 +26,9 @@ EXPOSE 3000
 CMD ["soyops", "serve", "--host", "0.0.0.0"]
 
 FROM base AS training
+# rasterio's wheel needs it.
+RUN apt-get update && apt-get install --yes --no-install-recommends libexpat1 && rm -rf /var/lib/apt/lists
 RUN pip install --constraint /pins/requirements.txt torch torchvision
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --constraint /pins/requirements.txt /wheel/*.whl
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --constraint /pins/requirements.txt "$(echo /wheel/*.whl)[geo]"
 USER 10001
 CMD ["soyops", "--help"]

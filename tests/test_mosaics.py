@@ -102,10 +102,12 @@ def test_gdal_finds_the_layers_valid_and_in_place(answer, folder, space, tmp_pat
 
     found = boxes_in(answer)
     answer_of(space, folder / "field.tif", plots=folder / "plots.gpkg", out=tmp_path / "pods.geojson")
-    counting = "select count(*), sum(ST_IsValid({0})), avg(ST_X(ST_Centroid({0}))), avg(ST_Y(ST_Centroid({0}))) from detections"
+    package = folder / "out/field.gpkg"
+    counting = "select count(*), sum(ST_IsValid({0})), avg(ST_X(ST_Centroid({0}))), avg(ST_Y(ST_Centroid({0})))"
+    counting += " from detections"
     x, y = shapely.get_coordinates(shapely.centroid(shapes_of(found))).mean(axis=0)
     expected = pytest.approx([len(found), len(found), PLACE.c + x * METRES, PLACE.f - y * METRES], abs=0.005)
-    assert query(package := folder / "out/field.gpkg", counting.format("geom")) == expected
+    assert query(package, counting.format("geom")) == expected
     assert query(tmp_path / "pods.geojson", counting.format("ST_Transform(geometry, 32722)")) == expected
     inside = "select count(*) from detections d, plots p where p.plot = 'A1' and ST_Within(ST_Centroid(d.geom), p.geom)"
     assert query(package, inside) == pytest.approx([sum(answer["plots"][0]["counts"].values())], abs=1)
@@ -127,7 +129,7 @@ def test_the_map_loads_nothing_and_keeps_names_as_text(answer, folder, browser):
 
 def test_windows_that_move_over_no_data_change_nothing(answer, field, space, tmp_path):
     padded = np.pad(field[0], ((333, 0), (1517, 0), (0, 0)))  # its black corner is all that says so
-    moved = answer_of(space, write_mosaic(tmp_path / "a.tif", padded, PLACE * Affine.translation(-1517, -333)))
+    moved = answer_of(space, write_mosaic(tmp_path / "a.tif", padded, PLACE @ Affine.translation(-1517, -333)))
     assert share_matched(boxes_in(moved).shifted(-1517, -333), boxes_in(answer), iou=0.8) > 0.99
     assert moved["images"][0]["totals"]["square_metres"] == pytest.approx(3.072 * 3.456, rel=0.005)
 
@@ -135,7 +137,7 @@ def test_windows_that_move_over_no_data_change_nothing(answer, field, space, tmp
 def test_a_mosaic_is_resampled_to_the_resolution_that_the_bundle_records(field, bundle, space, tmp_path):
     pods = field[1][(field[1].xyxy[:, 2:] <= (WIDTH, HEIGHT)).all(axis=1)].scaled(2.5, 2.5)
     fine = cv2.resize(field[0][:HEIGHT, :WIDTH], None, fx=2.5, fy=2.5, interpolation=cv2.INTER_CUBIC)
-    mosaic = write_mosaic(tmp_path / "fine.tif", fine, PLACE * Affine.scale(0.4))
+    mosaic = write_mosaic(tmp_path / "fine.tif", fine, PLACE @ Affine.scale(0.4))
     Bundle.seal(bundle.copy_to(tmp_path / "model").folder, bundle.manifest.model_copy(update={"mm_per_pixel": 2}))
     for model in (tmp_path / "model", "pods:1"):  # the second must tell by how large things look
         assert share_matched(boxes_in(answer_of(space, mosaic, model=model, model_mm_per_pixel=None)), pods) > 0.85
@@ -275,7 +277,7 @@ def test_outlines_are_joined_across_seams_and_give_the_cover(bundle, folder):
 
 
 def test_training_data_is_split_by_blocks_that_another_flight_shares(field, tmp_path):
-    pixels, pods = field
+    pixels, pods = field[0], field[1].moved_to(shapely.bounds(shapes_of(field[1])))
     space, names = Workspace.create(tmp_path / "space", quiet=True), [CLASSES[one] for one in pods.class_ids]
     labels = write_layer(tmp_path / "pods.geojson", shapes_of(pods), {"Class": names}, "EPSG:4326")
     space.data.add(write_mosaic(tmp_path / "june.tif", pixels), labels=labels)
@@ -306,7 +308,7 @@ def test_training_data_is_split_by_blocks_that_another_flight_shares(field, tmp_
 
     # Another flight has another corner, resolution and system, and only a part is labelled.
     area = write_layer(tmp_path / "area.gpkg", [shapely.box(300, 300, 1200, 1200)], {"id": [1]})
-    corners = PLACE * (100, 100), PLACE * (1500, 1700)
+    corners = PLACE @ (100, 100), PLACE @ (1500, 1700)
     (west, east), (north, south) = warp.transform(SYSTEM, "EPSG:3857", *zip(*corners, strict=True))
     later = cv2.resize(pixels[100:1700, 100:1500] // 2, (1050, 1200))
     place = Affine((east - west) / 1050, 0, west, 0, (south - north) / 1200, north)

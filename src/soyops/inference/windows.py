@@ -30,7 +30,8 @@ Record = dict[str, Any]  # what was found in one window, as JSON holds it; empty
 Rectangle = tuple[int, int, int, int]
 
 OVERVIEW_SIDE = 3072
-_WINDOW_SIDE = 1280  # larger windows would spend less on their overlap, but more memory
+_WINDOW_SIDE = 1536  # larger windows would spend less on their overlap, but more memory
+_MIN_OVERLAP = 96
 _FOOTPRINT_CELL = 4
 _ENOUGH_TO_JUDGE = 0.2  # of a window
 
@@ -57,7 +58,8 @@ class WindowGrid(Frozen):
         tiling = own.for_mosaic(mosaic.size_wh, photo_size).tiling
         assert tiling
         if not manifest.imported:  # whose input may have a fixed size
-            tiling = Tiling(size=max(tiling.size, _WINDOW_SIDE), overlap=tiling.overlap)
+            overlap = own.tiling.overlap if own.tiling else max(_MIN_OVERLAP, own.image_size // 6)
+            tiling = Tiling(size=max(tiling.size, _WINDOW_SIDE), overlap=overlap)
         return cls(
             size_wh=mosaic.size_wh,
             scale=(1 / pitch).tolist(),
@@ -194,9 +196,9 @@ def _shrunk(pixels: np.ndarray, place: Rectangle) -> str | None:
     width, height = place[2] - place[0], place[3] - place[1]
     if not (width and height and pixels.size):
         return None
-    if len(pixels) > 3 * height:  # averaging every pixel would take a tenth of the network's time
-        pixels = cv2.resize(pixels, (3 * width, 3 * height), interpolation=cv2.INTER_LINEAR)
-    small = np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+    while len(pixels) > 2 * height:  # halving is many times faster than averaging by any other factor
+        pixels = cv2.resize(pixels, [max(1, side // 2) for side in pixels.shape[1::-1]])
+    small = np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
     return base64.b64encode(encode_jpeg(small, quality=90)).decode()
 
 
