@@ -144,24 +144,28 @@ class Benchmark:
     def small(self) -> Measured:
         return self.timed(self.options.megapixels / 10)
 
+    @cached_property
+    def large(self) -> Measured:
+        return self.timed(self.options.megapixels)
+
     def size(self) -> list[Row]:
         megapixels = self.options.megapixels
-        runs = {megapixels / 10: self.small, megapixels: self.timed(megapixels)}
+        runs = {megapixels / 10: self.small, megapixels: self.large}
         return [
             *(
                 [f"{size:g} megapixels", f"{run.seconds:.1f} s, {size / run.seconds:.1f} MP/s, {run.megabytes:.0f} MB"]
                 for size, run in runs.items()
             ),
-            ["Ten times the pixels take", f"{runs[megapixels].seconds / self.small.seconds:.1f} times as long"],
+            ["Ten times the pixels take", f"{self.large.seconds / self.small.seconds:.1f} times as long"],
         ]
 
     def peer(self) -> list[Row]:
-        """Our time is the whole command's. The peer's leaves out its start, loading the model and a first call."""
+        """Our time is the whole command's, on the large mosaic. The peer's leaves out its start, loading the model and a first call."""
         (config := self.folder / "peer" / "Ultralytics").mkdir(parents=True, exist_ok=True)
         # With a font of this name at hand, the peer downloads none.
         shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), config / "Arial.ttf")
         os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(config.parent))
-        ours, size = self.options.megapixels / 10 / self.small.seconds, self.options.peer_megapixels
+        ours, size = self.options.megapixels / self.large.seconds, self.options.peer_megapixels
         os.environ.pop("GOMP_SPINCOUNT")  # ours sets it again, and the peer keeps its own default
         script = Path(__file__).resolve().with_name("peer_sahi.py")
         command = [

@@ -13,9 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from soyops.core.errors import InputError
@@ -48,6 +46,9 @@ class Layer:
 
 def read_layer(place: str, ground: Ground, usual_names: Sequence[str]) -> Layer:
     """`FILE:LAYER` names a layer. Otherwise it is the only one with polygons, or the one with a usual name."""
+    import pyogrio  # not at the top, since it brings a second GDAL and pandas, which take 100 MB
+    from pyogrio.errors import DataLayerError, DataSourceError
+
     file, name = file_and_layer(place)
     with _local_copy(file) as path:
         with path.open("rb") as stream:
@@ -55,7 +56,7 @@ def read_layer(place: str, ground: Ground, usual_names: Sequence[str]) -> Layer:
                 raise InputError(f"{file} is not a map layer. {_FORMATS}")
         try:
             with warnings.catch_warnings(action="ignore"):  # of heights that are dropped, and of repeated ids
-                name = _chosen_layer(path, file, name, usual_names)
+                name = _chosen_layer(pyogrio.list_layers(path).tolist(), file, name, usual_names)
                 facts, _, geometry, columns = pyogrio.raw.read(path, name, force_2d=True, datetime_as_string=True)
         except (DataSourceError, DataLayerError) as error:
             whole = " Keep its .shx, .dbf and .prj files beside it." if path.suffix.lower() == ".shp" else ""
@@ -96,8 +97,8 @@ def _local_copy(file: str) -> Iterator[Path]:
         yield Path(scratch, key)
 
 
-def _chosen_layer(path: Path, file: str, wanted: str | None, usual_names: Sequence[str]) -> str | None:
-    layers = {name: kind for name, kind in pyogrio.list_layers(path).tolist() if kind}
+def _chosen_layer(listed: list[list[str]], file: str, wanted: str | None, usual_names: Sequence[str]) -> str | None:
+    layers = {name: kind for name, kind in listed if kind}
     if wanted in layers or (not wanted and len(layers) < 2):
         return wanted or next(iter(layers), None)
     if not wanted and len(filled := [name for name, kind in layers.items() if "Polygon" in kind]) == 1:
@@ -141,6 +142,8 @@ def _in_pixels(shapes: Shapes, stated: str | None, ground: Ground, file: str) ->
 
 def write_geopackage_layer(path: Path, name: str, parts: Iterable[Layer], ground: Ground) -> None:
     """Adds a layer in the mosaic's own system. It is written part by part, so it may be larger than the memory."""
+    import pyogrio
+
     filled = filter(len, parts)
     first = next(filled, Layer(np.empty(0, object), []))
     types = _column_types(first.properties)

@@ -26,7 +26,7 @@ from soyops.geo.s3 import s3_access
 Span = tuple[int, int]  # the first pixel, and the one after the last
 Bands = NDArray[Any]  # height × width × the colours, and then the mask if there is one
 
-_CACHE_BYTES = 48 << 20  # left alone, GDAL keeps a twentieth of the machine's memory
+_CACHE_BYTES = 32 << 20  # left alone, GDAL keeps a twentieth of the machine's memory
 _SLAB_BYTES = 16 << 20
 _COLOURS = ("red", "green", "blue")
 _SAMPLE_ROWS = (8, 4, 12, 2, 6, 10, 14, 0, 16, 1, 3, 5, 7, 9, 11, 13, 15)  # in sixteenths of the height

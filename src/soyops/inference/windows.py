@@ -30,7 +30,7 @@ Record = dict[str, Any]  # what was found in one window, as JSON holds it; empty
 Rectangle = tuple[int, int, int, int]
 
 OVERVIEW_SIDE = 3072
-_WINDOW_SIDE = 1536  # larger windows would spend less on their overlap, but more memory
+_WINDOW_SIDE = 1280  # larger windows would spend less on their overlap, but more memory
 _MIN_OVERLAP = 96
 _FOOTPRINT_CELL = 4
 _ENOUGH_TO_JUDGE = 0.2  # of a window
