@@ -160,7 +160,7 @@ class Benchmark:
         ]
 
     def peer(self) -> list[Row]:
-        """Our time is the whole command's, on the large mosaic. The peer's leaves out its start, loading the model and a first call."""
+        """Our time is the whole command's, on the large mosaic. The peer's leaves out its start and a first call."""
         (config := self.folder / "peer" / "Ultralytics").mkdir(parents=True, exist_ok=True)
         # With a font of this name at hand, the peer downloads none.
         shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), config / "Arial.ttf")
