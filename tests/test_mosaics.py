@@ -27,6 +27,8 @@ from soyops.inference.journal import Journal
 from soyops.inference.survey import Cells, Survey
 from soyops.inference.tiling import Tiling
 from soyops.inference.windows import WindowGrid
+from soyops.reports.survey_files import SurveyFiles
+from soyops.reports.trial import Trial
 from soyops.sample.trays import CLASSES
 from soyops.training.plan import usual_mm_per_pixel
 
@@ -182,6 +184,7 @@ def test_mistakes_are_refused_before_the_work(answer, folder, space, photo, tmp_
         ({"out": folder / "plots.gpkg"}, "is not a GeoPackage that SoyOps wrote"),
         ({"out": tmp_path / "a.shp"}, "end the name with"),
         ({"out": tmp_path / "a.gpkg", "grid": 0}, "grid"),
+        ({"grid": 2}, "--grid needs an --out"),
         ({"by": "genotype"}, "Give --plots too"),
         ({"plots": far, "draw": tmp_path / "drawn"}, "--draw is for photos"),
     ]:
@@ -239,7 +242,7 @@ def test_plots_are_read_from_each_format_in_another_system(name, folder, tmp_pat
     assert plots.properties[2] == {"plot": "<b>A3", "genotype": "x", "Total": 3}
 
 
-def test_outlines_are_joined_across_seams_and_give_the_cover(bundle, folder):
+def test_outlines_are_joined_across_seams_and_give_the_cover(bundle, folder, tmp_path):
     """Two triangles overlap on the plots' border, and a long bar crosses every row of windows."""
     shapes = [
         shapely.Polygon([(900, 100), (1100, 100), (900, 300)]),
@@ -270,6 +273,10 @@ def test_outlines_are_joined_across_seams_and_give_the_cover(bundle, folder):
     survey = Survey("a.tif", mosaic.ground, grid, records, detector, plots, Cells.over(mosaic.ground, 1), False)
     first, second = (one.totals for one in survey.per_plot)
     assert (first["stand_count"], first["weeds"], second["weeds"], survey.cell_columns()["weeds"].sum()) == (1, 2, 0, 2)
+    SurveyFiles(survey, Trial(), "pods", 1).geopackage(package := tmp_path / "a.gpkg")
+    written = read_layer(f"{package}:detections", mosaic.ground, ())
+    assert sorted(shapely.area(written.shapes)) == pytest.approx([1800, 20_000, 66_000])
+    assert max(row["length_mm"] for row in written.properties) == pytest.approx(3300, rel=0.02)
     weeds, area = shapely.union_all(shapes[:2]), 1000 * 1728
     assert first["weed_outline_cover"] == pytest.approx((weeds & PLOTS[0]).area / area, abs=1e-5)
     assert second["weed_outline_cover"] == pytest.approx(5000 / (300 * 1728), abs=1e-5)

@@ -6,19 +6,21 @@ from pathlib import Path
 from soyops.core.errors import InputError
 from soyops.core.files import why_not_a_file
 
-INSTALL = "python -m pip install 'soyops[geo]'"
+_LIBRARIES = ("rasterio", "pyogrio", "shapely", "jinja2")
+# By their own names, since asking for the extra would bring torch to a field terminal.
+INSTALL = f"python -m pip install {' '.join(_LIBRARIES)}"
 LAYER_SUFFIXES = (".gpkg", ".geojson", ".shp", ".json", ".zip")
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".gtiff")
 _PLACEMENT_TAGS = {33550, 34264}  # GeoTIFF's pixel scale, and its transformation
 
 
 def is_installed() -> bool:
-    return all(map(importlib.util.find_spec, ("rasterio", "pyogrio", "shapely")))
+    return all(map(importlib.util.find_spec, _LIBRARIES))
 
 
 def require_installed() -> None:
     if not is_installed():
-        raise InputError(f"Orthomosaics and map layers need rasterio, pyogrio and shapely. Run `{INSTALL}`.")
+        raise InputError(f"Orthomosaics and map layers need the libraries of the `geo` extra. Run `{INSTALL}`.")
 
 
 def is_mosaic(place: str | Path) -> bool:

@@ -34,9 +34,10 @@ def polygons_of(outlines: Outlines) -> Shapes:
 
 
 def repaired(shapes: Shapes) -> Shapes:
-    """With those that cross themselves made valid, and without the lines and points which that leaves."""
+    """With those that cross themselves made valid, and without any lines and points among them."""
     shapes = shapes.copy()
-    for row in np.flatnonzero(~shapely.is_valid(shapes) & ~shapely.is_missing(shapes)):
+    is_mixed = shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
+    for row in np.flatnonzero((is_mixed | ~shapely.is_valid(shapes)) & ~shapely.is_missing(shapes)):
         shapes[row] = shapely.MultiPolygon(list(_polygons_in(shapely.make_valid(shapes[row]))))
     return shapes
 

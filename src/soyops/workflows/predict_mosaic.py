@@ -121,6 +121,8 @@ class MosaicJob:
         if self.format and not self.out:
             raise InputError("--format needs --out.")
         outputs = MosaicOutputs(self.out, bool(self.own.plots), self.format) if self.out else None
+        if self.own.grid and not (outputs and outputs.has_grid):
+            raise InputError("--grid needs an --out that holds the grid: a .gpkg, .geojson or .html file, or a folder.")
         if outputs:
             outputs.require_replaceable([file_and_layer(str(one))[0] for one in (self.own.plots, self.book) if one])
         with open_mosaic(self.source) as mosaic:
