@@ -114,7 +114,7 @@ class MosaicJob:
         return path
 
     @contextmanager
-    def opened(self) -> Iterator[MosaicWork]:
+    def opened(self) -> Iterator["MosaicWork"]:
         """Refuses now what could not be done after the work."""
         if (self.book or self.by) and not self.own.plots:
             raise InputError("For a mosaic, --book and --by go by the plots' attributes. Give --plots too.")
