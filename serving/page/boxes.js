@@ -1,14 +1,26 @@
 // The boxes of the open photo, with the selection and undo. A box is never changed: an edit puts a new one in its place.
 
-/** @typedef {{label: string, xyxy: number[], score?: number | null}} Box Left, top, right and bottom, in the photo's pixels. */
+/** @import { Ring } from "./outlines.js" */
+/**
+ * @typedef {object} Box
+ * @property {string} label
+ * @property {number[]} xyxy Left, top, right and bottom, in the photo's pixels.
+ * @property {number | null} [score]
+ * @property {Ring[] | null} [outline]
+ * @property {string | null} [outlined_by] The model that proposed the outline, unless a person has drawn all of it.
+ */
 /** @typedef {{boxes: Box[], selected: Box | null}} Snapshot */
 
 const ROWS = 8; // the keyboard walks through the photo in this many bands, each from left to right
 
 /** Apart from scores, and from the service's rounding. @param {Box[]} boxes @param {Box[]} others */
 export function areSame(boxes, others) {
+  /** @param {Box} box */
+  const numbersOf = ({ xyxy, outline }) => [xyxy, outline ?? []].flat(3);
+  /** @param {number[]} numbers @param {number[]} others */
+  const areNear = (numbers, others) => numbers.length === others.length && numbers.every((value, place) => Math.abs(value - others[place]) < 0.006);
   /** @param {Box} box @param {Box} other */
-  const match = (box, other) => box.label === other.label && box.xyxy.every((value, edge) => Math.abs(value - other.xyxy[edge]) < 0.005);
+  const match = (box, other) => box === other || (box.label === other.label && areNear(numbersOf(box), numbersOf(other)));
   return boxes.length === others.length && boxes.every((box, place) => match(box, others[place]));
 }
 
@@ -59,6 +71,12 @@ export class BoxList {
     if (!this.selected) return;
     const changed = { ...this.selected, ...change, score: null };
     this.#edit(this.boxes.map((box) => (box === this.selected ? changed : box)), changed);
+  }
+
+  /** Leaves the selection as it is. @param {Box | undefined} old Without one, the others are added. @param {Box[]} others */
+  exchange(old, others) {
+    const boxes = old ? this.boxes.flatMap((box) => (box === old ? others : box)) : [...this.boxes, ...others];
+    this.#edit(boxes, old && old === this.selected ? others[0] ?? null : this.selected);
   }
 
   removeSelected() {

@@ -70,7 +70,7 @@ export class OpenPhoto {
     const { review } = this.details;
     const isSaved = review?.decision === verb && review.revision === revision && !this.draft.boxes && !this.draft.unconfirmed;
     if (isSaved) return null;
-    const detections = verb === "correct" ? this.list.boxes.map(({ label, xyxy }) => ({ label, xyxy })) : undefined;
+    const detections = verb === "correct" ? this.list.boxes.map((box) => ({ ...box, score: undefined })) : undefined;
     /** @type {Decision} */
     const decision = { decision: verb, revision, reviewer, detections };
     const earlier = (this.draft.unconfirmed ?? []).filter((one) => JSON.stringify(one) !== JSON.stringify(decision));

@@ -20,6 +20,8 @@ import { ServiceError, request } from "./common.js";
  *   reviewer: string | null, reviewed_at: string | null}} GalleryEntry
  */
 /** @typedef {{total: number, page_size: number, photos: GalleryEntry[], classes: string[], reviewers: string[]}} GalleryPage */
+/** @typedef {{clicks: {xy: number[], inside: boolean}[], box?: number[]}} Prompt */
+/** @typedef {{ready: boolean, objects: Box[], examples_needed: number}} SamAnswer */
 
 const [ANSWER_SECONDS, PHOTO_SECONDS] = [45, 180];
 
@@ -41,8 +43,8 @@ async function download(path, options = {}, seconds = ANSWER_SECONDS) {
   }
 }
 
-/** @param {string} path @param {string} [method] @param {unknown} [json] */
-const ask = async (path, method, json) => JSON.parse((await (await download(path, { method, json })).text()) || "null");
+/** @param {string} path @param {string} [method] @param {unknown} [json] @param {AbortSignal} [signal] */
+const ask = async (path, method, json, signal) => JSON.parse((await (await download(path, { method, json, signal })).text()) || "null");
 
 /** @param {unknown} error @param {number[]} statuses */
 export const failedWith = (error, ...statuses) => error instanceof ServiceError && statuses.includes(error.status);
@@ -63,6 +65,8 @@ export const getPhoto = (reviewId) => ask(`reviews/${encodeURIComponent(reviewId
 export const putReview = (reviewId, decision) => ask(`reviews/${reviewId}`, "PUT", decision);
 /** @param {string} reviewId @param {string} tab */
 export const renewClaim = (reviewId, tab) => ask(`reviews/${reviewId}/claim`, "PUT", { tab });
+/** @param {string} reviewId @param {string} route @param {object} json @param {AbortSignal} signal @returns {Promise<SamAnswer>} */
+export const askSam = (reviewId, route, json, signal) => ask(`reviews/${reviewId}/sam/${route}`, "POST", json, signal);
 
 /** Decoded, and so ready to show. @param {string} reviewId @param {"photo" | "thumbnail"} kind @param {AbortSignal} [signal] */
 export async function getImage(reviewId, kind, signal) {

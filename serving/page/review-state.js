@@ -1,4 +1,5 @@
 // All that the review page knows, and what can be done to it. Nothing is replaced until its replacement has arrived.
+import { Clicks } from "./clicks.js";
 import { onDraftFromOtherTab, unsavedIn } from "./drafts.js";
 import { OpenPhoto } from "./open-photo.js";
 import * as api from "./review-api.js";
@@ -54,6 +55,7 @@ export class ReviewState {
   /** @param {() => void} onChange */
   constructor(onChange) {
     this.#onChange = onChange;
+    this.clicks = new Clicks(onChange, (message) => this.complain(message));
     const renew = () => this.isBusy || this.#renewClaim().catch(() => {}); // the next one may get through
     setInterval(renew, RENEW_CLAIM_MS);
     document.addEventListener("visibilitychange", () => document.hidden || renew());
@@ -62,7 +64,7 @@ export class ReviewState {
     });
   }
 
-  get canDecide() { return !this.isBusy && this.#lookTimer === null; }
+  get canDecide() { return !this.isBusy && this.#lookTimer === null && !this.clicks.tasks.length; }
 
   /** The part of the address after `#` that leads back to this screen. */
   get address() {
@@ -180,7 +182,7 @@ export class ReviewState {
   removeClass(name, replacement) {
     return this.#run(async () => {
       const list = this.photo?.list;
-      list?.replaceAll(list.boxes.map((box) => (box.label === name ? { label: replacement, xyxy: box.xyxy } : box)).filter(({ label }) => label));
+      list?.replaceAll(list.boxes.map((box) => (box.label === name ? { ...box, label: replacement, score: null } : box)).filter(({ label }) => label));
       this.#useClasses(await api.removeClass(this.#key, name));
     });
   }
@@ -231,7 +233,7 @@ export class ReviewState {
     const { photo } = this;
     // A tap that comes too soon starts the wait again, so drumming on the button decides nothing.
     if (this.#lookTimer !== null) return this.#waitForLook();
-    if (!photo) return;
+    if (!photo || this.clicks.tasks.length) return; // nobody has seen what those clicks give
     const isAnswered = await this.#run(async () => {
       const theirs = await photo.save(verb, this.reviewer, revision);
       this.conflict = theirs && { theirs, mine: verb };
@@ -293,6 +295,7 @@ export class ReviewState {
       if (isEdit) this.#endLook();
       this.#onChange();
     });
+    this.clicks.open(this.photo, queue.field === null);
     if (isNext) this.history.remove(details.review_id);
     this.history.add(details.review_id);
     this.#waitForLook();
@@ -314,6 +317,7 @@ export class ReviewState {
   #enter(queue) {
     if (queue.queue !== this.#key) [this.history, this.passed] = [new ReviewHistory(queue.queue), new Set()];
     [this.queue, this.photo, this.gallery] = [queue, null, null];
+    this.clicks.open(null, false);
   }
 
   /** @param {ClassList} classList */

@@ -33,7 +33,7 @@ export class ReviewView {
         }
         return state.label;
       },
-    });
+    }, state.clicks);
   }
 
   draw() {
@@ -80,17 +80,18 @@ export class ReviewView {
   /** @param {OpenPhoto} photo */
   #drawPhoto(photo) {
     const { details: { file, width, height, version, review, reasons, detections }, list, draft, isCorrected } = photo;
-    const { history, canDecide, cameFrom, isBusy } = this.#state;
+    const { history, canDecide, cameFrom, isBusy, clicks } = this.#state;
     this.editor.draw(list, photo.image, photo.details.hints);
     $("file").textContent = $("file").title = file;
     const isReviewed = review && review.decision !== "reopen";
     const facts = [draft.boxes && "unsaved changes", isReviewed ? describeReview(review) : reasons.join(", "), `${width} × ${height}`, version && `version ${version}`];
     $("why").textContent = $("why").title = facts.filter(Boolean).join(" · ");
     this.#drawClasses(photo);
+    this.#drawTools();
 
-    const enabled = { undo: list.canUndo, redo: list.canRedo, delete: list.selected, reset: isCorrected, back: history.before(photo.id), save: photo.isShown };
+    const enabled = { undo: list.canUndo || clicks.tasks.length, redo: list.canRedo, delete: list.selected, reset: isCorrected, back: history.before(photo.id), save: photo.isShown };
     for (const [id, isEnabled] of Object.entries(enabled)) button(id).disabled = !isEnabled;
-    $("tools").inert = $("labels").inert = isBusy;
+    $("modes").inert = $("tools").inert = $("labels").inert = isBusy;
     // Not `disabled`, because the state has to hear of a tap that comes too soon.
     for (const id of ["save", "discard"]) button(id).ariaDisabled = String(!canDecide);
     const correction = version === null && !detections.length ? "Save labels" : "Save correction";
@@ -118,6 +119,16 @@ export class ReviewView {
       choose.ariaPressed = String(isCurrent);
       choose.querySelector("b")?.replaceChildren(`${boxesOf.get(names[place])?.length ?? 0}`);
     }
+  }
+
+  #drawTools() {
+    const { tool, isAvailable, canRefine, canFindSimilar, offersSimilar, status } = this.#state.clicks;
+    for (const name of ["click", "refine", "box", "outline"]) button(`tool-${name}`).ariaPressed = String(name === tool);
+    for (const id of ["tool-click", "tool-refine", "similar"]) $(id).hidden = !isAvailable;
+    button("tool-refine").disabled = !canRefine;
+    button("similar").disabled = !canFindSimilar;
+    $("similar").classList.toggle("plain", !offersSimilar);
+    if ($("status").textContent !== status) $("status").textContent = status;
   }
 
   #drawEmpty() {

@@ -10,7 +10,7 @@ const state = new ReviewState(() => {
   if (state.queue && !state.isBusy) showAddress();
 });
 const view = new ReviewView(state);
-const { editor } = view;
+const [{ editor }, { clicks }] = [view, state];
 
 /** Going into or out of the gallery is a step that the browser's Back undoes. */
 function showAddress() {
@@ -39,13 +39,18 @@ const actions = {
   "open-unsaved": () => state.open(state.unsaved[0]),
   "restore-mine": () => state.endSetAside(true),
   "delete-mine": () => state.endSetAside(false),
-  undo: withBoxes((list) => list.undo()),
+  undo: withBoxes((list) => (clicks.cancel() ? view.draw() : list.undo())),
   redo: withBoxes((list) => list.redo()),
   delete: withBoxes((list) => list.removeSelected()),
   reset: () => state.photo?.resetToModel(),
   "zoom-in": () => editor.zoom(1.5),
   "zoom-out": () => editor.zoom(1 / 1.5),
   fit: () => editor.fit(),
+  "tool-click": () => clicks.choose("click"),
+  "tool-refine": () => clicks.canRefine && clicks.choose(clicks.tool === "refine" ? "click" : "refine"),
+  "tool-box": () => clicks.choose("box"),
+  "tool-outline": () => clicks.choose("outline"),
+  similar: () => clicks.findSimilar(),
   help: () => $("keys", HTMLDialogElement).showModal(),
 };
 for (const [id, action] of Object.entries(actions)) $(id).onclick = action;
@@ -74,8 +79,10 @@ const keys = {
   ...Object.fromEntries([..."123456789"].map((digit) => [digit, () => chooseClassNumber(Number(digit))])),
   delete: actions.delete, backspace: actions.delete,
   "+": actions["zoom-in"], "=": actions["zoom-in"], "-": actions["zoom-out"], 0: actions.fit, "?": actions.help,
-  "]": withBoxes((list) => list.step(1)), "[": withBoxes((list) => list.step(-1)), escape: withBoxes((list) => list.select(null)),
+  "]": withBoxes((list) => list.step(1)), "[": withBoxes((list) => list.step(-1)),
+  escape: withBoxes((list) => (clicks.cancel() ? view.draw() : list.select(null))),
   b: () => editor.addInMiddle(),
+  q: actions["tool-click"], r: actions["tool-refine"], w: actions["tool-box"], o: actions["tool-outline"], f: actions.similar,
   c: chooseNextClass,
   n: () => $("new-class-name").focus(),
   h: () => $("stage").classList.add("bare"),
