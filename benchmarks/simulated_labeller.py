@@ -15,7 +15,8 @@ from safetensors.numpy import load_file, save_file
 from soyops.core.boxes import Boxes, pairwise_iou
 from soyops.core.outlines import Points
 from soyops.data.dataset import Photo
-from soyops.sam.network import Embedding, Sam
+from soyops.sam.embedding import Embedding
+from soyops.sam.network import Sam
 from soyops.sam.outlining import outline_prompt, sizes_of
 from soyops.sam.prompts import Click, Prompt
 from soyops.sam.similar import EXAMPLES_TO_START, Example, Features, find_similar

@@ -13,16 +13,21 @@ from soyops.serving.access import KeyGuard, require_key_beyond_loopback
 from soyops.serving.pages import add_pages
 from soyops.serving.refusals import HANDLERS
 from soyops.serving.reviews import router
+from soyops.serving.sam_routes import Outliner, sam_router
 from soyops.serving.uploads import JsonSizeGuard
 
 
-def serve_reviews(service: ReviewService, host: str, port: int, on_start: Callable[[str], None]) -> None:
+def serve_reviews(
+    service: ReviewService, host: str, port: int, on_start: Callable[[str], None], outliner: Outliner | None = None
+) -> None:
     """Returns after Ctrl-C or SIGTERM."""
     require_key_beyond_loopback(address := resolve_host(host))
     require_free_port(address, port)
     app = FastAPI(openapi_url=None, exception_handlers=HANDLERS)
     app.state.reviews = service
     app.include_router(router)
+    if outliner:
+        app.include_router(sam_router(outliner))
     add_pages(app, home="review.html")
     on_start(web_address(host, port))
     server = uvicorn.Server(uvicorn.Config(KeyGuard(JsonSizeGuard(app)), address, port, log_level="warning"))

@@ -50,7 +50,7 @@ class AddedClass(ClassList):
 
 
 @contextmanager
-def _service(request: Request, key: str = "", pattern: str = "") -> Iterator[ReviewService]:
+def review_service(request: Request, key: str = "", pattern: str = "") -> Iterator[ReviewService]:
     try:
         if not (service := request.app.state.reviews):
             raise HTTPException(404, "This service keeps no reviews. Start it in a workspace, or set SOYOPS_STORAGE.")
@@ -78,28 +78,28 @@ def _stored(service: ReviewService, review_id: str) -> Queue:
 @router.get("/queues")
 def list_queues(request: Request) -> list[QueueSummary]:
     """Each field's queue, and how far it is from its next fine-tuning."""
-    with _service(request) as service:
+    with review_service(request) as service:
         return service.summaries()
 
 
 @router.post("/queues/{queue}/next")
 def next_photo(queue: ReviewId, body: NextRequest, request: Request) -> NextPhoto:
     """Claims the first photo that nobody else has open."""
-    with _service(request, queue, QUEUE_KEY) as service:
+    with review_service(request, queue, QUEUE_KEY) as service:
         return service.next_photo(queue, body.tab, body.passed)
 
 
 @router.get("/queues/{queue}/photos")
 def list_photos(queue: ReviewId, wanted: Annotated[GalleryFilter, Query()], request: Request) -> GalleryPage:
     """One page of the gallery."""
-    with _service(request, queue, QUEUE_KEY) as service:
+    with review_service(request, queue, QUEUE_KEY) as service:
         return service.gallery(queue, wanted)
 
 
 @router.post("/queues/{queue}/classes")
 def post_class(queue: ReviewId, body: ClassRequest, request: Request) -> AddedClass:
     """Adds a class for reviewers to choose."""
-    with _service(request, queue, QUEUE_KEY) as service:
+    with review_service(request, queue, QUEUE_KEY) as service:
         name = add_class(found := service.queue(queue), body.name)
         return AddedClass(name=name, **service.class_list(found).model_dump())
 
@@ -107,7 +107,7 @@ def post_class(queue: ReviewId, body: ClassRequest, request: Request) -> AddedCl
 @router.post("/queues/{queue}/classes/remove")
 def post_class_removal(queue: ReviewId, body: ClassRequest, request: Request) -> ClassList:
     """Removes a class that neither a model nor a review has."""
-    with _service(request, queue, QUEUE_KEY) as service:
+    with review_service(request, queue, QUEUE_KEY) as service:
         remove_class(found := service.queue(queue), body.name)
         return service.class_list(found)
 
@@ -115,7 +115,7 @@ def post_class_removal(queue: ReviewId, body: ClassRequest, request: Request) ->
 @router.get("/reviews/{review_id}")
 def show_review(review_id: ReviewId, request: Request) -> PhotoDetails:
     """A photo's predictions, and its latest review."""
-    with _service(request, review_id, REVIEW_ID) as service:
+    with review_service(request, review_id, REVIEW_ID) as service:
         _stored(service, review_id)
         return service.details(review_id)
 
@@ -123,7 +123,7 @@ def show_review(review_id: ReviewId, request: Request) -> PhotoDetails:
 @router.get("/reviews/{review_id}/photo", response_class=Response, responses=_JPEG)
 def show_photo(review_id: ReviewId, request: Request) -> Response:
     """Upright, and without its metadata."""
-    with _service(request, review_id, REVIEW_ID) as service, _decoding:
+    with review_service(request, review_id, REVIEW_ID) as service, _decoding:
         content = upright_jpeg(_stored(service, review_id).photo(review_id), _LONGEST_SIDE, stored=True)
     return Response(content, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
@@ -131,21 +131,21 @@ def show_photo(review_id: ReviewId, request: Request) -> Response:
 @router.get("/reviews/{review_id}/thumbnail", response_class=Response, responses=_JPEG)
 def show_thumbnail(review_id: ReviewId, request: Request) -> Response:
     """Small, with its boxes drawn in."""
-    with _service(request, review_id, REVIEW_ID) as service, _decoding:
+    with review_service(request, review_id, REVIEW_ID) as service, _decoding:
         return Response(service.thumbnail(review_id), media_type="image/jpeg", headers={"Cache-Control": "no-store"})
 
 
 @router.put("/reviews/{review_id}/claim", status_code=204)
 def renew_claim(review_id: ReviewId, body: Claim, request: Request) -> None:
     """Says that the tab has this photo open, so that no other is given it for three minutes."""
-    with _service(request, review_id, REVIEW_ID) as service:
+    with review_service(request, review_id, REVIEW_ID) as service:
         claim(service.queue(review_id), body.tab, review_id)
 
 
 @router.put("/reviews/{review_id}")
 def put_review(review_id: ReviewId, decision: Decision, request: Request) -> Review:
     """Accepts, corrects, discards or reopens. It is on disk when this answers, and safe to send again."""
-    with _service(request, review_id, REVIEW_ID) as service:
+    with review_service(request, review_id, REVIEW_ID) as service:
         return _stored(service, review_id).decide(review_id, decision)
 
 

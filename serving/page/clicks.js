@@ -29,6 +29,8 @@ export class Clicks {
   /** How many more objects this photo needs before similar ones can be found. */
   #examplesNeeded = Infinity;
   #hasSearched = false;
+  /** SAM could not be loaded. That is said once, and a reload tries again. */
+  #isBroken = false;
   /** What each outline was made from, so that a further click adds to it. @type {WeakMap<object, Prompt>} */
   #prompts = new WeakMap();
   #preparation = new AbortController();
@@ -71,7 +73,7 @@ export class Clicks {
   open(photo, mayHaveSam) {
     this.cancel();
     this.#preparation.abort();
-    [this.#photo, this.#hasSearched, this.#examplesNeeded] = [mayHaveSam && photo?.isShown ? photo : null, false, Infinity];
+    [this.#photo, this.#hasSearched, this.#examplesNeeded] = [mayHaveSam && !this.#isBroken && photo?.isShown ? photo : null, false, Infinity];
     if (this.#chosen === "refine") this.#chosen = "click";
     if (this.#photo) this.look([0, 0, ...this.#photo.list.size]);
     else if (photo) this.isAvailable = false;
@@ -92,10 +94,11 @@ export class Clicks {
         if (answer.ready) return;
       }
     } catch (error) {
-      if (signal.aborted || failedWith(error, 0)) return; // a click will say that the server is gone
-      [this.isAvailable, this.#photo] = [false, null];
-      if (failedWith(error, 404)) this.#onChange();
-      else this.#fail(error);
+      if (signal.aborted || failedWith(error, 0, 401)) return; // a click will say what is wrong
+      [this.isAvailable, this.#photo, this.#isBroken] = [false, null, !failedWith(error, 404)];
+      this.cancel();
+      if (this.#isBroken) this.#fail(error);
+      else this.#onChange();
     }
   }
 

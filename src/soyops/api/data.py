@@ -1,5 +1,6 @@
 """`Workspace.data`: importing, checking, converting and versioning labelled photos."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,7 @@ from soyops.api.results.data import (
     DataCheck,
     DataDiff,
     DataLog,
+    DataOutlined,
     Pushed,
     Suggestions,
 )
@@ -21,6 +23,7 @@ from soyops.core.errors import InputError
 from soyops.core.text import counted, some
 from soyops.data.dataset import Dataset
 from soyops.data.store import load_dataset
+from soyops.sam.weights import DEFAULT_SAM
 from soyops.versioning import history, versions
 from soyops.workspace.context import Context
 
@@ -66,6 +69,16 @@ class DataCommands(Commands):
 
         context = self._context()
         return _as_change(update_dataset(context.folder, context.settings.data, group_by=group_by, new_split=new))
+
+    def outline(self, *, sam: PathLike = DEFAULT_SAM) -> DataOutlined:
+        """Makes a new data version in which SAM has outlined each object that had only a box.
+
+        `sam` is a name on Hugging Face, or a folder.
+        """
+        from soyops.workflows.outline import outline_dataset
+
+        done = outline_dataset(self._context(), os.fspath(sam), self._notify)
+        return DataOutlined(**dict(_as_change(done.change)), outlined=done.outlined, left=done.left)
 
     def check(
         self,
@@ -118,6 +131,7 @@ class DataCommands(Commands):
         top: int = 50,
         classes: Sequence[str] = (),
         review: bool = False,
+        sam: PathLike = DEFAULT_SAM,
         host: str = "127.0.0.1",
         port: int = 3000,
         **reading: Unpack[ReadingOptions],
@@ -148,7 +162,7 @@ class DataCommands(Commands):
             from soyops.api.labelling import label_and_save
             from soyops.workflows.correct import open_suspects
 
-            label_and_save(context, open_suspects(context, dataset, suspects), host, port, self._notify)
+            label_and_save(context, open_suspects(context, dataset, suspects), host, port, os.fspath(sam), self._notify)
         return Audit(suspects=list(map(asdict, suspects)), was_reviewed=review)
 
     def suggest(self, folder: PathLike, *, model: PathLike | None = None, top: int = 20) -> Suggestions:

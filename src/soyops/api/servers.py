@@ -12,6 +12,7 @@ from soyops.api.base import Commands, PathLike, as_list, as_path
 from soyops.core.credentials import without_secrets
 from soyops.core.errors import InputError
 from soyops.core.servers import become_server, require_free_port, web_address
+from soyops.sam.weights import DEFAULT_SAM
 
 _LOOPBACK = "127.0.0.1"
 
@@ -93,12 +94,14 @@ class ServerCommands(Commands):
         photos: Sequence[str] = (),
         model: PathLike | None = None,
         classes: Sequence[str] = (),
+        sam: PathLike = DEFAULT_SAM,
         host: str = _LOOPBACK,
         port: int = 3000,
     ) -> None:
         """Serves the labelling page until it is interrupted, and then makes a data version of the work.
 
         Without a folder, it opens the data set's own photos: those that `photos` names, or else all.
+        `sam` is the model behind the click tools: a name on Hugging Face, a folder, or `none`.
         """
         from soyops.api.labelling import label_and_save
         from soyops.inference.detector import Detector
@@ -122,7 +125,7 @@ class ServerCommands(Commands):
             if folder
             else reopen_photos(context, as_list(photos), as_list(classes))
         )
-        label_and_save(context, service, host, port, self._notify)
+        label_and_save(context, service, host, port, os.fspath(sam), self._notify)
 
 
 def _start(command: list[str], environment: dict[str, str], host: str, port: int, log: Path, ready_path: str) -> Server:

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from soyops.cli.options import Address, GroupBy, Model, Port, reads_labels, workspace
+from soyops.cli.options import Address, GroupBy, Model, Port, Sam, reads_labels, workspace
 from soyops.cli.output import JsonOption, finish
+from soyops.sam.weights import DEFAULT_SAM
 
 app = typer.Typer(
     help="Import, check, convert and version labelled photos.", no_args_is_help=True, rich_markup_mode=None
@@ -88,6 +89,17 @@ def split(
 
 
 @app.command()
+def outline(
+    sam: Annotated[
+        str, typer.Option(metavar="NAME|DIR", help="SAM 2.1's weights: a name on Hugging Face, or a folder.")
+    ] = DEFAULT_SAM,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a new data version in which SAM has outlined each object that had only a box. Needs the extra `sam`."""
+    finish(workspace().data.outline(sam=sam), as_json)
+
+
+@app.command()
 @reads_labels
 def audit(
     source: Annotated[Path | None, typer.Argument(metavar="[SRC]", help="By default, the workspace's data.")] = None,
@@ -96,6 +108,7 @@ def audit(
     top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 50,
     classes: Annotated[list[str] | None, typer.Option("--class", help="Only this class. Repeat it for more.")] = None,
     review: Annotated[bool, typer.Option("--review", help="Correct them on the labelling page.")] = False,
+    sam: Sam = DEFAULT_SAM,
     host: Address = "127.0.0.1",
     port: Port = 3000,
     as_json: JsonOption = False,
@@ -103,7 +116,7 @@ def audit(
     reading: dict[str, Any],
 ) -> None:
     """Rank likely label mistakes: missed objects, wrong classes and badly placed boxes."""
-    page: dict[str, Any] = {"review": review, "host": host, "port": port}
+    page: dict[str, Any] = {"review": review, "sam": sam, "host": host, "port": port}
     audit = workspace().data.audit(
         source, model=model, group_by=group_by, top=top, classes=classes or (), **page | reading
     )

@@ -40,6 +40,10 @@ ModelMmPerPixel = Annotated[
 OUT_HELP = "Counts as .csv, or everything as .json. For an orthomosaic also .gpkg, .geojson, .html or a folder."
 Host = Annotated[str | None, typer.Option(metavar="URL", help="Run it on this Kubeflow Pipelines, not here.")]
 Address = Annotated[str, typer.Option(help="Any address but loopback needs SOYOPS_API_KEY.")]
+Sam = Annotated[
+    str,
+    typer.Option(metavar="NAME|DIR", help="SAM 2.1 for the click tools: a name on Hugging Face, a folder, or none."),
+]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 Yes = Annotated[bool, typer.Option("--yes", help="Delete it. Without this, it is only listed.")]
 Assignments = Annotated[

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from soyops.cli.options import Address, Port, workspace
+from soyops.cli.options import Address, Port, Sam, workspace
+from soyops.sam.weights import DEFAULT_SAM
 
 
 def serve(
@@ -37,8 +38,9 @@ def label(
         str | None, typer.Option(metavar="NAME[:VERSION]", help="Start each photo with this model's boxes.")
     ] = None,
     classes: Annotated[list[str] | None, typer.Option("--class", help="A class to offer. Repeat it for more.")] = None,
+    sam: Sam = DEFAULT_SAM,
     host: Address = "127.0.0.1",
     port: Port = 3000,
 ) -> None:
     """Label photos in the browser. They join the data set when you stop this with Ctrl-C, or at `soyops run`."""
-    workspace().label(folder, photos=photos or (), model=model, classes=classes or (), host=host, port=port)
+    workspace().label(folder, photos=photos or (), model=model, classes=classes or (), sam=sam, host=host, port=port)

@@ -1,38 +1,26 @@
 """SAM 2.1 itself. Embedding a photo takes seconds, and each prompt after that a small part of one."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors import SafetensorError
 from transformers import Sam2Model
 from transformers.utils import logging
 
 from soyops.core.errors import InputError
-from soyops.core.images import ImageSource, Pixels, decode_image
+from soyops.core.images import ImageSource, decode_image
 from soyops.core.outlines import Points
+from soyops.sam.embedding import Embedding, Floats
 from soyops.sam.windows import SIDE, Window, long_side
 
-Floats = NDArray[np.float32]
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32) * 255
 
 
-@dataclass(frozen=True)
-class Embedding:
-    window: Window
-    pixels: Pixels  # the window, stretched to a square
-    maps: list[Floats]  # channels × height × width, from the finest to the coarsest
-
-    @property
-    def pixel_size(self) -> Points:
-        """The width and height of one of `pixels` in the photo."""
-        return np.subtract(self.window[2:], self.window[:2]) / SIDE
-
-    def from_photo(self, points: Points) -> Points:
-        return (points - self.window[:2]) / self.pixel_size
+def leave_cores_for_clicks() -> None:
+    """Half of them embed the next photo while the other half answer a click."""
+    torch.set_num_threads(max(1, torch.get_num_threads() // 2))
 
 
 class Sam:
@@ -58,10 +46,13 @@ class Sam:
         method = cv2.INTER_AREA if min(part.shape[:2]) > SIDE else cv2.INTER_LINEAR
         pixels = np.asarray(cv2.resize(part, (SIDE, SIDE), interpolation=method), np.uint8)
         batch = torch.from_numpy((pixels - _MEAN) / _DEVIATION).permute(2, 0, 1)[None]
-        return Embedding(window, pixels, [_channels_last(one[0].numpy())[0].numpy() for one in self._model.get_image_embeddings(batch)])
+        maps = [_channels_last(one[0].numpy())[0].numpy() for one in self._model.get_image_embeddings(batch)]
+        return Embedding(window, pixels, maps)
 
     @torch.inference_mode()
-    def decode(self, embedding: Embedding, points: Points, inside: list[bool], box: Points | None) -> tuple[Floats, Floats]:
+    def decode(
+        self, embedding: Embedding, points: Points, inside: list[bool], box: Points | None
+    ) -> tuple[Floats, Floats]:
         """Masks as logits over the window, with the IoU that SAM expects of each. A lone point gets three readings."""
 
         def prompt(places: Points) -> torch.Tensor:
@@ -78,4 +69,5 @@ class Sam:
 
 
 def _channels_last(channels: Floats) -> torch.Tensor:
+    """The decoder is quickest with this layout."""
     return torch.from_numpy(channels)[None].contiguous(memory_format=torch.channels_last)

@@ -1,6 +1,7 @@
 """From a prompt to an object with a box and an outline."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -8,10 +9,13 @@ from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
 from soyops.core.images import ImageSource
-from soyops.core.outlines import Mask, Outlines, Points, trace
-from soyops.sam.network import Embedding, Floats, Sam
+from soyops.core.outlines import Mask, Outlines, Points, extent, trace
+from soyops.sam.embedding import Embedding, Floats
 from soyops.sam.prompts import Prompt
 from soyops.sam.windows import SIDE, windows_for
+
+if TYPE_CHECKING:
+    from soyops.sam.network import Sam
 
 _LEAST_PART = 0.1  # of the largest part's area; anything smaller is a speck
 _LEAST_HOLE = 0.02
@@ -21,22 +25,23 @@ _LARGEST_SHARE = 0.7  # of the window's side; a reading that is larger is usuall
 
 
 def outline_prompt(sam: Sam, embedding: Embedding, prompt: Prompt, usual_sizes: Sequence[float] = ()) -> Boxes:
-    """One object, or none. A lone click may mean a leaf, a plant or a row, and `usual_sizes` (see `sizes_of`) tell which."""
+    """The likeliest of the prompt's readings, if it has any."""
+    found = readings(sam, embedding, prompt, usual_sizes)
+    return found[np.argsort(-found.scores)[:1]]
+
+
+def readings(sam: Sam, embedding: Embedding, prompt: Prompt, usual_sizes: Sequence[float]) -> Boxes:
+    """A lone click may mean a leaf, a plant or a row. Those within `usual_sizes` (see `sizes_of`) score higher."""
     points = np.array([click.xy for click in prompt.clicks]).reshape(-1, 2)
     inside = [click.inside for click in prompt.clicks]
-    box = np.reshape(prompt.box, (2, 2)) if prompt.box else None
-    logits, expected = sam.decode(embedding, points, inside, box)
-    found = [_as_object(_rings(embedding, one, points[inside])) for one in logits]
+    logits, expected = sam.decode(embedding, points, inside, np.reshape(prompt.box, (2, 2)) if prompt.box else None)
+    outlines = [_rings(embedding, one, points[inside]) for one in logits]
+    kept = [rings for rings in outlines if rings]
+    found = Boxes(list(map(extent, kept)), np.zeros(len(kept)), outlines=Outlines.of(kept))
     largest = _LARGEST_SHARE * SIDE * np.sqrt(embedding.pixel_size.prod())
     usual = (min(usual_sizes), max(usual_sizes)) if len(usual_sizes) else (1, largest)
-
-    def merit(place: int) -> float:
-        if not found[place]:
-            return -np.inf
-        (size,) = sizes_of(found[place])
-        return float(expected[place] - _SIZE_WEIGHT * abs(np.log(size / np.clip(size, *usual))))
-
-    return found[max(range(len(found)), key=merit)]
+    oddness = np.abs(np.log(sizes_of(found) / sizes_of(found).clip(*usual)))
+    return found.replace(scores=expected[list(map(bool, outlines))] - _SIZE_WEIGHT * oddness)
 
 
 def outline_boxes(sam: Sam, photo: ImageSource, size_wh: tuple[int, int], boxes: Boxes) -> Outlines:
@@ -47,19 +52,13 @@ def outline_boxes(sam: Sam, photo: ImageSource, size_wh: tuple[int, int], boxes:
         for row in rows:
             box, no_points = boxes.xyxy[row].reshape(2, 2), np.zeros((0, 2))
             (logits,), _ = sam.decode(embedding, no_points, [], box)
-            objects[row] = [ring.clip(*box) for ring in _rings(embedding, logits, no_points, within=box)]
+            rings = [ring.clip(*box) for ring in _rings(embedding, logits, no_points, within=box)]
+            objects[row] = [ring for ring in rings if np.ptp(ring, axis=0).all()]
     return Outlines.of(objects)
 
 
 def sizes_of(boxes: Boxes) -> NDArray[np.float64]:
     return np.sqrt(boxes.areas)
-
-
-def _as_object(rings: list[Points]) -> Boxes:
-    if not rings:
-        return Boxes()
-    points = np.concatenate(rings)
-    return Boxes([*points.min(axis=0), *points.max(axis=0)], [0], outlines=Outlines.of([rings]))
 
 
 def _rings(embedding: Embedding, logits: Floats, clicked: Points, within: Points | None = None) -> list[Points]:
@@ -73,7 +72,9 @@ def _rings(embedding: Embedding, logits: Floats, clicked: Points, within: Points
         return []
     cleaned = _cleaned(mask[top : top + height, left : left + width], embedding.from_photo(clicked) - (left, top))
     rings = (cv2.approxPolyDP(ring.astype(np.float32), _TOLERANCE, closed=True)[:, 0] for ring in trace(cleaned))
-    return [(ring + np.array([left, top])) * embedding.pixel_size + embedding.window[:2] for ring in rings if len(ring) > 2]
+    return [
+        (ring + np.array([left, top])) * embedding.pixel_size + embedding.window[:2] for ring in rings if len(ring) > 2
+    ]
 
 
 def _cleaned(mask: Mask, clicked: Points) -> Mask:

@@ -1,4 +1,4 @@
-"""The part of a photo that SAM is shown. It sees 1024 pixels a side, so a large photo's small objects need a closer look."""
+"""The part of a photo that SAM is shown. It sees 1024 pixels a side, which is too few for a whole large photo."""
 
 from collections.abc import Sequence
 

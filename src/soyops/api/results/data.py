@@ -31,6 +31,22 @@ class DataChange(Converted):
     removed: int
 
 
+class DataOutlined(DataChange):
+    """The data set after SAM proposed outlines."""
+
+    outlined: int
+    left: int  # boxes in which SAM saw nothing
+
+    def _parts(self) -> Sequence[str | Table]:
+        lines = [] if self.outlined or self.left else ["Every object has an outline already."]
+        if self.outlined:
+            lines.append(f"SAM outlined {counted(self.outlined, 'object')}. These outlines are model-labelled.")
+            lines.append("To check or correct them, run `soyops label`.")
+        if self.left:
+            lines.append(f"Left {counted(self.left, 'box')} without an outline, since SAM saw nothing there.")
+        return ["\n".join([*self.messages, *lines])]
+
+
 class DataCheck(Result):
     """What a source holds, and what is wrong with it. Its DataFrame has a row per class."""
 
