@@ -58,12 +58,13 @@ class Labeller:
         may_search = self.finds_similar and proposed is None
         while missing:
             known = Boxes.join([labels, *(one.boxes for one in self._examples)])
-            if self.sam and embedding and may_search and len(known) >= EXAMPLES_TO_START:
-                self.clicks["find similar"] += 1
-                found, missing = self._check(find_similar(self.sam, embedding, labels, self._examples), missing)
+            is_known = np.isin(missing.class_ids, known.class_ids)
+            if self.sam and embedding and may_search and len(known) >= EXAMPLES_TO_START and is_known.all():
+                found, missing = self._search(find_similar(self.sam, embedding, labels, self._examples), missing)
                 labels, may_search = Boxes.join([labels, found]), False
                 continue
-            missing = missing[np.argsort(missing.class_ids != self._class_id, kind="stable")]
+            # Class by class, except that a search first needs an example of each.
+            missing = missing[np.lexsort([missing.class_ids != self._class_id, is_known & may_search])]
             one, missing = missing[:1], missing[1:]
             self._choose_class(int(one.class_ids[0]))
             added = self._click(self.sam, embedding, one, labels, known) if self.sam and embedding else self._draw(one)
@@ -72,6 +73,13 @@ class Labeller:
         if embedding:
             self._examples.append(Example(Features.of(embedding), labels))
         return labels
+
+    def _search(self, found: Boxes, missing: Boxes) -> tuple[Boxes, Boxes]:
+        self.clicks["find similar"] += 1
+        if 2 * (pairwise_iou(found, missing) >= self.least_iou).any(axis=1).sum() < len(found):
+            self.clicks["undo"] += 1  # since most are wrong
+            return Boxes(), missing
+        return self._check(found, missing)
 
     def _check(self, proposed: Boxes, missing: Boxes) -> tuple[Boxes, Boxes]:
         """Deletes the wrong boxes and mends the wrong classes. Returns those that stay, and what is still missing."""

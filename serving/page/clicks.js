@@ -40,7 +40,8 @@ export class Clicks {
 
   /** @param {() => void} onChange @param {(message: string) => void} onFailure */
   constructor(onChange, onFailure) {
-    [this.#onChange, this.#onFailure] = [onChange, onFailure];
+    this.#onChange = onChange;
+    this.#onFailure = onFailure;
   }
 
   /** @returns {Tool} */

@@ -67,7 +67,8 @@ export class Editor {
    * @param {Clicks} clicks
    */
   constructor(classes, clicks) {
-    [this.#classes, this.#clicks] = [classes, clicks];
+    this.#classes = classes;
+    this.#clicks = clicks;
     const stage = this.#stage;
     stage.onpointerdown = (event) => this.#down(event);
     stage.onpointermove = (event) => this.#move(event);

@@ -87,6 +87,21 @@ class Reviewer:
         self.page.mouse.move(*self.on_screen(*end), steps=3)
         self.page.mouse.up()
 
+    def stroke(self, *points, touch=False):
+        """Through these points, with the mouse or a finger."""
+        first, *rest = (self.on_screen(*point) for point in points)
+        if touch:
+            fingers = self.page.context.new_cdp_session(self.page)
+            for kind, (x, y) in [("touchStart", first), *(("touchMove", point) for point in rest)]:
+                fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y}]})
+            fingers.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+            return
+        self.page.mouse.move(*first)
+        self.page.mouse.down()
+        for point in rest:
+            self.page.mouse.move(*point)
+        self.page.mouse.up()
+
     def add_class(self, name):
         self.page.get_by_label("New class").fill(name)
         self.button("Add").click()

@@ -85,7 +85,7 @@ def test_a_planted_mistake_is_marked_on_the_page_and_corrected(workspace, trays,
     assert {(one["label"], one["suggested_label"]) for one in suspects} == {("4-seed", "1-seed")}
 
     (port,) = free_ports(1)
-    options = ["--model", "pods:1", "--class", "1-seed", "--top", "3", "--port", port]
+    options = ["--model", "pods:1", "--class", "1-seed", "--top", "3", "--sam", "none", "--port", port]
     with started(workspace, "data", "audit", "--review", *options) as process:
         eventually(lambda: process.alive() and queues_at(f"http://127.0.0.1:{port}"))
         ann = reviewer(f"http://127.0.0.1:{port}")

@@ -28,13 +28,15 @@ def test_labelling_goes_on_after_a_restart_and_beside_a_second_command(tmp_path,
     for seed, content in enumerate([scene(0), b"damaged", scene(2), scene(3)]):
         (folder / f"{seed}.jpg").write_bytes(content)
 
-    with started(root, "label", folder, "--port", port, "--class", "weed", "--class", "soy") as process:
+    with started(
+        root, "label", folder, "--sam", "none", "--port", port, "--class", "weed", "--class", "soy"
+    ) as process:
         eventually(lambda: queues_at(address))
         ann = reviewer(address)
         ann.sees("trays/0.jpg")
         ann.drag()
         soyops(root, "label", folder, "--port", port, expect=2)
-        with started(root, "label", folder, "--port", other_port):
+        with started(root, "label", folder, "--sam", "none", "--port", other_port):
             eventually(lambda: queues_at(f"http://127.0.0.1:{other_port}"))
             reviewer(f"http://127.0.0.1:{other_port}").sees("trays/2.jpg")
             ann.press("Enter")
@@ -46,7 +48,7 @@ def test_labelling_goes_on_after_a_restart_and_beside_a_second_command(tmp_path,
     ann.press("Enter")
     expect(ann.notice).to_contain_text("Not saved yet")
 
-    with started(root, "label", folder, "--port", port) as process:
+    with started(root, "label", folder, "--sam", "none", "--port", port) as process:
         eventually(lambda: queues_at(address))
         ann.press("Enter")
         expect(ann.page.locator("#empty-text")).to_contain_text("open in another tab")

@@ -154,7 +154,7 @@ def test_a_breeder_labels_a_folder_from_nothing_by_touch_and_keys(tmp_path, fiel
             fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": placed})
         fingers.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
-    with started(root, "label", folder, "--port", port) as process:
+    with started(root, "label", folder, "--sam", "none", "--port", port) as process:
         (queue,) = eventually(lambda: queues_at(address)).json()
         for headers in ({"Origin": "http://other.example"}, {"Sec-Fetch-Site": "same-site"}, {"Host": "other.example"}):
             refused = httpx.post(f"{address}/v1/queues/{queue['queue']}/next", json={"tab": "0" * 8}, headers=headers)
@@ -181,7 +181,7 @@ def test_a_breeder_labels_a_folder_from_nothing_by_touch_and_keys(tmp_path, fiel
         assert page.evaluate("document.documentElement.scrollWidth") == 820
         process.kill()
 
-    with started(root, "label", folder, "--port", port) as process:
+    with started(root, "label", folder, "--sam", "none", "--port", port) as process:
         assert [(one["reviewed"], one["waiting"]) for one in eventually(lambda: queues_at(address)).json()] == [(2, 14)]
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0, process.log()

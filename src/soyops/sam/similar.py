@@ -25,8 +25,7 @@ EXAMPLES_TO_START = 3
 _CELLS = 64  # a side
 _SAMPLES = 4  # a side of each cell, for how much of it an object covers
 _RIDGE, _FIRST_PHOTO_RIDGE = 0.5, 10  # on features of unit variance
-_LEAST_SEED, _LEAST_CONTRAST = 0.5, 0.4  # of the examples' own score
-_CONTRAST_WEIGHT = 1.0
+_LEAST_SEED, _LEAST_CONTRAST = 0.5, 0.55  # of the examples' own score
 _LEAST_VOTE, _SIZE_SPREAD = 0.05, 0.4
 _DARK = 8  # added to each colour, so that a shadow's noise has no hue
 _SIZE_SLACK = 1.5
@@ -79,7 +78,7 @@ def find_similar(sam: Sam, embedding: Embedding, labelled: Boxes, examples: Sequ
             continue
         covers = _cover(embedding.window, options)
         contrasts = np.array([_contrast(cover, np.where(taken > 0.5, 0, total)) for cover in covers])
-        best = int((options.scores + _CONTRAST_WEIGHT * contrasts).argmax())
+        best = int((options.scores + contrasts).argmax())
         one, cover = options[best : best + 1], covers[best]
         weights, tried = _shares(cover), tried | (cover > 0)
         is_new = weights @ taken <= _MOST_SHARED and (pairwise_iou(one, Boxes.join([labelled, found])) < 0.5).all()
