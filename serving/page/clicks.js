@@ -1,4 +1,4 @@
-// One click per object: asks the server's SAM for outlines, one at a time and in the order of the clicks.
+// The editor's tool, and one click per object: it asks the server's SAM for outlines, one at a time and in the order of the clicks.
 import { extentOf, holds } from "./outlines.js";
 import { askSam, failedWith } from "./review-api.js";
 
@@ -9,7 +9,8 @@ import { askSam, failedWith } from "./review-api.js";
 /** @typedef {{mark?: number[], doing?: string, run: (list: BoxList, ask: (route: string, json: object) => Promise<Box[]>) => Promise<unknown>}} Task */
 
 const MAX_CLICKS = 50;
-const HINTS = { box: "", click: "", refine: "Tap a part to add, or a part to cut.", outline: "Redraw a stretch of an outline, or draw a loop." };
+const REMARK_MS = 5000; // and no longer, since it hides a part of the photo
+const HINTS = { box: "", click: "", refine: "Pick a part to add, or a part to cut.", outline: "Redraw a stretch of an outline, or draw a loop." };
 
 /** @param {Box} box */
 const bare = ({ label, xyxy }) => ({ label, xyxy });
@@ -18,8 +19,6 @@ export class Clicks {
   isAvailable = false;
   /** Whether SAM has read the part of the photo that is in view. */
   isReady = false;
-  /** What came of the last click, if that is not plain to see. */
-  remark = "";
   /** The first is under way. @type {Task[]} */
   tasks = [];
   #chosen = /** @type {Tool} */ (sessionStorage.getItem("tool") === "box" ? "box" : "click");
@@ -29,6 +28,9 @@ export class Clicks {
   /** How many more objects this photo needs before similar ones can be found. */
   #examplesNeeded = Infinity;
   #hasSearched = false;
+  /** What came of the last click, if that is not plain to see. */
+  #remark = "";
+  #remarkTimer = 0;
   /** SAM could not be loaded. That is said once, and a reload tries again. */
   #isBroken = false;
   /** What each outline was made from, so that a further click adds to it. @type {WeakMap<object, Prompt>} */
@@ -53,7 +55,7 @@ export class Clicks {
   /** One line on what SAM is doing, or has done. */
   get status() {
     const isReading = !this.isReady && (this.tool === "click" || this.tool === "refine" || this.tasks.length > 0);
-    return isReading ? "Reading the photo. You can click already." : this.tasks[0]?.doing ?? (this.remark || HINTS[this.tool]);
+    return isReading ? "Reading the photo. You can click already." : this.tasks[0]?.doing ?? this.#remark;
   }
 
   /** The last object, if a click or a rough box made it. */
@@ -67,7 +69,7 @@ export class Clicks {
     if (tool === "box") this.cancel();
     if (this.isAvailable && (tool === "box" || tool === "click")) sessionStorage.setItem("tool", tool);
     this.#chosen = tool;
-    this.say("");
+    this.say(HINTS[this.tool]);
   }
 
   /** @param {OpenPhoto | null} photo @param {boolean} mayHaveSam Only `soyops label` can. */
@@ -118,7 +120,7 @@ export class Clicks {
     if (this.#chosen === "refine") this.#chosen = "click";
     this.#start({ mark: point, run: async (list, ask) => {
       const old = selected && list.boxes.includes(selected) ? selected : list.selected ?? this.#newest;
-      if (!old) return void (this.remark = "Select the object to refine first.");
+      if (!old) return this.say("Select the object to refine first.");
       const before = (old.outline && this.#prompts.get(old.outline)) ?? { clicks: [], box: old.xyxy };
       const inside = !old.outline?.length || !holds(old, point);
       const box = before.box && inside ? extentOf([before.box.slice(0, 2), before.box.slice(2), point]) : before.box;
@@ -146,13 +148,15 @@ export class Clicks {
     this.#start({ doing: "Looking for similar objects…", run: async (list, ask) => {
       const found = await ask("similar", { labelled: list.boxes });
       list.exchange(undefined, found);
-      this.remark = found.length ? `Found ${found.length}. Check them, or undo.` : "Found no more. Click some others, and try again.";
+      this.say(found.length ? `Found ${found.length}. Check them, or undo.` : "Found no more. Click some others, and try again.");
     } });
   }
 
   /** @param {string} remark */
   say(remark) {
-    this.remark = remark;
+    this.#remark = remark;
+    clearTimeout(this.#remarkTimer);
+    if (remark) this.#remarkTimer = setTimeout(() => this.say(""), REMARK_MS);
     this.#onChange();
   }
 
@@ -160,7 +164,7 @@ export class Clicks {
   cancel() {
     const wasBusy = this.tasks.length > 0;
     this.#work.abort();
-    [this.tasks, this.remark, this.#work] = [[], "", new AbortController()];
+    [this.tasks, this.#remark, this.#work] = [[], "", new AbortController()];
     return wasBusy;
   }
 
@@ -168,7 +172,7 @@ export class Clicks {
   async #outline(ask, list, prompt, label) {
     const [found] = await ask("outline", { prompt, label, labelled: list.boxes.map(bare) });
     if (found?.outline) this.#prompts.set(found.outline, prompt);
-    else this.remark = "No object was found there.";
+    else this.say("No object was found there.");
     return found;
   }
 
@@ -189,7 +193,7 @@ export class Clicks {
     const isFirst = tasks.push(task) === 1;
     this.#onChange();
     while (isFirst && tasks.length && !signal.aborted) {
-      this.remark = "";
+      this.#remark = "";
       try {
         await tasks[0].run(photo.list, ask);
       } catch (error) {
