@@ -3,12 +3,14 @@
 python benchmarks/clicks.py count FOLDER_OF_SETS --keep DIR [--sets potato ...] [--photos 4] [--models DIR]
 python benchmarks/clicks.py learn FOLDER_OF_SETS --keep DIR [--sets potato] [--first 5] [--photos 20] [--steps 150]
 python benchmarks/clicks.py speed FOLDER_OF_SETS --keep DIR
+python benchmarks/clicks.py outline FOLDER_OF_SETS --keep DIR [--photos 4]
 
 `count` labels a few test photos in each way, and trains nothing. --models is the --keep folder of suite.py.
 `learn` starts from nothing: the person labels the first photos, a model learns from them, and the person corrects its
 boxes on the rest. The final model is scored beside those that drawn boxes give. All of them use the set's own
 validation photos, whose labels are not counted.
 `speed` times clicks on the real server while it embeds the next photos.
+`outline` compares the outlines that `soyops data outline` makes from boxes with the published ones.
 """
 
 import argparse
@@ -24,6 +26,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import numpy as np
 from measuring import SOYOPS, measure
 from simulated_labeller import Labeller
 from suite import SUITE, Benchmark, kept
@@ -35,6 +38,7 @@ from soyops.core.text import table
 from soyops.data.dataset import Dataset, Photo, Split
 from soyops.inference.detector import Detector
 from soyops.sam.network import Sam
+from soyops.sam.outlining import outline_boxes
 from soyops.sam.weights import DEFAULT_SAM, find_weights
 from soyops.workflows.add_data import add_labelled
 from soyops.workspace.context import Context
@@ -99,6 +103,18 @@ def learn(benchmark: Benchmark, whole: Workspace, sam: Sam, arguments: argparse.
     return rows
 
 
+def outline(benchmark: Benchmark, whole: Workspace, sam: Sam, arguments: argparse.Namespace) -> list[list[str]]:
+    dataset = whole.data.load()
+    ious: dict[str, list[float]] = {name: [] for name in dataset.classes}
+    for photo in _shuffled(dataset, "test")[: arguments.photos or 4]:
+        truth = photo.boxes[photo.boxes.all_outlines.present]
+        proposed = outline_boxes(sam, photo.path, photo.size_wh, truth)
+        ours, theirs = (one.masks(truth.xyxy, (128, 128)) for one in (proposed, truth.all_outlines))
+        for class_id, one, other in zip(truth.class_ids, ours, theirs, strict=True):
+            ious[dataset.classes[class_id]].append((one & other).sum() / (one | other).sum())
+    return [[benchmark.name, name, str(len(some)), f"{np.mean(some):.2f}"] for name, some in ious.items() if some]
+
+
 def speed(benchmark: Benchmark, whole: Workspace) -> list[str]:
     port, seconds = require_free_port("127.0.0.1", 0), []
     server = subprocess.Popen([*SOYOPS, "label", "--port", str(port)], cwd=whole.root)
@@ -131,7 +147,7 @@ def speed(benchmark: Benchmark, whole: Workspace) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["count", "learn", "speed"])
+    parser.add_argument("part", choices=["count", "learn", "speed", "outline"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--keep", type=lambda text: Path(text).resolve(), required=True, help="for what can be reused")
     parser.add_argument("--sets", nargs="+", choices=SUITE, help="by default all for `count`, and otherwise potato")
@@ -146,11 +162,12 @@ def main() -> None:
         benchmark = SUITE[name]
         if not (root := arguments.keep / name).exists():
             Workspace(benchmark.make_workspace(root)).data.add(arguments.folder / benchmark.folder)
-        simulate = count if arguments.part == "count" else learn
+        simulate = {"count": count, "learn": learn}.get(arguments.part, outline)
         rows += simulate(benchmark, Workspace(root), sam, arguments) if sam else [speed(benchmark, Workspace(root))]
     headings = {
         "count": ["Set", "Objects", "Way", "Clicks", "Of drawing", "First click right", "Spent on"],
         "learn": ["Set", "Way", "Photos", "Clicks", "mAP50", "mAP50-95"],
+        "outline": ["Set", "Class", "Objects", "Mean IoU"],
         "speed": ["Set", "Median ms", "Slowest ms"],
     }
     print(table(headings[arguments.part], rows))

@@ -161,7 +161,7 @@ def test_outlining_goes_on_after_a_stop_and_keeps_what_people_drew(boxed, capfd)
 
 def test_without_the_extra_outlining_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[sam\]'"):
+    with pytest.raises(InputError, match=r"pip install 'soyops\[sam\]'"):
         Workspace.create(tmp_path / "space").data.outline()
 
 

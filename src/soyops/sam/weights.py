@@ -7,7 +7,7 @@ from pathlib import Path
 from soyops.core.errors import InputError
 
 DEFAULT_SAM = "facebook/sam2.1-hiera-tiny"
-HOW_TO_INSTALL = "Run `python -m pip install '.[sam]'` in SoyOps's source folder."
+HOW_TO_INSTALL = "Run `python -m pip install 'soyops[sam]'`."
 _FILES = ("config.json", "model.safetensors")
 
 
