@@ -27,6 +27,7 @@ NEVER_PRINTED = {
     "demo": ("data.", "pipelines.remote.", "core.servers.", "serving.access."),
     "tune": ("data.", "pipelines.remote."),  # it takes no source, and runs here
     "label": ("data.sources.Reading",),  # it makes one in memory, with no problems
+    "data outline": ("data.sources.Reading",),
     # It reads one file of CVAT or Label Studio, and prints that file's problems but no warnings.
     "reviews import": ("data.assembly.", "data.background.", "data.formats.hugging_face.", "data.sources.Reading"),
 }

@@ -1,6 +1,7 @@
 """SAM 2.1 itself. Embedding a photo takes seconds, and each prompt after that a small part of one."""
 
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -29,7 +30,8 @@ class Sam:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
-            model, report = Sam2Model.from_pretrained(weights, use_safetensors=True, output_loading_info=True)
+            loaded: Any = Sam2Model.from_pretrained(weights, use_safetensors=True, output_loading_info=True)
+            model, report = loaded
             if report["missing_keys"]:
                 raise ValueError("some weights are missing")
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:

@@ -92,5 +92,5 @@ def _cleaned(mask: Mask, clicked: Points) -> Mask:
 
 def _parts(mask: Mask, connectivity: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """Each pixel's part, and each part's area. Part 0 is all that lies outside the mask, and has none."""
-    _, parts = cv2.connectedComponents(mask.astype(np.uint8), connectivity=connectivity)
-    return np.asarray(parts, np.int32), np.bincount(parts[mask], minlength=1)
+    parts = np.asarray(cv2.connectedComponents(mask.astype(np.uint8), connectivity=connectivity)[1], np.int32)
+    return parts, np.bincount(parts[mask], minlength=1)

@@ -59,7 +59,7 @@ def find_similar(sam: Sam, embedding: Embedding, labelled: Boxes, examples: Sequ
     """The window's other objects, with the classes of `labelled`, which it has so far, and of `examples`."""
     own = Example(Features.of(embedding), labelled)
     known = Boxes.join([one.boxes for one in (own, *examples)])
-    if (scores := _class_scores(own, examples, known.class_ids.max(initial=0) + 1)) is None:
+    if (scores := _class_scores(own, examples, int(known.class_ids.max(initial=0)) + 1)) is None:
         return Boxes()
     total, sizes = scores.sum(axis=1), sizes_of(known)
     seeds = cv2.GaussianBlur(total.reshape(_CELLS, _CELLS), (3, 3), 0.6).ravel()
