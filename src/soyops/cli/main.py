@@ -71,7 +71,7 @@ def _skip_last_collection() -> None:
 
 def main() -> None:
     # By default the collector walks every import and every label again and again, for a tenth of a command's time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(300_000)
     atexit.register(_skip_last_collection)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # or it searches every installed package for some
     guard_terminal()
