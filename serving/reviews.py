@@ -3,12 +3,14 @@
 import re
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 from pydantic import Field
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from soyops.core.errors import InputError, SoyOpsError, explain
 from soyops.core.images import upright_jpeg
@@ -25,6 +27,9 @@ from soyops.serving.access import require_own_site
 _CAPTURE_SECONDS = 2  # an answer does not wait for its photo to be stored, so a quick review may have to
 _LONGEST_SIDE = 5000  # a tablet's browser shows no more
 _decoding = threading.Semaphore(2)
+
+# FastAPI silences this while it builds a route, but the bodies' schemas are built later, at their first use.
+warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
 
 router = APIRouter(prefix="/v1", dependencies=[Depends(require_own_site)], responses=schemas.REVIEW_REFUSALS)
 ReviewId = Annotated[str, Path(max_length=100)]

@@ -113,6 +113,7 @@ def test_where_sam_cannot_be_loaded_the_page_says_so_and_draws_boxes(tmp_path, r
         ann.press("Enter")
         ann.sees("trays/b.png")
         expect(ann.notice).to_be_hidden()
+        assert "Warning" not in process.log()
 
 
 @pytest.fixture
