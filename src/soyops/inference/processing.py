@@ -61,7 +61,8 @@ def detect(image: DecodedImage, runtime: Runtime | MaskingRuntime, processing: P
         return boxes[boxes.areas > 0]
 
     def find(part: Pixels, size_wh: tuple[int, int]) -> Boxes:
-        xyxy, scores, mask_map = (*runtime(part), None)[:3]
+        outputs = runtime(part)
+        xyxy, scores, mask_map = outputs if len(outputs) == 3 else (*outputs, None)
         cells, class_ids = np.divmod(np.flatnonzero(scores >= least), scores.shape[1])
         candidates = inside(Boxes(xyxy[cells], class_ids, scores[cells, class_ids]), size_wh)
         kept = suppress(candidates[candidates.scores >= min_score], suppression)

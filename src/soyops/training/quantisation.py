@@ -38,8 +38,9 @@ def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
         return "INT8 is left out: it runs on OpenVINO, which this machine does not use."
     quantised = add_int8(copy, dataset)
     validation = without_validation_groups(dataset, bundle.learned.train).subset("validation")
-    loss = _map50(Detector(bundle, precision="fp32", parallel=True), validation)
-    loss -= _map50(Detector(quantised, precision="int8", parallel=True), validation)
+    before = _map50(Detector(bundle, precision="fp32", parallel=True), validation)
+    after = _map50(Detector(quantised, precision="int8", parallel=True), validation)
+    loss = max(was - now for was, now in zip(before, after, strict=True))
     kept = loss < MAX_MAP50_LOSS
     if not kept:
         shutil.rmtree(folder)
@@ -104,5 +105,7 @@ def _decoding_nodes(model: onnx.ModelProto) -> list[str]:
     return names
 
 
-def _map50(detector: Detector, photos: Dataset) -> float:
-    return run_bundle(detector, photos)[0].metrics.map50 or 0.0
+def _map50(detector: Detector, photos: Dataset) -> list[float]:
+    """Of the boxes, and of any outlines."""
+    metrics = run_bundle(detector, photos)[0].metrics
+    return [metrics.map50 or 0.0, *([] if metrics.mask_map50 is None else [metrics.mask_map50])]
