@@ -66,12 +66,12 @@ class Distillation(nn.Module):
     def __init__(self, network: Network, weight: float) -> None:
         super().__init__()
         overlay = {"file": str(hub_weights(FOUNDATION))}
-        self.foundation: Any = timm.create_model(
+        foundation: Any = timm.create_model(
             FOUNDATION, pretrained=True, pretrained_cfg_overlay=overlay, dynamic_img_size=True
         )
-        self.foundation.eval().requires_grad_(False)
+        self.foundation: Any = foundation.eval().requires_grad_(False)
         assert isinstance(network.body, SproutBody)
-        channels, width = sum(network.body.backbone.channels[-2:]), self.foundation.num_features
+        channels, width = sum(network.body.backbone.channels[-2:]), foundation.num_features
         self.projection = nn.Sequential(nn.Conv2d(channels, width, 1), nn.GELU(), nn.Conv2d(width, width, 1))
         self._weight = weight
 

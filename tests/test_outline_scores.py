@@ -216,3 +216,11 @@ def test_a_cover_that_would_miss_a_class_is_not_given():
         ["weed_outline_cover"],
         [],
     ]
+
+
+def test_the_boxes_must_also_pass_as_they_are_without_masks():
+    evidence, lost = evidence_of(scored()), scored(block(200, 200, 300, 210))
+    both = replace(evidence, assessment=evidence.assessment.model_copy(update={"without_masks": [lost]}))
+    assert (blocking(judge(evidence, BASE_RULES)), blocking(judge(both, BASE_RULES))) == ([], ["class-ap50"])
+    strict = replace(both, settings=GateSettings(min_map50=0.6))
+    assert next(rule.name for rule in judge(strict, BASE_RULES).rules if rule.blocks) == "mAP50 without outlines"

@@ -1,8 +1,18 @@
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 from soyops.core.boxes import Boxes
+from soyops.core.images import decode_image
 from soyops.core.outlines import Outlines, trace
+from soyops.data.dataset import Dataset, Photo
+from soyops.inference.masks import outlined
+from soyops.inference.processing import Processing, detect
+from soyops.models.mask_head import mask_loss
+from soyops.training.batches import stack_views
+from soyops.training.thresholds import with_fitted_classes
+from soyops.training.transforms import View
 
 SQUARE, HOLE, TRIANGLE = [[0, 0], [6, 0], [6, 6], [0, 6]], [[2, 2], [4, 2], [4, 4], [2, 4]], [[1, 1], [5, 1], [1, 5]]
 MIXED = Boxes(
@@ -34,13 +44,6 @@ def test_outlines_stay_with_their_boxes():
 
 def test_a_mask_map_gives_the_outline_that_its_loss_is_least_for():
     """Two touching discs, whose map is fitted directly, so that only the two readings of it are compared."""
-    import torch
-
-    from soyops.inference.masks import outlined
-    from soyops.models.mask_head import mask_loss
-    from soyops.training.batches import stack_views
-    from soyops.training.transforms import View
-
     circle = np.column_stack([np.cos(turns := np.linspace(0, 2 * np.pi, 60, endpoint=False)), np.sin(turns)])
     centres, radii = np.array([[30, 30], [54, 50]]), np.array([[20], [11]])
     discs = Outlines.of([[centre + radius * circle] for centre, radius in zip(centres, radii, strict=True)])
@@ -63,3 +66,19 @@ def test_a_mask_map_gives_the_outline_that_its_loss_is_least_for():
     ours, true = (one.masks((0, 0, 96, 96), (384, 384)) for one in (found, discs))
     assert ((ours & true).sum(axis=(1, 2)) / (ours | true).sum(axis=(1, 2)) > 0.95).all()
     assert ours.sum(axis=(1, 2)) == pytest.approx(true.sum(axis=(1, 2)), rel=0.02)
+
+
+@pytest.mark.parametrize(("label", "fitted"), [((22, 22, 74, 74), (0,)), ((16, 16, 80, 80), ())])
+def test_boxes_are_fitted_to_outlines_only_where_validation_gains(label, fitted, tmp_path):
+    def runtime(pixels):
+        mask_map = np.zeros((24, 24, 8), np.float32)
+        mask_map[..., 0] = -4
+        mask_map[5:19, 5:19, 0] = 4  # from 20 to 76, in a box from 16 to 80
+        return np.float32([[16, 16, 80, 80]]), np.float32([[0.9]]), mask_map
+
+    Image.new("RGB", (96, 96)).save(path := tmp_path / "a.png")
+    dataset = Dataset(("pod",), (Photo("a", "a", path, (96, 96), Boxes([label], [0]), "a", "validation"),))
+    processing = with_fitted_classes(dataset, runtime, Processing(image_size=96, outlines=True))
+    assert processing.fitted_classes == fitted
+    found = detect(decode_image(path), runtime, processing, 0.5)
+    assert found.xyxy[0] == pytest.approx([20, 20, 76, 76] if fitted else label, abs=0.5)

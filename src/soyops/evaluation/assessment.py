@@ -41,6 +41,7 @@ class Assessment(Frozen):
     served: Precision
     worst_photos: list[WorstPhoto]
     gives_outlines: bool = False
+    without_masks: list[Evaluation] = []  # in each precision, where skipping the masks changes the boxes
     # These three are of the served precision, and need a test photo.
     breakdown: Breakdown | None = None
     jackknife: Jackknife | None = None
@@ -68,11 +69,13 @@ def assess(bundle: Bundle, dataset: Dataset) -> Assessment:
 def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
     evaluations: dict[Precision, Evaluation | None] = dict.fromkeys(bundle.manifest.precisions)
     as_served = Detector(bundle)
-    runs = {
-        precision: run_bundle(Detector(bundle, precision=precision, parallel=True), test)
+    detectors = {
+        precision: Detector(bundle, precision=precision, parallel=True)
         for precision in bundle.manifest.precisions
         if precision in supported_precisions(default_engine())
     }
+    runs = {precision: run_bundle(detector, test) for precision, detector in detectors.items()}
+    fitting = detectors.values() if bundle.manifest.processing.fitted_classes else ()
     evaluations |= {precision: evaluation for precision, (evaluation, _) in runs.items()}
     evaluation, detections = runs[as_served.precision]
     thresholds = np.array(thresholds_for(bundle, test))
@@ -88,6 +91,7 @@ def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
         evaluations=evaluations,
         served=as_served.precision,
         gives_outlines=bundle.manifest.processing.outlines,
+        without_masks=[run_bundle(detector, test, outlines=False)[0] for detector in fitting],
         worst_photos=[
             WorstPhoto(
                 sha256=test.photos[index].sha256,
@@ -103,8 +107,10 @@ def assess_on(bundle: Bundle, test: Dataset) -> Assessment:
     )
 
 
-def run_bundle(detector: Detector, dataset: Dataset) -> tuple[Evaluation, list[Boxes]]:
-    predictions = map_in_threads(lambda photo: detector(photo.path, EVALUATION_MIN_SCORE), dataset.photos)
+def run_bundle(detector: Detector, dataset: Dataset, outlines: bool = True) -> tuple[Evaluation, list[Boxes]]:
+    predictions = map_in_threads(
+        lambda photo: detector(photo.path, EVALUATION_MIN_SCORE, outlines=outlines), dataset.photos
+    )
     detections = [renumbered(prediction.boxes, detector.classes, dataset.classes) for prediction in predictions]
     truths = [photo.boxes for photo in dataset.photos]
     evaluation = evaluate(dataset.classes, truths, detections, thresholds_for(detector.bundle, dataset))

@@ -56,8 +56,13 @@ class Evidence:
     reviews_only: Metrics | None = None  # on the base test set, of a copy of the base that learned from them alone
 
     @property
-    def evaluations(self) -> list[Evaluation]:
+    def by_precision(self) -> list[Evaluation]:
         return [evaluation for evaluation in self.assessment.evaluations.values() if evaluation]
+
+    @property
+    def evaluations(self) -> list[Evaluation]:
+        """Of every way in which its boxes can be served."""
+        return [*self.by_precision, *self.assessment.without_masks]
 
     @property
     def classes(self) -> list[str]:
@@ -89,7 +94,7 @@ class Evidence:
     @property
     def on_outlines(self) -> list[Evaluation]:
         """In each precision. A field's reviews seldom have outlines, so its model's are judged on the base test set."""
-        return [one.candidate for one in self.on_base] if self.field_name else self.evaluations
+        return [one.candidate for one in self.on_base] if self.field_name else self.by_precision
 
     @property
     def outlined(self) -> list[str]:
@@ -126,7 +131,8 @@ class Evidence:
 
     def _headline_aps(self) -> tuple[dict[str, float], dict[str, float]]:
         judged = self.judged(self.assessment.evaluation)
-        worst = min(self.evaluations, key=lambda one: map50(one, judged) or 0).metrics.classes
+        as_served = self.by_precision if self.outlined else self.assessment.without_masks or self.by_precision
+        worst = min(as_served, key=lambda one: map50(one, judged) or 0).metrics.classes
         return {name: worst[name].ap50 or 0 for name in judged}, {name: worst[name].ap50_95 or 0 for name in judged}
 
 
@@ -169,6 +175,10 @@ def judge(evidence: Evidence, checks: Mapping[str, Check]) -> Verdict:
 def _map50(evidence: Evidence) -> Iterator[Rule]:
     rule = _measured("mAP50", evidence.headline[0], "at least", evidence.settings.min_map50, _IMPROVE)
     yield _within(evidence.headline_intervals[0], rule)
+    if unmasked := evidence.assessment.without_masks:
+        values = (map50(one, evidence.judged(one)) for one in unmasked)
+        name, least = "mAP50 without outlines", evidence.settings.min_map50
+        yield _worst(_measured(name, value, "at least", least, _IMPROVE) for value in values)
 
 
 def _class_ap50(evidence: Evidence) -> Iterator[Rule]:

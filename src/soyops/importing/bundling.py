@@ -122,9 +122,9 @@ class _ExplainingSession(Session):
         with self._explained():
             self._session = open_session(onnx, engine, "fp32", parallel=True)
 
-    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False) -> list[Tensor]:
+    def infer(self, inputs: Sequence[Tensor], any_shape: bool = False, first: int | None = None) -> list[Tensor]:
         with self._explained():
-            return self._session.infer(inputs, any_shape)
+            return self._session.infer(inputs, any_shape, first)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

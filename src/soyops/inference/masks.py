@@ -4,6 +4,7 @@ Each cell of the map holds the terms of a polynomial, which scores how well a bo
 the cell shows. So one small map serves every box, and tells touching objects apart.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -20,6 +21,7 @@ _USUAL_SIDE = 48
 _GRID = 36
 _BOXES_AT_ONCE = 256
 _LEAST_SHARE_OF_LARGEST_RING = 0.05
+_LEAST_SHARE_OF_BOX = 0.5
 
 
 def mask_frames(xyxy: NDArray[np.float64]) -> NDArray[np.float32]:
@@ -56,6 +58,13 @@ def outlined(boxes: Boxes, mask_map: MaskMap, size_wh: tuple[int, int]) -> Boxes
     parts = np.array_split(frames, -(-len(frames) // _BOXES_AT_ONCE))
     outlines = Outlines.join([_zero_contours(_logits(halves, part), part) for part in parts])
     return boxes.replace(outlines=outlines.moved_to(outlines.points.clip(0, size_wh)))
+
+
+def fitted_to_outlines(boxes: Boxes, class_ids: Sequence[int]) -> Boxes:
+    """An outline's ends are mostly truer than a box's edges. One that leaves much of its box out has missed a part."""
+    fitted = boxes.moved_to(boxes.all_outlines.extents())
+    rows = np.isin(boxes.class_ids, class_ids) & (fitted.areas >= _LEAST_SHARE_OF_BOX * boxes.areas)
+    return boxes.moved_to(np.where(rows[:, None], fitted.xyxy, boxes.xyxy))
 
 
 def _logits(halves: list[MaskMap], frames: NDArray[np.float32]) -> NDArray[np.float32]:

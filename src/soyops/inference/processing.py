@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from soyops.core.boxes import Boxes
 from soyops.core.images import DecodedImage, Pixels, fit_long_side, letterbox, middle
 from soyops.core.schema import Frozen
-from soyops.inference.masks import MaskMap, outlined
+from soyops.inference.masks import MaskMap, fitted_to_outlines, outlined
 from soyops.inference.suppression import VOTER_SHARE, SuppressionSettings, suppress, vote
 from soyops.inference.tiling import Tiling, detect_in_tiles
 
@@ -30,6 +30,7 @@ class Processing(Frozen):
     tiling: Tiling | None = None
     box_voting: bool = False
     outlines: bool = False  # whether the network gives a mask map
+    fitted_classes: tuple[int, ...] = ()  # whose boxes are fitted to their outlines, where those are drawn
 
     def for_mosaic(self, size_wh: tuple[int, int], photo_size: float) -> "Processing":
         """For a picture of any size, in which `photo_size` pixels show as much as a training photo's longer side."""
@@ -67,7 +68,9 @@ def detect(image: DecodedImage, runtime: Runtime | MaskingRuntime, processing: P
         candidates = inside(Boxes(xyxy[cells], class_ids, scores[cells, class_ids]), size_wh)
         kept = suppress(candidates[candidates.scores >= min_score], suppression)
         kept = vote(kept, candidates) if processing.box_voting else kept
-        return kept if mask_map is None else outlined(kept, mask_map, size_wh)
+        if mask_map is None:
+            return kept
+        return fitted_to_outlines(outlined(kept, mask_map, size_wh), processing.fitted_classes)
 
     def in_tile(tile: Pixels) -> Boxes:
         return find(tile, (tile.shape[1], tile.shape[0]))

@@ -16,7 +16,7 @@ from soyops.core.images import Pixels
 from soyops.inference.bundle import Precision
 from soyops.inference.conventions import Conventions, Tensor
 from soyops.inference.masks import MaskMap
-from soyops.inference.processing import Candidates
+from soyops.inference.processing import Candidates, MaskedCandidates
 
 Engine = Literal["openvino", "onnxruntime"]
 # Boxes, scores, from format 3 on features (rows × columns × channels), and a mask map where one was asked for.
@@ -106,6 +106,10 @@ class BundleRuntime:
 
     def __call__(self, pixels: Pixels) -> Candidates:
         return self.run(pixels)[:2]
+
+    def with_mask_map(self, pixels: Pixels) -> MaskedCandidates:
+        xyxy, scores, _, mask_map = self.run(pixels, masks=True)
+        return xyxy, scores, mask_map
 
     def run(self, pixels: Pixels, any_shape: bool = False, masks: bool = False) -> Outputs:
         outputs = self._session.infer([pixels[None]], any_shape, None if masks else _WITHOUT_MASK_MAP)

@@ -20,7 +20,7 @@ from soyops.training.onnx_export import export_onnx
 from soyops.training.plan import usual_mm_per_pixel, usual_photo_size
 from soyops.training.record import TrainingRecord
 from soyops.training.settings import ExportSettings
-from soyops.training.thresholds import calibrate
+from soyops.training.thresholds import calibrate, with_fitted_classes
 from soyops.training.validation import TorchRuntime
 from soyops.training.weights import load_network
 
@@ -50,7 +50,7 @@ def export_bundle(checkpoint: Path, dataset: Dataset, data_hash: str, settings: 
         parameters=count_parameters(network),
         gflops=count_gflops(network),
         classes=record.classes,
-        processing=record.processing,
+        processing=with_fitted_classes(dataset, fastest.with_mask_map, record.processing),
         thresholds=thresholds,
         photo_size=usual_photo_size(dataset),
         mm_per_pixel=usual_mm_per_pixel(dataset),

@@ -1,4 +1,4 @@
-"""Choosing a bundle's thresholds, and recording the photos and answers that are usual for it."""
+"""What a bundle takes from validation: thresholds, which boxes to fit to outlines, and what is usual for it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,11 +9,13 @@ from soyops.core.boxes import Boxes, above_thresholds
 from soyops.core.images import decode_image
 from soyops.core.threads import map_in_threads
 from soyops.data.dataset import Dataset, Photo
-from soyops.evaluation.precision import choose_thresholds
+from soyops.evaluation.matching import Matcher
+from soyops.evaluation.precision import choose_thresholds, precision_curves
 from soyops.inference.adaptation import fitted
 from soyops.inference.count_errors import HeldOutCounts
 from soyops.inference.drift import Reference, measure_photo, observe
-from soyops.inference.processing import EVALUATION_MIN_SCORE, Processing, Runtime, detect
+from soyops.inference.masks import fitted_to_outlines
+from soyops.inference.processing import EVALUATION_MIN_SCORE, MaskingRuntime, Processing, Runtime, detect
 
 _REFERENCE_PHOTOS = 128
 
@@ -31,6 +33,23 @@ def count_held_out(
     counted = [above_thresholds(boxes, np.array(thresholds)) for boxes in found]
     labelled, groups = [photo.boxes for photo in photos], [photo.group for photo in photos]
     return HeldOutCounts.of(counted, labelled, groups, len(thresholds))
+
+
+def with_fitted_classes(dataset: Dataset, runtime: MaskingRuntime, processing: Processing) -> Processing:
+    """Boxes are fitted to outlines for the classes whose AP50-95 on validation gains by it."""
+    if not processing.outlines:
+        return processing
+    photos, class_ids = dataset.subset("validation").photos, range(len(dataset.classes))
+
+    def find(photo: Photo) -> Boxes:
+        return detect(decode_image(photo.path, processing.image_size), runtime, processing, EVALUATION_MIN_SCORE)
+
+    plain, truths = list(map_in_threads(find, photos)), [photo.boxes for photo in photos]
+    before, after = (
+        precision_curves(Matcher(truths, found), len(class_ids)).mean(axis=(1, 2))
+        for found in (plain, [fitted_to_outlines(boxes, class_ids) for boxes in plain])
+    )
+    return processing.model_copy(update={"fitted_classes": tuple(np.flatnonzero(after > before).tolist())})
 
 
 def calibrate(dataset: Dataset, runtime: Runtime, processing: Processing) -> Calibration:
