@@ -14,7 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from soyops.storage.base import Entry, Store
 
 LEASE_SECONDS = 30.0
-_CONFIG = Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 3}, max_pool_connections=20)
+_CONFIG = Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 3}, max_pool_connections=32)
 _CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
@@ -47,8 +47,17 @@ class S3Store(Store):
     def write_if(self, key: str, content: bytes, tag: str | None) -> str | None:
         """If the object has that ETag or, for None, does not exist. Returns the new one."""
         condition = {"IfMatch": tag} if tag else {"IfNoneMatch": "*"}
-        with self._explained(passing=_CONDITION_FAILED):
-            return self._client.put_object(**self._place(key), Body=content, **condition)["ETag"]
+        place, mark = self._place(key), uuid.uuid4().hex
+        with self._explained(passing=(*_CONDITION_FAILED, "404")):
+            try:
+                return self._client.put_object(**place, Body=content, Metadata={"write": mark}, **condition)["ETag"]
+            except ClientError as error:
+                # boto3 sends a write again if its reply is lost, and the first may be what fails the condition.
+                if error.response["ResponseMetadata"].get("RetryAttempts"):
+                    found = self._client.head_object(**place)
+                    if mark in found["Metadata"].values():
+                        return found["ETag"]
+                raise
         return None
 
     def create(self, key: str, content: bytes) -> bool:
@@ -97,7 +106,7 @@ class Lease:
         self._store, self._key = store, key
         self._threads, self._depth = threading.RLock(), 0
         self._tag: str | None = None
-        self._renewed = 0.0
+        self._holder, self._renewed = b"", 0.0
 
     def __enter__(self) -> None:
         self._threads.acquire()
@@ -121,28 +130,37 @@ class Lease:
             self._threads.release()
 
     def _release(self) -> bool:
-        """Whether it was held to the end."""
-        try:
-            return bool(self._tag and self._store.write_if(self._key, b"", self._tag))
-        except OSError:  # it will lapse
-            return time.monotonic() - self._renewed < LEASE_SECONDS
+        """Whether it was held to the end. Nobody takes it within a lease, even if this write's outcome is unknown."""
+        with suppress(OSError):  # it will lapse
+            if self._rewrite(b""):
+                return True
+        return bool(self._tag) and time.time() - self._renewed < LEASE_SECONDS  # a clock that runs on during sleep
 
     def _take(self) -> None:
-        seen, since = None, time.monotonic()
+        seen, since, self._holder = None, time.monotonic(), uuid.uuid4().bytes
         while True:
             holder, tag = self._store.read_tagged(self._key) or (b"", None)
             if tag != seen:
                 seen, since = tag, time.monotonic()
-            is_free = not holder or time.monotonic() - since > LEASE_SECONDS
-            if is_free and (taken := self._store.write_if(self._key, uuid.uuid4().bytes, tag)):
+            is_free, sent = not holder or time.monotonic() - since > LEASE_SECONDS, time.time()
+            if is_free and (taken := self._store.write_if(self._key, self._holder, tag)):
                 break
             time.sleep(0.2)
-        self._tag, self._released, self._renewed = taken, threading.Event(), time.monotonic()
+        self._tag, self._released, self._renewed = taken, threading.Event(), sent
         self._renewer = threading.Thread(target=self._renew, daemon=True)
         self._renewer.start()
 
     def _renew(self) -> None:
         while self._tag and not self._released.wait(LEASE_SECONDS / 6):
             with suppress(OSError):
-                self._tag = self._store.write_if(self._key, uuid.uuid4().bytes, self._tag)
-                self._renewed = time.monotonic()
+                sent = time.time()
+                self._tag, self._renewed = self._rewrite(self._holder + uuid.uuid4().bytes), sent
+
+    def _rewrite(self, content: bytes) -> str | None:
+        """The new ETag, or None if the lock is another's. A renewal that seemed to fail may have changed the ETag."""
+        if not self._tag:
+            return None
+        if written := self._store.write_if(self._key, content, self._tag):
+            return written
+        holder, tag = self._store.read_tagged(self._key) or (b"", None)
+        return self._store.write_if(self._key, content, tag) if holder.startswith(self._holder) else None
