@@ -16,7 +16,7 @@ def conclude_study(
     tables: Output[Artifact],
     checkpoint: Output[Model],
     bundle: Output[Model],
-) -> NamedTuple("Outputs", summary=str, has_winner=bool):  # type: ignore[valid-type]
+) -> NamedTuple("Outputs", [("summary", str), ("has_winner", bool)]):  # type: ignore[valid-type]
     """Writes the table, and hands on the variant that was best on validation."""
     from soyops.components import task
     from soyops.core.events import step

@@ -17,11 +17,10 @@ def evaluate_model(
     from soyops.evaluation.assessment import assess
 
     with step("evaluate-model"):
-        dataset = task.dataset(data)
-        assessed = assess(task.bundle(bundle), dataset.field_part() if only_field else dataset)
+        dataset = task.dataset(data).field_part() if only_field else task.dataset(data, "test")
+        assessed = assess(task.bundle(bundle), dataset)
         task.write(assessment, assessed)
-        for key, value in assessed.evaluation.metrics.model_dump(
-            exclude={"classes", "confusion"}, exclude_none=True
-        ).items():
-            scores.log_metric(key, value)
+        for key, value in assessed.evaluation.metrics.figures().items():
+            if value is not None:
+                scores.log_metric(key, value)
         task.path(scores).touch()  # a step is reused only while its outputs exist

@@ -16,5 +16,5 @@ def export_model(
     with step("export-model"):
         from soyops.training.export import export_bundle
 
-        dataset, chosen = task.dataset(data), ExportSettings.model_validate_json(settings)
+        dataset, chosen = task.dataset(data, "validation"), ExportSettings.model_validate_json(settings)
         export_bundle(task.path(checkpoint), dataset, pin_hash(data_pin), chosen, task.path(bundle))

@@ -25,7 +25,7 @@ def gate_field_model(
             name,
             task.bundle(bundle),
             task.read(assessment, Assessment),
-            task.dataset(data),
+            task.dataset(data, "test", reviews=True),
             Settings.model_validate_json(settings),
         )
         task.write(verdict, judgement)

@@ -28,7 +28,7 @@ def gate_model(
             name,
             opened,
             task.read(assessment, Assessment),
-            task.dataset(data),
+            task.dataset(data, "test"),
             opened.manifest.lineage.data_hash,
             GateSettings.model_validate_json(settings),
             Roles.model_validate_json(roles),

@@ -7,7 +7,16 @@ from soyops.components.definition import component
 
 @component
 def gather_reviews(name: str, field: str, data_remote: str, settings: str, batch: Output[Artifact]) -> NamedTuple(  # type: ignore[valid-type]
-    "Outputs", is_due=bool, why_not=str, data_pin=str, augmentation=str, training=str, suppression=str, export=str
+    "Outputs",
+    [
+        ("is_due", bool),
+        ("why_not", str),
+        ("data_pin", str),
+        ("augmentation", str),
+        ("training", str),
+        ("suppression", str),
+        ("export", str),
+    ],
 ):
     """If the field has enough new reviews, makes a DVC version of them and the base data."""
     from soyops.components import task

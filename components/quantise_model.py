@@ -11,5 +11,5 @@ def quantise_model(data: Input[Dataset], exported: Input[Model], bundle: Output[
     from soyops.training.quantisation import quantise_bundle
 
     with step("quantise-model"):
-        outcome = quantise_bundle(task.bundle(exported), task.dataset(data), task.path(bundle))
+        outcome = quantise_bundle(task.bundle(exported), task.dataset(data, "validation"), task.path(bundle))
         notice(outcome)

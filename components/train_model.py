@@ -18,7 +18,7 @@ def train_model(
     with step("train-model"):
         job = TrainingJob(
             name=name,
-            data=task.path(data),
+            data=task.data_folder(data, "train", "validation"),
             plan=task.read(plan, Plan),
             settings=TrainingSettings.model_validate_json(settings),
             suppression=SuppressionSettings.model_validate_json(suppression),

@@ -60,3 +60,11 @@ def share_data(context: Context, arguments: dict[str, Any]) -> None:
 
     if "fingerprint" in arguments and (remote := context.services.data_remote) and read_pin(context.folder):
         push(context.folder, remote)
+
+
+def data_pin_of(context: Context, arguments: dict[str, Any]) -> str | None:
+    """The version that a run trains on. A field's is made by its run, from the base champion's."""
+    if "data_pin" in arguments or "fingerprint" not in arguments:
+        return arguments.get("data_pin")
+    champion = context.registry.champion(arguments["name"])
+    return champion.data_pin if champion else None

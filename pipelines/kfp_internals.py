@@ -56,3 +56,20 @@ def tasks_being_defined() -> list[Any]:
     from kfp.dsl.pipeline_context import Pipeline
 
     return list(Pipeline.get_default_pipeline().tasks.values())
+
+
+@contextmanager
+def clients_built_on(api_client: type) -> Iterator[None]:
+    """`kfp.Client` takes no timeout, and already calls the server while it is being made."""
+    import kfp_server_api
+
+    before, kfp_server_api.ApiClient = kfp_server_api.ApiClient, api_client
+    try:
+        yield
+    finally:
+        kfp_server_api.ApiClient = before
+
+
+def api_client_of(client: Any) -> Any:
+    """For answers that `kfp.Client` does not pass on whole."""
+    return client._run_api.api_client

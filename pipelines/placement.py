@@ -1,6 +1,7 @@
 """A pipeline as a cluster needs it: each task with its image, resources, secrets and retries."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from soyops.components.leave_receipt import leave_receipt
 from soyops.core.credentials import TASK_VARIABLES
 from soyops.pipelines.kfp_internals import tasks_being_defined
 from soyops.storage.services import Services
+from soyops.versioning.versions import pin_bytes
 from soyops.workspace.settings import ClusterSettings
 
 _TRAINING = ("train-model", "run-trial")
@@ -24,10 +26,21 @@ _LIGHT = (
     "conclude-evolution",
     "plan-shards",
 )
+_WITHOUT_PHOTOS = (*_LIGHT, "fetch-data", "validate-data", "conclude-study", "merge-shards")
 # CPUs and gigabytes.
 _LIGHT_NEEDS, _USUAL_NEEDS = (0.5, 2), (2, 6)
 # Argo counts it from the first attempt, and kills a retry that reaches it. Left out, it is one hour.
 _RETRY_DEADLINE = f"{365 * 24}h"
+_NODE_DISK_GIGABYTES = 4  # of data that a task keeps on its node's own disk
+_SCRATCH = "/scratch"
+
+
+def sized_for(cluster: ClusterSettings, data_pin: str | None) -> ClusterSettings:
+    """With the disk that this data version needs, unless one is set. The margin is for reviews and checkpoints."""
+    gigabytes = pin_bytes(data_pin) / 2**30 if data_pin else 0
+    if cluster.disk_gigabytes is not None or gigabytes <= _NODE_DISK_GIGABYTES:
+        return cluster
+    return cluster.model_copy(update={"disk_gigabytes": math.ceil(1.25 * gigabytes) + 4})
 
 
 def place(task: PipelineTask, cluster: ClusterSettings, services: Services) -> PipelineTask:
@@ -42,6 +55,15 @@ def place(task: PipelineTask, cluster: ClusterSettings, services: Services) -> P
         task.set_container_image(image)
     for variable, url in services.for_pods.items():
         task.set_env_variable(variable, url)
+    if cluster.pull_secrets:
+        kubernetes.set_image_pull_secrets(task, list(cluster.pull_secrets))
+    _choose_nodes(task, cluster, name in _TRAINING)
+    if cluster.disk_gigabytes and name not in _WITHOUT_PHOTOS:
+        # Kubeflow cannot request room on a node's own disk.
+        size = f"{cluster.disk_gigabytes}Gi"
+        kubernetes.add_ephemeral_volume(task, "scratch", _SCRATCH, ["ReadWriteOnce"], size, cluster.storage_class)
+        # Python passes over a folder that it may not write to. With TMPDIR, kfp's own shell script would fail there.
+        task.set_env_variable("TEMP", _SCRATCH)
     if name in _TRAINING:
         task.set_env_variable("OMP_NUM_THREADS", str(max(1, cluster.training_cpus // max(1, cluster.gpus))))
         kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", "Memory", f"{max(1, gigabytes // 4)}Gi")
@@ -49,6 +71,16 @@ def place(task: PipelineTask, cluster: ClusterSettings, services: Services) -> P
             task.set_accelerator_type(cluster.gpu_resource)
             task.set_accelerator_limit(cluster.gpus if name == "train-model" else 1)
     return task
+
+
+def _choose_nodes(task: PipelineTask, cluster: ClusterSettings, trains: bool) -> None:
+    nodes = cluster.training_nodes if trains and cluster.training_nodes else cluster.nodes
+    for label, value in nodes.selector.items():
+        kubernetes.add_node_selector(task, label, value)
+    for toleration in nodes.tolerations:
+        kubernetes.add_toleration(task, **toleration.model_dump())
+    if trains and cluster.gpus:  # the usual taint of GPU nodes
+        kubernetes.add_toleration(task, cluster.gpu_resource, "Exists", effect="NoSchedule")
 
 
 def for_cluster(pipeline: Any, cluster: ClusterSettings, services: Services, receipt: str | None = None) -> Any:

@@ -1,33 +1,26 @@
 """Running a pipeline on Kubeflow."""
 
-import contextlib
-import io
 import os
 import tempfile
 import time
 import uuid
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
 
-import kfp
 from kfp.compiler import Compiler
-from kfp_server_api import ApiException
-from urllib3.exceptions import HTTPError
 
 from soyops.core.errors import InputError, SoyOpsError
-from soyops.pipelines.arguments import share_data
+from soyops.pipelines.arguments import data_pin_of, share_data
+from soyops.pipelines.connection import LoginRefused, Rejected, connect, silenced
 from soyops.pipelines.local import OnEvent
-from soyops.pipelines.placement import for_cluster
+from soyops.pipelines.placement import for_cluster, sized_for
 from soyops.storage.services import store_at
 from soyops.training.pretrained import share_backbone_weights
 from soyops.workspace.context import Context, is_bundle_path
 from soyops.workspace.settings import ClusterSettings, Settings
 
-_LOGINS = {"token": ("existing_token", "SOYOPS_KUBEFLOW_TOKEN"), "cookie": ("cookies", "SOYOPS_KUBEFLOW_COOKIE")}
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 _POLL_SECONDS, _PATIENCE_SECONDS = 2, 600
 _NO_RETRY_POLICY = (
@@ -76,7 +69,7 @@ class ClusterRunner:
         receipt = f"receipts/{uuid.uuid4().hex}"
         start = partial(self._client.run_pipeline, job_name=pipeline.name)
         run_id = self._submit(start, pipeline, arguments, receipt, on_event).run_id
-        link = self._link(f"runs/details/{run_id}")
+        link = self._run_link(run_id)
         on_event({"kind": "notice", "message": f"The run, which goes on if this command is stopped: {link}"})
         if (run := self._follow(run_id, on_event)).state != "SUCCEEDED":
             failed = [task.display_name for task in _tasks(run) if task.state == "FAILED"]
@@ -103,7 +96,7 @@ class ClusterRunner:
             no_catchup=True,
         )
         made = self._submit(start, pipeline, arguments, None, on_event)
-        with _explained(self._host):
+        with silenced():
             listed = self._client.list_recurring_runs(experiment_id=self._experiment_id, page_size=200)
             for other in listed.recurring_runs or ():
                 if other.display_name == title and other.recurring_run_id != made.recurring_run_id:
@@ -134,13 +127,14 @@ class ClusterRunner:
                 )
 
         share_data(self._context, arguments)
-        with _explained(self._host):
+        cluster = sized_for(self._cluster, data_pin_of(self._context, arguments))
+        with silenced():
             try:
-                return send(self._cluster)
-            except ApiException as error:  # a server before 2.18 refuses a pipeline that has a retry policy
-                if error.status != 400 or not self._cluster.retry_policy:
+                return send(cluster)
+            except Rejected as error:  # a server before 2.18 refuses a pipeline that has a retry policy
+                if error.status != 400 or not cluster.retry_policy:
                     raise
-            started = send(self._cluster.model_copy(update={"retry_policy": None}))
+            started = send(cluster.model_copy(update={"retry_policy": None}))
         on_event({"kind": "notice", "message": _NO_RETRY_POLICY})
         return started
 
@@ -149,11 +143,10 @@ class ClusterRunner:
         heard = time.monotonic()
         while True:
             try:
-                with _explained(self._host):
-                    run = self._client.get_run(run_id)
-            except SoyOpsError:
-                if time.monotonic() - heard > _PATIENCE_SECONDS:
-                    raise
+                run = self._client.get_run(run_id)
+            except SoyOpsError as error:
+                if isinstance(error, LoginRefused) or time.monotonic() - heard > _PATIENCE_SECONDS:
+                    raise SoyOpsError(f"{error} The run goes on: {self._run_link(run_id)}") from None
             else:
                 heard = time.monotonic()
                 for task in _tasks(run):
@@ -164,41 +157,13 @@ class ClusterRunner:
                     return run
             time.sleep(_POLL_SECONDS)
 
+    def _run_link(self, run_id: str) -> str:
+        return self._link(f"runs/details/{run_id}")
+
     def _link(self, page: str) -> str:
         return f"{self._host}/#/{page}"
-
-
-def connect(host: str, cluster: ClusterSettings) -> kfp.Client:
-    if not host.startswith(("http://", "https://")) or "@" in urlsplit(host).netloc:
-        raise InputError("--host is the http:// or https:// address of Kubeflow Pipelines, without a login in it.")
-    login: dict[str, Any] = {}
-    if cluster.login in _LOGINS:
-        argument, variable = _LOGINS[cluster.login]
-        if not os.environ.get(variable):
-            raise InputError(f"cluster.login is {cluster.login}, so set {variable}.")
-        login[argument] = os.environ[variable]
-    elif cluster.login == "service-account":
-        login["credentials"] = kfp.client.ServiceAccountTokenVolumeCredentials()
-    with _explained(host):
-        client = kfp.Client(host, namespace=cluster.namespace or "kubeflow", ssl_ca_cert=cluster.ca_file, **login)
-        client.list_experiments(page_size=1, namespace=cluster.namespace)
-    return client
 
 
 def _tasks(run: Any) -> list[Any]:
     tasks = (run.run_details and run.run_details.task_details) or []
     return [task for task in tasks if not (task.display_name or "driver").endswith(("driver", "executor"))]
-
-
-@contextlib.contextmanager
-def _explained(host: str) -> Iterator[None]:
-    """The client also prints, and stdout may be carrying JSON."""
-    try:
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            yield
-    except ApiException as error:
-        if error.status in (401, 403):
-            raise InputError(f"{host} refused the login. Check cluster.login and cluster.namespace.") from None
-        raise SoyOpsError(f"{host} answered {error.status}: {str(error.body)[:500]}") from None
-    except (HTTPError, TimeoutError) as error:
-        raise SoyOpsError(f"{host} cannot be reached ({type(error).__name__}). Check the address.") from None

@@ -19,7 +19,7 @@ from soyops.components.validate_data import validate_data
 
 def fetched_data(data_pin: str, data_remote: str, fingerprint: str) -> Any:
     whole = fingerprint_code(fingerprint=fingerprint).set_caching_options(False).output
-    return fetch_data(data_pin=data_pin, data_remote=data_remote, fingerprint=whole).output
+    return fetch_data(data_pin=data_pin, data_remote=data_remote, fingerprint=whole, on_demand=True).output
 
 
 def checked_data(

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from harness import PROJECT, add_settings, eventually, free_ports, program, server, soyops
 
+from soyops import InputError, Workspace
 from soyops.pipelines.local import LocalRunner
 from soyops.workspace.context import Context
 
@@ -132,6 +133,40 @@ def test_all_four_pipelines_compile_with_what_their_tasks_need(tmp_path):
             }
             assert all(f"system.{kind}" in json.dumps(spec["components"]) for kind in ("Metrics", "HTML"))
     assert gpus == {"exec-train-model": "4", "exec-run-trial": "1"}
+
+
+def test_tasks_get_their_nodes_pull_secrets_and_the_disk_that_the_data_needs(tmp_path):
+    def pods(gigabytes, **cluster):
+        pin = {"outs": [{"md5": f"{'0' * 32}.dir", "size": gigabytes * 2**30, "path": "data"}]}
+        (root / "data.dvc").write_text(yaml.safe_dump(pin))
+        (root / "soyops.yaml").write_text(yaml.safe_dump({"cluster": cluster}))
+        _, platform = yaml.safe_load_all(Workspace(root).compile_pipelines(root / "out").files[0].read_text())
+        return platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
+
+    def disks(pods):
+        claims = {name: pod.get("genericEphemeralVolume", ()) for name, pod in pods.items()}
+        return {name: (one["size"], one.get("storageClassName")) for name in claims for one in claims[name]}
+
+    root, spot = Context.create(tmp_path / "pods").root, {"key": "spot", "operator": "Equal", "value": "true"}
+    nodes = {
+        "nodes": {"selector": {"pool": "cpu"}},
+        "training_nodes": {"selector": {"a.b/c": "d"}, "tolerations": [spot]},
+    }
+    placed = pods(40, gpus=1, pull_secrets=["registry"], storage_class="fast", **nodes)
+    assert {one["secretName"] for pod in placed.values() for one in pod["imagePullSecret"]} == {"registry"}
+    readers = {f"exec-{step}-model" for step in ("train", "export", "quantise", "evaluate", "gate", "register")}
+    assert disks(placed) == dict.fromkeys(readers, ("54Gi", "fast"))
+    training, gpu = (
+        placed.pop("exec-train-model"),
+        {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},
+    )
+    assert (training["nodeSelector"]["labels"], training["tolerations"]) == ({"a.b/c": "d"}, [spot, gpu])
+    assert all(
+        (pod["nodeSelector"]["labels"], pod.get("tolerations")) == ({"pool": "cpu"}, None) for pod in placed.values()
+    )
+    assert disks(pods(1)) == disks(pods(40, disk_gigabytes=0)) == {}
+    with pytest.raises(InputError, match="give a key"):
+        pods(1, nodes={"tolerations": [{"value": "true"}]})
 
 
 def test_the_example_uses_our_components_in_its_own_pipeline(workspace, tray_dataset):

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import signal
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,6 +54,10 @@ def test_a_team_trains_on_a_cluster_and_serves_from_elsewhere(
         finally:
             print(cluster.log.read_text()[-4000:])
         assert f"{cluster.url}/#/runs/details/r" in said[-1]
+        assert not list((tmp_path / "nodes/artifacts").rglob("photos"))
+        for module, is_there in {"torch": True, "pytest": False, "pycocotools": False, "psycopg2": False}.items():
+            probe = f"import importlib.util; assert bool(importlib.util.find_spec({module!r})) is {is_there}"
+            subprocess.run([cluster.python, "-c", probe], check=True)
         assert "Going on from the checkpoint of step" in cluster.log.read_text()
         version = registry.version("pods", trained["version"])
         assert version.source.startswith(f"{bucket}/artifacts/")

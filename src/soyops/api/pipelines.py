@@ -178,7 +178,7 @@ class PipelineCommands(Commands):
         steps: int | None = None,
         settings: Changes | None = None,
     ) -> NoNewVersion:
-        """Makes a recurring run on Kubeflow that evolves the field, in place of that field's last."""
+        """Makes a recurring run on Kubeflow that evolves the field, in place of that field's last. `cron` is in UTC."""
         from soyops.pipelines.arguments import evolution_arguments
         from soyops.pipelines.evolution import evolution_pipeline
         from soyops.pipelines.remote import ClusterRunner
@@ -239,9 +239,10 @@ class PipelineCommands(Commands):
         from soyops.core.outputs import OutputKind
         from soyops.pipelines.ablation import ablation_pipeline
         from soyops.pipelines.evolution import evolution_pipeline
-        from soyops.pipelines.placement import for_cluster
+        from soyops.pipelines.placement import for_cluster, sized_for
         from soyops.pipelines.prediction import prediction_pipeline
         from soyops.pipelines.training import training_pipeline
+        from soyops.versioning.versions import read_pin
 
         context, pipelines = (
             self._context(),
@@ -252,7 +253,9 @@ class PipelineCommands(Commands):
             OutputKind("a pipeline", rb"# PIPELINE DEFINITION\s+# Name: soyops-").require_replaceable(file)
         as_path(out).mkdir(parents=True, exist_ok=True)
         for pipeline, file in zip(pipelines, files, strict=True):
-            Compiler().compile(for_cluster(pipeline, context.settings.cluster, context.services), str(file))
+            pin = read_pin(context.root) if context.root and pipeline is not prediction_pipeline else None
+            cluster = sized_for(context.settings.cluster, pin)
+            Compiler().compile(for_cluster(pipeline, cluster, context.services), str(file))
         return CompiledPipelines(files=files, message="\n".join(map(str, files)))
 
     def _with_recipe(self, recipe: str | None, changes: Changes) -> Context:

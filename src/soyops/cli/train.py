@@ -114,7 +114,7 @@ def evolve(
     watch: Annotated[bool, typer.Option("--watch", help="Keep running, and evolve whenever a field is due.")] = False,
     host: options.Host = None,
     cron: Annotated[
-        str | None, typer.Option(metavar="SCHEDULE", help="With --host: a recurring run, as in '0 2 * * *'.")
+        str | None, typer.Option(metavar="SCHEDULE", help="With --host: a recurring run, as in '0 2 * * *' (UTC).")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

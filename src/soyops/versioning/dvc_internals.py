@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 DATA_FOLDER = "data"
 Files = dict[str, str]  # a path inside data/ → the MD5 that DVC knows it by
+REMOTE_FOLDER = "files/md5"
 _GIVEN_REMOTE = "soyops-given"
 _SAFE_FILE = re.compile(r"(?:\w[\w.-]*/)*\w[\w.-]*")
 
@@ -69,6 +70,11 @@ def object_path(repo: Repo, md5: str) -> Path:
     return Path(repo.cache.local.oid_to_path(md5))
 
 
+def object_name(md5: str) -> str:
+    """Below a remote's `REMOTE_FOLDER`."""
+    return f"{md5[:2]}/{md5[2:]}"
+
+
 def has_remote(repo: Repo) -> bool:
     return bool(repo.config["core"].get("remote"))
 
@@ -76,7 +82,11 @@ def has_remote(repo: Repo) -> bool:
 def list_files(repo: Repo, version: str) -> Files:
     """A version's files. Its listing is fetched if the cache lacks it."""
     require_objects(repo, {"the list of files": version})
-    files = {entry["relpath"]: entry["md5"] for entry in json.loads(object_path(repo, version).read_bytes())}
+    return parse_listing(object_path(repo, version).read_bytes(), version)
+
+
+def parse_listing(listing: bytes, version: str) -> Files:
+    files = {entry["relpath"]: entry["md5"] for entry in json.loads(listing)}
     for file, md5 in files.items():
         if not _SAFE_FILE.fullmatch(file) or not re.fullmatch("[0-9a-f]{32}", md5):
             raise InputError(f"Data version {version[:8]} lists {file}, so SoyOps did not make it. Use another.")
@@ -117,18 +127,23 @@ def require_objects(repo: Repo, files: Files) -> None:
         wanted = unsound_objects(repo, wanted)
     if not wanted:
         return
-    corrupt = [file for file, md5 in wanted.items() if object_path(repo, md5).exists()]
+    corrupt = {file: md5 for file, md5 in wanted.items() if object_path(repo, md5).exists()}
     if has_remote(repo):
-        for file in corrupt:  # or plain DVC would take them for sound
-            object_path(repo, wanted[file]).unlink(missing_ok=True)
-        objects = some(f"files/md5/{wanted[file][:2]}/{wanted[file][2:]}" for file in corrupt)
+        for md5 in corrupt.values():  # or plain DVC would take them for sound
+            object_path(repo, md5).unlink(missing_ok=True)
+    raise unavailable(wanted, corrupt, has_remote(repo))
+
+
+def unavailable(wanted: Files, corrupt: Files, on_remote: bool) -> InputError:
+    if on_remote:
+        objects = some(f"{REMOTE_FOLDER}/{object_name(md5)}" for md5 in corrupt.values())
         first = f"Delete {objects} there, then run" if corrupt else "Run"
         place, remedy = "on the remote", f"{first} `soyops data push` from a workspace that has this version."
     else:
         place, remedy = "in DVC's cache", "Pull it from a remote with `soyops data pull --remote URL`."
     state = "corrupt (the content does not match its hash)" if corrupt else "missing"
-    names = corrupt or list(wanted)
-    raise InputError(f"The data version has {counted(len(names), 'file')} {state} {place}: {some(names)}. {remedy}")
+    names = list(corrupt or wanted)
+    return InputError(f"The data version has {counted(len(names), 'file')} {state} {place}: {some(names)}. {remedy}")
 
 
 def _refill(repo: Repo, file: str, md5: str) -> bool:

@@ -128,6 +128,10 @@ def pin_hash(pin: str) -> str:
     return str(_pinned_output(pin)["md5"])
 
 
+def pin_bytes(pin: str) -> int:
+    return int(_pinned_output(pin).get("size", 0))
+
+
 def current_pin(root: Path) -> str:
     """The text of data.dvc, once it is certain that data/ is that version."""
     with locked(root):
@@ -196,7 +200,7 @@ def derive_version(
     """A version beside the workspace's own, with more photos and another index. It is pushed if a remote is given."""
     with dvc_internals.open_repo(root, remote) as repo, tempfile.TemporaryDirectory() as scratch:
         files = dvc_internals.list_files(repo, pin_hash(pin))
-        size = _pinned_output(pin).get("size", 0)
+        size = pin_bytes(pin)
         dvc_internals.require_objects(repo, {INDEX_FILE: files[INDEX_FILE]})
         size -= dvc_internals.object_path(repo, files[INDEX_FILE]).stat().st_size
         added = _add_to_cache(repo, index, new_photos, Path(scratch))

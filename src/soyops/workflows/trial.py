@@ -3,6 +3,7 @@
 import multiprocessing
 import shutil
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
@@ -33,12 +34,15 @@ from soyops.workspace.context import Context
 from soyops.workspace.studies import Trial
 
 
-def run_trial_once(context: Context, trial: Trial, data: Path, data_hash: str, model_name: str, study_run: str) -> None:
+def run_trial_once(
+    context: Context, trial: Trial, fetch_data: Callable[[], Path], data_hash: str, model_name: str, study_run: str
+) -> None:
     """The work has its own process, so that running out of memory fails this trial and not the study."""
     records = StudyRecords(context.registry.connection, model_name)
     if records.finished_run(trial):
         notice(f"{trial.title} was done before.")
         return
+    data = fetch_data()
 
     def work(run: Run, folder: Path) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

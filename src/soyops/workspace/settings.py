@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from soyops.core.errors import InputError
 from soyops.core.names import check_model_name
@@ -18,8 +18,29 @@ from soyops.training.settings import AugmentationSettings, ExportSettings, Train
 FORMAT_VERSION = 1
 
 
+class Toleration(Frozen):
+    """As Kubernetes spells one."""
+
+    key: str | None = None
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: str | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_that_kubernetes_takes(self) -> Self:
+        if self.value if self.operator == "Exists" else not self.key:
+            raise ValueError("give a key, or the operator Exists and no value")
+        return self
+
+
+class Nodes(Frozen):
+    selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
 class ClusterSettings(Frozen):
     image: str | None = None
+    pull_secrets: tuple[str, ...] = ()
     namespace: str | None = None
     service_account: str | None = None
     login: Literal["none", "token", "cookie", "service-account"] = "none"
@@ -29,6 +50,10 @@ class ClusterSettings(Frozen):
     training_gigabytes: int = Field(default=16, ge=1)
     gpus: int = Field(default=0, ge=0, le=64)
     gpu_resource: str = "nvidia.com/gpu"
+    nodes: Nodes = Nodes()
+    training_nodes: Nodes | None = None
+    disk_gigabytes: int | None = Field(default=None, ge=0)  # None follows the data's size
+    storage_class: str | None = None
     retries: int = Field(default=2, ge=0, le=20)
     retry_policy: Literal["Always", "OnFailure", "OnError"] | None = "Always"  # servers before 2.18 take only None
 
