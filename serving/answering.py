@@ -93,7 +93,8 @@ class Answerer:
             prediction = detector.detect(image, query, photo.name, near_misses=bool(query.field))
         metrics.note_prediction(name, prediction)
         if query.min_score is None and not prediction.is_mosaic:  # otherwise it cannot be held against the reference
-            self.recent.note(detector, image, prediction)
+            queue = self._fields.queue_of(query.field, detector) if self._fields and query.field else None
+            self.recent.note(detector, image, prediction, queue)
         if shadow := self.models.shadows.get(name):
             shadow.offer(photo.read, query, detector.version, prediction)
         if query.row:

@@ -4,12 +4,14 @@ import logging
 from contextlib import ExitStack
 
 from soyops.core.images import DecodedImage
+from soyops.core.names import field_key
 from soyops.inference.detector import Detector
 from soyops.inference.prediction import Prediction
 from soyops.reviews.capture import Capturer, PredictedPhoto
 from soyops.reviews.service import ReviewService
 from soyops.serving import metrics
 from soyops.serving.options import ServiceOptions
+from soyops.serving.recent import FieldQueue
 from soyops.serving.uploads import Upload
 from soyops.workspace.context import Context
 
@@ -34,3 +36,7 @@ class Fields:
     ) -> str | None:
         predicted = PredictedPhoto(photo.read(), photo.name, image, prediction, detector)
         return self._capturer.offer(field, predicted) if self._capturer else None
+
+    def queue_of(self, field: str, detector: Detector) -> FieldQueue | None:
+        key = self._capturer.queue_key(str(detector.identity.model), field) if self._capturer else None
+        return FieldQueue(field_key(field), key) if key else None

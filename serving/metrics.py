@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label takes its values from the registry or from this code, never from a request."""
+"""Prometheus metrics. Labels take their values from the registry, the review queues or this code, so they are few."""
 
 import contextlib
 import os
@@ -103,15 +103,21 @@ def _drift(served: dict[str, Detector], recent: RecentPhotos) -> Collector:
     )
     photos = GaugeMetricFamily("soyops_drift_photos", "The recent photos that drift is measured on.", labels=["model"])
     watched = GaugeMetricFamily("soyops_drift_watched", "0 where drift cannot be measured.", labels=["model"])
+    in_fields = GaugeMetricFamily(
+        "soyops_field_drift", "The drift of one field's photos.", labels=["model", "field", "queue", "signal"]
+    )
     for model, detector in served.items():
-        reference, window = detector.bundle.manifest.reference, None
+        reference, windows = detector.bundle.manifest.reference, {}
         with contextlib.suppress(OSError, sqlite3.Error):
-            window = recent.window(detector) if reference else None
-        watched.add_metric([model], window is not None)
-        photos.add_metric([model], len(window or ()))
-        for signal, value in (reference.drift(window) if reference and window else {}).items():
-            drift.add_metric([model, signal], value)
-    return _Fixed([drift, photos, watched])
+            windows = recent.windows(detector) if reference else {}
+        watched.add_metric([model], bool(windows))
+        photos.add_metric([model], len(windows.get(None, ())))
+        for field, window in windows.items():
+            if field and f"{model}@{field.field}" in served:  # the field has got its own model since
+                continue
+            for signal, value in (reference.drift(window) if reference and window else {}).items():
+                (in_fields if field else drift).add_metric([model, *(field or ()), signal], value)
+    return _Fixed([drift, in_fields, photos, watched])
 
 
 @dataclass

@@ -64,9 +64,9 @@ def install_for_devices(venv, *requirements):
     return venv / "bin" / "python"
 
 
-def eventually(condition, pause=0.2):
+def eventually(condition, pause=0.2, limit=90):
     """Its first true value. The limit only ends a test that would hang."""
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + limit
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(pause)

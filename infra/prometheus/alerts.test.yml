@@ -61,6 +61,9 @@ tests:
     input_series:
       - {series: 'soyops_drift{instance="bad", signal="brightness"}', values: "0.3x40 1.2x20"}
       - {series: 'soyops_drift{instance="good", signal="brightness"}', values: "0.9x60"}
+      - {series: 'soyops_drift{instance="bad", signal="colour"}', values: "1.2x60"}
+      - {series: 'soyops_field_drift{instance="bad", field="north", signal="colour"}', values: "1.2x60"}
+      - {series: 'soyops_field_drift{instance="good", field="north", signal="colour"}', values: "0.9x60"}
       - {series: 'soyops_drift_watched{instance="bad"}', values: "0x60"}
       - {series: 'soyops_drift_watched{instance="good"}', values: "1x60"}
     promql_expr_test:
@@ -68,4 +71,5 @@ tests:
         eval_time: 15m
         exp_samples:
           - {labels: '{alertname="SoyOpsDrift", instance="bad"}', value: 1}
+          - {labels: '{alertname="SoyOpsFieldDrift", instance="bad"}', value: 1}
           - {labels: '{alertname="SoyOpsDriftNotWatched", instance="bad"}', value: 1}

@@ -77,11 +77,20 @@ groups:
           action: The log has the cause. Make room on the disk, or run `soyops doctor`.
 
       - alert: SoyOpsDrift
-        expr: soyops_drift > 1
+        expr: soyops_drift > 1 unless on (instance, model, signal) soyops_field_drift > 1
         labels: {severity: warning}
         annotations:
           summary: "Recent photos for {{ $labels.model }} are unlike its training photos in {{ $labels.signal }}."
-          action: Check the camera and the light. If the field has changed, review some of its photos and run `soyops evolve`.
+          action: Check the camera and the light. If the field has changed, send its photos with its name, so that they can be reviewed.
+
+      - alert: SoyOpsFieldDrift
+        expr: soyops_field_drift > 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Recent photos of the field {{ $labels.field }} are unlike the training photos of {{ $labels.model }} in {{ $labels.signal }}."
+          action: Check the camera and the light. If the field has changed, review its photos. `soyops evolve --watch` does the rest.
+          # Put the address at which people reach the service here, if it is not the one that Prometheus scrapes.
+          review: "http://{{ $labels.instance }}/review#queue={{ $labels.queue }}"
 
       - alert: SoyOpsDriftNotWatched
         expr: soyops_drift_watched == 0

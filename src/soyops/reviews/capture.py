@@ -93,6 +93,11 @@ class Capturer:
         self._thread.submit(self._keep, queue, review_id, predicted)
         return review_id
 
+    def queue_key(self, model: str, field: str) -> str | None:
+        """None until the field is known to have a queue. There are at most MAX_FIELDS."""
+        key = Queue(self._store, Subject(model=model, field=field)).key
+        return key if key in self._queues else None
+
     def close(self) -> None:
         """Saves the photos that it still holds."""
         if self._queues or self._unsaved_bytes:
