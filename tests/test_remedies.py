@@ -24,8 +24,8 @@ FILE_SUFFIXES = ("dvc", "yaml", "jsonl", "json", "md", "csv", "html", "onnx", "t
 # The calls are followed whatever their conditions. These commands reach a message that they never print.
 NEVER_PRINTED = {
     # Its own photos, here, on a free local port.
-    "demo": ("data.", "pipelines.remote.", "core.servers.", "serving.access."),
-    "tune": ("data.", "pipelines.remote."),  # it takes no source, and runs here
+    "demo": ("data.", "pipelines.remote.", "pipelines.connection.", "core.servers.", "serving.access."),
+    "tune": ("data.", "pipelines.remote.", "pipelines.connection."),  # it takes no source, and runs here
     "label": ("data.sources.Reading",),  # it makes one in memory, with no problems
     "data outline": ("data.sources.Reading",),
     # It reads one file of CVAT or Label Studio, and prints that file's problems but no warnings.
