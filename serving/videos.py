@@ -7,14 +7,13 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fastapi import HTTPException
 
 from soyops.core.errors import InputError
-from soyops.inference.batch import answer_frame
+from soyops.inference.batch import keyframe_answerer
 from soyops.inference.detector import Detector
 from soyops.inference.video import Frame, read_frames, stated_shape
 from soyops.inference.video_counts import count_video
@@ -48,9 +47,9 @@ def answer_video(detector: Detector, uploads: list[Upload], query: DetectQuery) 
             with (path := Path(folder, "upload")).open("wb") as file:
                 shutil.copyfileobj(uploads[0].file, file)
             try:
-                detect = partial(detector.answer, options=query.for_keyframes())
+                answer = keyframe_answerer(detector.answer, query.for_keyframes(), name)
                 with closing(_frames_within_limits(path)) as frames:
-                    video = count_video(frames, partial(answer_frame, detect, name))
+                    video = count_video(frames, answer)
                 if video.failure:
                     raise InputError(video.failure)
             except InputError as error:

@@ -14,7 +14,10 @@ from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
 from soyops.core.images import decode_image
 from soyops.core.roles import Roles
+from soyops.inference.batch import keyframe_answerer
+from soyops.inference.checks import PhotoWarning
 from soyops.inference.detector import Detector
+from soyops.inference.options import PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import Frame, read_frames
 from soyops.inference.video_counts import count_video
@@ -48,7 +51,7 @@ def walk(places, spoil=lambda number, pixels: pixels, detect=lambda number, boxe
         moved = PLANTS.transformed(matrix)
         seen = np.maximum(seen, moved.clipped(SIZE).areas / moved.areas)
 
-    def answer(frame):
+    def answer(frame, _):
         moved = PLANTS.transformed(matrices[frame.number]).replace(scores=np.full(len(PLANTS), 0.9))
         boxes = detect(frame.number, moved.clipped(SIZE)[moved.clipped(SIZE).areas > moved.areas / 3])
         place = {"frame": frame.number, "seconds": frame.seconds}
@@ -142,6 +145,23 @@ def test_objects_that_move_are_warned_of():
     random = np.random.default_rng(0)
     video, _ = walk(WALKS["on"], detect=lambda _, boxes: boxes[:4].shifted(*random.uniform(0, 160, 2)))
     assert [warning.kind for warning in video.warnings] == ["unsteady"]
+
+
+def test_the_first_keyframes_scale_serves_the_others_while_it_fits():
+    asked = []
+
+    def detect(pixels, options):
+        asked.append(options.tile_size)
+        warnings = (PhotoWarning("scale", "Too far."),) * bool(options.tile_size and not pixels.any())
+        one = Boxes([[9, 9, 30, 30]], [0])
+        return Prediction(
+            None, SIZE, CLASSES, one, Roles(), warnings=warnings, thresholds=(0, 0), zoom=4, is_mosaic=True
+        )
+
+    frames = [Frame(n, n, GROUND[:240, 60 * n : 60 * n + 320] * (n < 2)) for n in range(3)]
+    video = count_video(frames, keyframe_answerer(detect, PredictOptions(), "walk"))
+    assert (asked[0], asked.count(80), asked.count(None)) == (None, 2, 2)
+    assert "scale" not in {warning.kind for frame in video.frames for warning in frame.warnings}
 
 
 def test_the_command_gives_a_row_a_video_and_draws_a_video(bundle, trays, tmp_path):

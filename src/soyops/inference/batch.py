@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from soyops.core.errors import InputError, optional_library
 from soyops.core.files import PHOTO_SUFFIXES, expand_home, list_files, require_file, why_not_a_file
 from soyops.core.images import ImageSource
 from soyops.core.threads import map_in_threads
+from soyops.inference.options import KeyframeOptions, PredictOptions
 from soyops.inference.prediction import Prediction
 from soyops.inference.video import Frame, is_video, read_frames
 from soyops.inference.video_counts import VideoPrediction, count_video
@@ -20,6 +21,7 @@ from soyops.inference.video_counts import VideoPrediction, count_video
 if TYPE_CHECKING:
     import pandas
 
+Detect = Callable[..., Prediction]  # it takes a picture and, for a keyframe, `options`
 OnPrediction = Callable[[ImageSource, Prediction], Prediction | None]  # it may give a fuller one
 
 
@@ -81,17 +83,13 @@ def folder_of(source: Path) -> Path:
     return source if source.is_dir() else source.parent
 
 
-def predict_files(
-    detect: Callable[[ImageSource], Prediction],
-    files: Iterable[Path],
-    detect_in_keyframe: Callable[[ImageSource], Prediction] | None = None,
-) -> Batch:
-    """Videos are tracked if there is `detect_in_keyframe`."""
+def predict_files(detect: Detect, files: Iterable[Path], tracking: KeyframeOptions | None = None) -> Batch:
+    """Without `tracking`, a video's frames are taken for photos."""
     failures: dict[str, str] = {}
     predictions, videos = list[Prediction](), list[VideoPrediction]()
     for are_videos, group in itertools.groupby(files, is_video):
-        if are_videos and detect_in_keyframe:
-            videos += (counted := list(count_videos(detect_in_keyframe, group, failures)))
+        if are_videos and tracking:
+            videos += (counted := list(count_videos(detect, tracking, group, failures)))
             predictions += [frame for video in counted for frame in video.frames]
         else:
             predictions += predict_each(detect, group, failures)
@@ -99,7 +97,8 @@ def predict_files(
 
 
 def count_videos(
-    detect: Callable[[ImageSource], Prediction],
+    detect: Detect,
+    options: PredictOptions,
     files: Iterable[Path],
     failures: dict[str, str],
     on_prediction: OnPrediction | None = None,
@@ -108,7 +107,7 @@ def count_videos(
     for file in files:
         try:
             with closing(read_frames(file)) as frames:
-                video = count_video(frames, partial(answer_frame, detect, str(file), on_prediction=on_prediction))
+                video = count_video(frames, keyframe_answerer(detect, options, str(file), on_prediction))
         except InputError as error:
             failures[str(file)] = str(error)
             continue
@@ -117,12 +116,22 @@ def count_videos(
         yield video
 
 
-def answer_frame(
-    detect: Callable[[ImageSource], Prediction],
-    file: str | None,
-    frame: Frame,
-    on_prediction: OnPrediction | None = None,
-) -> Prediction:
+def keyframe_answerer(
+    detect: Detect, options: PredictOptions, file: str | None, on_prediction: OnPrediction | None = None
+) -> Callable[[Frame, int | None], Prediction]:
+    def at_scale(pixels: ImageSource, tile_size: int | None) -> Prediction:
+        """Where that size no longer fits, the scale is searched for again."""
+        if tile_size and not options.is_mosaic:
+            with suppress(InputError):
+                found = detect(pixels, options=options.model_copy(update={"tile_size": tile_size}))
+                if not found.warnings:
+                    return found
+        return detect(pixels, options=options)
+
+    return lambda frame, size: _answer_frame(partial(at_scale, tile_size=size), file, frame, on_prediction)
+
+
+def _answer_frame(detect: Detect, file: str | None, frame: Frame, on_prediction: OnPrediction | None) -> Prediction:
     prediction = replace(detect(frame.pixels), file=file, frame=frame.number, seconds=frame.seconds)
     return (on_prediction and on_prediction(frame.pixels, prediction)) or prediction
 
@@ -154,7 +163,7 @@ def predict_each(
         file, frame = picture
         try:
             if frame:
-                return answer_frame(detect, str(file), frame, on_prediction)
+                return _answer_frame(detect, str(file), frame, on_prediction)
             prediction = detect(file)
         except InputError as error:
             failures[str(file)] = str(error)

@@ -133,8 +133,7 @@ class Detector:
         """
         files, chosen = files_named(path), PredictOptions.parse(**options)
         tracks = any(map(is_video, files)) and not every_frame
-        in_keyframe = partial(self.answer, options=chosen.for_keyframes()) if tracks else None
-        return predict_files(partial(self.answer, options=chosen), files, in_keyframe)
+        return predict_files(partial(self.answer, options=chosen), files, chosen.for_keyframes() if tracks else None)
 
     def answer(self, source: ImageSource, options: PredictOptions) -> Prediction:
         return self.detect(self.decode(source, options), options, file_name(source))

@@ -55,7 +55,8 @@ def read_frames(path: Path, first: int = 0) -> Generator[Frame, None, None]:
             if count >= first:
                 if not (read := capture.retrieve())[0]:
                     break
-                yield Frame(count, round(seconds, 3), np.asarray(cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), np.uint8))
+                pixels = cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB, dst=read[1])
+                yield Frame(count, round(seconds, 3), np.asarray(pixels, np.uint8))
             count += 1
     finally:
         capture.release()

@@ -99,8 +99,12 @@ class VideoPrediction(Prediction):
         return boxes[np.unique(np.asarray(boxes.tracks), return_index=True)[1]]
 
 
-def count_video(frames: Iterable[Frame], answer: Callable[[Frame], Prediction]) -> VideoPrediction:
-    """`answer` runs on the keyframes, in threads. A video that breaks off is counted as far as it goes."""
+def count_video(frames: Iterable[Frame], answer: Callable[[Frame, int | None], Prediction]) -> VideoPrediction:
+    """A video that breaks off is counted as far as it goes.
+
+    `answer` runs on the keyframes, in threads. If the first with objects was a mosaic, it gets that one's tile size,
+    since a search for the scale takes longer than the detection.
+    """
     path, failures = CameraPath(), []
 
     def readable() -> Iterator[Frame]:
@@ -111,8 +115,15 @@ def count_video(frames: Iterable[Frame], answer: Callable[[Frame], Prediction]) 
                 raise
             failures.append(str(error))
 
-    with closing(map_in_threads(answer, path.choose(readable()))) as answers:
-        return replace(counted_once(path, list(answers)), failure=next(iter(failures), None))
+    keyframes, found, tile_size = path.choose(readable()), [], None
+    for frame in keyframes:
+        found.append(first := answer(frame, None))
+        if first.boxes:
+            tile_size = round(max(first.size_wh) / first.zoom) if first.is_mosaic and not first.warnings else None
+            break
+    with closing(map_in_threads(lambda frame: answer(frame, tile_size), keyframes)) as answers:
+        found += answers
+    return replace(counted_once(path, found), failure=next(iter(failures), None))
 
 
 def counted_once(path: CameraPath, found: Sequence[Prediction]) -> VideoPrediction:

@@ -147,7 +147,7 @@ class PredictionJob:
                     for failures in results.entries("failures"):  # from before a stop
                         results.failures |= failures
                     left = [file for file in files if str(file) not in journal.next_frame]
-                    predictions = _drawn(count_videos(detect, left, results.failures, then), draw_video)
+                    predictions = _drawn(count_videos(detect, options, left, results.failures, then), draw_video)
                 else:
                     predictions = predict_each(detect, files, results.failures, then, journal.next_frame)
                 with closing(predictions):
@@ -293,7 +293,7 @@ def capturing(
     capturer = Capturer(context.store, settings.evolution, settings.data.group_by, outcomes.append)
     above = folder_of(source).absolute().parent
 
-    def detect(picture: ImageSource) -> Prediction:
+    def detect(picture: ImageSource, options: PredictOptions = options) -> Prediction:
         latest.image = detector.decode(picture, options)
         return detector.detect(latest.image, options, file_name(picture), near_misses=True)
 
