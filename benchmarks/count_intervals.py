@@ -34,8 +34,8 @@ def _rows(root: Path) -> list[list[str]]:
     manifest = detector.bundle.manifest
     if not manifest.held_out_counts:
         photos = dataset.subset("validation").photos
-        found = [one.boxes for one in detector([photo.path for photo in photos])]
-        counts = count_held_out(photos, found, list(manifest.thresholds.values()))
+        boxes = [one.boxes for one in detector([photo.path for photo in photos])]
+        counts = count_held_out(photos, boxes, list(manifest.thresholds.values()))
         detector.bundle = replace(detector.bundle, manifest=manifest.model_copy(update={"held_out_counts": counts}))
     test = dataset.subset("test").photos
     answers = map_in_threads(lambda photo: detector(photo.path, intervals=True), test)

@@ -50,10 +50,10 @@ def film(ground: Pixels, size_wh: tuple[int, int], speed: float, seed: int, crf:
             shake = np.sin(2 * math.pi * hertz * seconds + phases).mean(axis=1)
             across, along, degrees, zoom, light = shake * (0.03 * height, 0.03 * height, 3, 0.03, 0.1)
             centre = np.array([ground.shape[1] / 2 + across, height / 2 + np.interp(seconds, times, places) + along])
-            matrix = cv2.getRotationMatrix2D(centre, degrees, 1 + zoom)
+            matrix = cv2.getRotationMatrix2D(centre.tolist(), degrees, 1 + zoom)
             matrix[:, 2] += np.array(size_wh) / 2 - centre
             seen = cv2.warpAffine(ground, matrix, size_wh, flags=cv2.INTER_CUBIC, borderValue=soil)
-            frame = cv2.convertScaleAbs(seen, alpha=1 + light)
+            frame = np.asarray(cv2.convertScaleAbs(seen, alpha=1 + light), np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
     return float(times[-1])

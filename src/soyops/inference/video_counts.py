@@ -154,9 +154,10 @@ def counted_once(path: CameraPath, found: Sequence[Prediction]) -> VideoPredicti
         )
         warnings.append(PhotoWarning("unsteady", message))
     shared = {one.name: getattr(found[0], one.name) for one in fields(Prediction)}
-    whole = {"boxes": tracks.objects, "warnings": tuple(warnings), "is_mosaic": False}
+    whole: dict[str, Any] = {"boxes": tracks.objects, "warnings": tuple(warnings), "is_mosaic": False}
+    whole |= dict.fromkeys(("frame", "seconds", "near_misses", "review"))
     return VideoPrediction(
-        **shared | dict.fromkeys(("frame", "seconds", "near_misses", "review")) | whole,
+        **shared | whole,
         frames=frames,
         best_frames=tracks.best_views,
         duration=path.seconds,

@@ -100,7 +100,7 @@ class AnswersJson(PredictionFormat):
         }
 
     def render(self, entries: Iterable[dict[str, Any]], failures: Mapping[str, str]) -> Iterator[bytes]:
-        trial, rows, videos = self._table.trial, [], []
+        trial, rows, videos = self._table.trial, list[Row](), []
 
         def image(entry: dict[str, Any]) -> str:
             rows.extend(filter(None, [entry["row"]]))
