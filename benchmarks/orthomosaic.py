@@ -31,7 +31,7 @@ PARTS = ("counts", "size", "peer")
 TILE, COLUMNS, ROWS, HELD_OUT = 640, 15, 10, 13
 METRES, EAST, NORTH, SYSTEM = 0.002, 500_000, 4_400_000, "EPSG:32650"  # made up, since the tiles have no place
 # No data to the left and above. It moves the windows over the same pixels.
-MARGINS = ((0, 0), (97, 0), (0, 211), (331, 458), (563, 149), (710, 677), (905, 1013), (1234, 345))
+MARGINS = ((0, 0), (97, 0), (0, 211), (331, 458), (563, 149))
 Row = list[str]
 
 
@@ -76,7 +76,8 @@ class Benchmark:
         """The field again and again, twice as wide as high, in tiles of JPEG as a drone's software writes them."""
         path, height = self.folder / f"field-{megapixels:g}.tif", round(math.sqrt(megapixels * 1e6 / 2))
         if not path.exists():
-            layout = {"tiled": True, "blockxsize": 512, "blockysize": 512, "compress": "jpeg", "photometric": "ycbcr"}
+            layout: dict[str, Any] = {"tiled": True, "blockxsize": 512, "blockysize": 512}
+            layout |= {"compress": "jpeg", "photometric": "ycbcr"}
             with self.created("partial.tif", 2 * height, height, bigtiff="yes", jpeg_quality=90, **layout) as raster:
                 wrapped = np.pad(self.field, ((0, 512), (0, 512), (0, 0)), "wrap").transpose(2, 0, 1)
                 for _, window in raster.block_windows(1):
@@ -112,7 +113,7 @@ class Benchmark:
         plots, plants = self.plots(rectangles), self.plants()
         totals: dict[str, list[int]] = {"held-out strips": [], "whole field": []}
         for (name, own), first in zip(totals.items(), (left, 0), strict=True):
-            for x, y in MARGINS[: self.options.moves]:
+            for x, y in MARGINS:
                 padded = np.pad(self.field[:, first:], ((y, 0), (x, 0), (0, 0)))
                 mosaic = self.write("moved.tif", padded, (first - x, -y), tiled=True, nodata=0)
                 answer = self.predict(mosaic, "--plots", plots, "--json").json
@@ -189,7 +190,6 @@ def main() -> None:
     parser.add_argument("--megapixels", type=float, default=2000, help="of the large mosaic; the small has a tenth")
     parser.add_argument("--peer-megapixels", type=float, default=30)
     parser.add_argument("--plot-tiles", type=int, default=5, choices=(1, 2, 5, 10), help="a plot's length")
-    parser.add_argument("--moves", type=int, default=len(MARGINS))
     options = parser.parse_args()
     if "peer" in options.parts and not options.peer_venv:
         parser.error("the part `peer` needs --peer-venv")

@@ -132,5 +132,6 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def data_settings(reading: ReadingOptions, group_by: str | None = None) -> dict[str, Any]:
-    layers = {key: expand_home(path) for key in ("labels", "labelled_area") if (path := reading.get(key))}
+    paths = {"labels": reading.get("labels"), "labelled_area": reading.get("labelled_area")}
+    layers = {key: expand_home(path) for key, path in paths.items() if path}
     return {f"data.{key}": value for key, value in {**reading, **layers, "group_by": group_by}.items()}

@@ -83,7 +83,7 @@ class Ground:
 
 
 def _applied(transform: Affine, points: Points) -> Points:
-    matrix = np.reshape(transform, (3, 3))
+    matrix = np.array(transform).reshape(3, 3)
     return points @ matrix[:2, :2].T + matrix[:2, 2]
 
 

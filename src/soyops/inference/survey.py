@@ -208,7 +208,7 @@ class Survey:
             if part > _DOUBTED_SHARE * max(doubts.values()) and sum(doubts.values()) > _DOUBTED_SHARE
         )
         known = {one.name: getattr(self._empty, one.name) for one in fields(Prediction)}
-        return RegionCount(**known | {"warnings": warnings}, own_counts=counts, own_totals=totals)
+        return replace(RegionCount(**known, own_counts=counts, own_totals=totals), warnings=warnings)
 
     def cell_columns(self) -> dict[str, np.ndarray]:
         """For every cell, row by row. Where the crop is not known, every object stands for a weed."""

@@ -54,7 +54,7 @@ class MosaicResults:
         return for_screen({key: row[key] for key in row if not key.endswith(left_out)} for row in self.rows())
 
     def plots_by_warning(self) -> dict[str, list[str]]:
-        names = defaultdict(list)
+        names: dict[str, list[str]] = defaultdict(list)
         for name, count in zip(self.survey.plot_names, self.survey.per_plot, strict=True):
             for warning in count.warnings:
                 names[warning.kind].append(name)
