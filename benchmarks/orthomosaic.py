@@ -168,6 +168,7 @@ class Benchmark:
         os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(config.parent))
         ours, size = self.options.megapixels / self.large.seconds, self.options.peer_megapixels
         os.environ.pop("GOMP_SPINCOUNT")  # ours sets it again, and the peer keeps its own default
+        os.environ.pop("OMP_NUM_THREADS", None)
         script = Path(__file__).resolve().with_name("peer_sahi.py")
         command = [
             self.options.peer_venv.absolute() / "bin/python",

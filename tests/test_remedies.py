@@ -29,7 +29,16 @@ NEVER_PRINTED = {
     "label": ("data.sources.Reading",),  # it makes one in memory, with no problems
     "data outline": ("data.sources.Reading",),
     # It reads one file of CVAT or Label Studio, and prints that file's problems but no warnings.
-    "reviews import": ("data.assembly.", "data.background.", "data.formats.hugging_face.", "data.sources.Reading"),
+    "reviews import": (
+        "data.assembly.",
+        "data.background.",
+        "data.formats.hugging_face.",
+        "data.formats.mosaic.",
+        "data.sources.Reading",
+    ),
+    # A mosaic's shards take no field book, sums or format.
+    "pipelines predict": ("reports.name_pattern.", "reports.trial.", "workflows.predict_mosaic.MosaicJob"),
+    "pipelines compile": ("inference.mosaic_scale.", "reports.", "workflows.predict_"),  # it runs no task
 }
 
 

@@ -125,7 +125,7 @@ def open_source(
             yield _read_mosaic(source, scratch, settings, inspector, known)
             return
         if settings.labels:
-            raise InputError(f"--labels needs an orthomosaic, and {source} is not a GeoTIFF that says where it lies.")
+            raise InputError(f"A layer of labels needs an orthomosaic, and {source} is no georeferenced TIFF.")
         if (place / INDEX_FILE).is_file():
             reading = _read_stored(source, place.resolve(), inspector)
         elif place.is_dir():

@@ -56,7 +56,7 @@ NOT_READ = {
         ".xlsx .xlsm .xls .ods .numbers": "workbooks are not read. If it holds labels, save the sheet as CSV.",
         ".parquet .arrow": "Parquet and Arrow are not read. Save the photos as files, with a metadata.jsonl.",
         ".zip .7z .rar .tar .tgz .gz": "this archive is not opened. If it holds labels or photos, unpack it.",
-        ".geojson .shp .gpkg": "if it holds an orthomosaic's labels, give the GeoTIFF, and this as --labels.",
+        ".geojson .shp .gpkg": "for a mosaic's labels, use `soyops data add FIELD.tif --labels FILE`.",
         ".tfrecord .record .mat .pkl .npy .npz .h5 .manifest": UNKNOWN_LAYOUT,
     }.items()
     for suffix in suffixes.split()
