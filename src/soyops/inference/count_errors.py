@@ -107,7 +107,7 @@ class CountErrors:
         def of(weights: Mapping[str, int]) -> CountError:
             return CountError.fit(held_out, [weights.get(name, 0) for name in classes])
 
-        total, totals = of(dict.fromkeys(classes, 1)), {}
+        total, totals = of(dict.fromkeys(classes, 1)), dict[str, CountError]()
         if not roles.without_seeds(classes):
             totals |= {"pods": total, "seeds": of(roles.seeds)}
         if (weeds := roles.weeds(classes)) is not None:

@@ -84,7 +84,7 @@ def track(views: Sequence[View], thresholds: NDArray[np.float64], size_wh: tuple
         tracked[best[counted]].replace(scores=scores),
         view_of[best[counted]].tolist(),
         [tracked[start + np.flatnonzero(answered[start:end])] for start, end in pairwise(starts)],
-        float(np.count_nonzero(whole & ~answered) / max(1, np.count_nonzero(whole))),
+        float((~answered[whole]).mean()) if whole.any() else 0.0,
     )
 
 
