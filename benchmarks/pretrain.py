@@ -53,7 +53,7 @@ from soyops.training.weights import copy_weights
 
 FOUNDATION = "vit_small_patch14_dinov2.lvd142m"
 CLASS_GAIN = 0.6  # since each box is learned under two classes
-BACKBONE_FACTOR, NECK_FACTOR = 0.12, 0.3
+WEIGHT_FACTOR = 0.3
 REAL_SHARE = 0.4  # of the views
 AUGMENTATION = AugmentationSettings(
     image_size=SIDE, crop_size=192, wide_views=False, zoom=(0.55, 1.6), hue=0.04, balanced_share=0.1, paste=1
@@ -99,11 +99,12 @@ class PretrainingObjective(Objective):
         with torch.autocast(pixels.device.type, self.dtype, enabled=self.dtype != torch.float32):
             maps = self.network.maps(pixels)
             distilled = {"foundation": self.distillation(pixels, maps.backbone)} if self.distillation else {}
-        assert maps.mask is not None
         assigned, box_loss, logits = head.assign(maps.head, targets)
         assigned.class_targets[..., -1] = assigned.class_targets.amax(-1)
-        masks = mask_loss(maps.mask, targets.image_ids, targets.mask_frames, targets.masks)
-        return {"box": box_loss, "class": CLASS_GAIN * assigned.class_loss(logits), "mask": masks, **distilled}
+        losses = {"box": box_loss, "class": CLASS_GAIN * assigned.class_loss(logits), **distilled}
+        if maps.mask is not None:
+            losses["mask"] = mask_loss(maps.mask, targets.image_ids, targets.mask_frames, targets.masks)
+        return losses
 
 
 def _scene(folder: Path, number: int) -> Photo:
@@ -142,16 +143,21 @@ def shrink_convolutions(network: Network, trained: set[str]) -> None:
     """
     for name, block in network.named_modules():
         if f"{name}.conv.weight" in trained:
-            factor = BACKBONE_FACTOR if ".backbone." in name else NECK_FACTOR
             (norm,) = (child for child in block.children() if isinstance(child, nn.BatchNorm2d))
             assert norm.running_mean is not None and norm.running_var is not None
-            block.get_parameter("conv.weight").mul_(factor)
-            norm.running_mean.mul_(factor)
-            norm.running_var.mul_(factor**2)
+            block.get_parameter("conv.weight").mul_(WEIGHT_FACTOR)
+            norm.running_mean.mul_(WEIGHT_FACTOR)
+            norm.running_var.mul_(WEIGHT_FACTOR**2)
 
 
 def pretrain(
-    datasets: Sequence[Dataset], folder: Path, budget: Budget, scenes: int, batch_size: int, foundation_weight: float
+    datasets: Sequence[Dataset],
+    folder: Path,
+    budget: Budget,
+    scenes: int,
+    batch_size: int,
+    foundation_weight: float,
+    outlines: bool,
 ) -> None:
     real = [one.subset("train") for one in datasets]
     dataset = mixture(real, scenes, folder / "scenes")
@@ -165,7 +171,9 @@ def pretrain(
     )
     device = choose_device(settings)
     torch.manual_seed(settings.seed)
-    network = build_network("sprout", len(dataset.classes) + 1, None, find_backbone_weights(settings), outlines=True)
+    network = build_network(
+        "sprout", len(dataset.classes) + 1, None, find_backbone_weights(settings), outlines=outlines
+    )
     objective = PretrainingObjective(network, foundation_weight, choose_dtype(settings, device))
     tune_for_training(objective, device)
     state = TrainingState(
@@ -203,7 +211,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--scenes", type=int, default=1500)
     parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--foundation-weight", type=float, default=3)
+    parser.add_argument("--foundation-weight", type=float, default=0, help="above 0, also learn DINOv2's features")
+    parser.add_argument("--outlines", action="store_true", help="also pretrain the mask head")
     arguments = parser.parse_args()
     datasets = [load_dataset(workspace / "data") for workspace in arguments.workspaces]
     pretrain(
@@ -213,6 +222,7 @@ def main() -> None:
         arguments.scenes,
         arguments.batch_size,
         arguments.foundation_weight,
+        arguments.outlines,
     )
 
 
