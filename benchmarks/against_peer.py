@@ -13,7 +13,7 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -33,6 +33,7 @@ from soyops.data.dataset import Dataset
 from soyops.data.store import load_dataset
 from soyops.evaluation.metrics import evaluate
 from soyops.inference.batch import predict_files
+from soyops.inference.prediction import Prediction
 from soyops.training.record import TRAINING_FOLDER, TrainingRecord
 from soyops.workflows.add_data import add_source
 from soyops.workspace.context import Context
@@ -126,32 +127,41 @@ class SideBySide:
 
     def inference(self) -> list[Row]:
         """With the model of the accuracy rows."""
-        seed, device = self.options.seeds[0], self.options.device
-        self.our_seed(seed)
+        self.our_seed(seed := self.options.seeds[0])
         workspace, registry = self.folder / f"sprout-{seed}", Context.open(self.folder / f"sprout-{seed}").registry
         detector = Detector(registry.bundle(registry.version("soy", 1)), parallel=True)
-        frames = self.copied("frames", [photo.path for photo in self.dataset.photos])
+        frames = self.copied("frames", [photo.path for photo in self.dataset.photos[::3]])
         large = self.copied(
             "large", list(itertools.islice(itertools.cycle(find_photos(self.options.large)), _LARGE_PHOTOS))
         )
-        files = self.kept("exports", partial(self.peer, "export", data=self.peer_data))
-        theirs = {
-            name: self.kept(name, partial(self.peer, "throughput", model=file, folders=[frames, large], device=device))
-            for name, file in files.items()
-            if (name == "PyTorch") == (device == "cuda")
-        }
-        rows = []
-        for place, (what, folder) in enumerate({"640 px frames": frames, "12 MP photos": large}.items()):
-            fastest = max(theirs, key=lambda name: theirs[name][place])
-            title = f"{what} a second ({detector.precision}; {fastest})"
-            rows.append(compared(title, our_rate(detector, find_photos(folder)), theirs[fastest][place]))
+        folders = {"640 px frames": frames, "12 MP photos": large}
+        rows = [row for outlines in (False, True) for row in self.rates(detector, folders, outlines)]
 
         photo, yolo = find_photos(frames)[0], self.options.peer_venv.absolute() / "bin/yolo"
         ours = quickest([*SOYOPS, "predict", photo, "--model", "soy:1"], workspace)
-        commands = [[yolo, "predict", f"model={file}", f"source={photo}", "save=False"] for file in files.values()]
+        commands = [
+            [yolo, "predict", f"model={file}", f"source={photo}", "save=False"]
+            for file in self.exports("yolo26n").values()
+        ]
         starts = [quickest(command, self.folder / "peer", runs=2) for command in commands]
         rows.append(compared("Seconds to a first result", ours.seconds, min(start.seconds for start in starts)))
         return [*rows, compared("Its peak memory in MB", ours.megabytes, min(start.megabytes for start in starts))]
+
+    def exports(self, model: str) -> dict[str, str]:
+        return self.kept(f"exports-{model}", partial(self.peer, "export", model=model, data=self.peer_data))
+
+    def rates(self, detector: Detector, folders: dict[str, Path], outlines: bool) -> Iterator[Row]:
+        model, task = ("yolo26n-seg", "segment") if outlines else ("yolo26n", "detect")
+        time_peer = partial(self.peer, "throughput", task=task, folders=[*folders.values()], device=self.options.device)
+        theirs = {
+            name: self.kept(f"{model} {name}", partial(time_peer, model=file))
+            for name, file in self.exports(model).items()
+            if (name == "PyTorch") == (self.options.device == "cuda")
+        }
+        for place, (what, folder) in enumerate(folders.items()):
+            fastest = max(theirs, key=lambda name: theirs[name][place])
+            ours = our_rate(partial(detector, outlines=outlines), find_photos(folder))
+            yield compared(f"{what} a second ({detector.precision}; {model}, {fastest})", ours, theirs[fastest][place])
 
     def training(self) -> list[Row]:
         """The same network, size, batch and kinds of augmentation."""
@@ -171,7 +181,7 @@ class SideBySide:
         return self.folder / name
 
 
-def our_rate(detector: Detector, photos: list[Path]) -> float:
+def our_rate(detector: Callable[[Any], Prediction], photos: list[Path]) -> float:
     predict_files(detector, photos[:4])
     started = time.monotonic()
     return len(predict_files(detector, photos).predictions) / (time.monotonic() - started)

@@ -60,18 +60,18 @@ def training_speed(size: int, batch: int, steps: int, data: str, device: str) ->
     sys.exit("Training ended before it was timed.")
 
 
-def export(data: str) -> dict[str, str]:
+def export(model: str, data: str) -> dict[str, str]:
     """YOLO26n has no suppression, so it needs no training to be timed. Finding nothing only helps it."""
-    YOLO("yolo26n.yaml").save("yolo26n-untrained.pt")
-    files = {"PyTorch": "yolo26n-untrained.pt"}
+    files = {"PyTorch": f"untrained-{model}.pt"}
+    YOLO(f"{model}.yaml").save(files["PyTorch"])
     for name, options in {"OpenVINO float": {}, "OpenVINO INT8": {"int8": True, "data": data}}.items():
         files[name] = YOLO(files["PyTorch"]).export(format="openvino", imgsz=640, **options)
     return {name: str(Path(file).resolve()) for name, file in files.items()}
 
 
-def throughput(model: str, folders: list[str], device: str) -> list[float]:
+def throughput(model: str, task: str, folders: list[str], device: str) -> list[float]:
     """Photos a second, from file to boxes, for each folder."""
-    detector, rates = YOLO(model, task="detect"), []
+    detector, rates = YOLO(model, task=task), []
     for folder in folders:
         detector.predict(next(Path(folder).iterdir()), imgsz=640, device=device, verbose=False)
         started = time.monotonic()

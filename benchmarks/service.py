@@ -2,7 +2,7 @@
 
 python benchmarks/service.py WORKSPACE FOLDER_WITH_12MP_PHOTOS [--peer-venv VENV --peer-model FOLDER]
 
-The workspace's version 1 is served from a copy.
+The workspace's version 1 is served from a copy, and asked for plain counts.
 """
 
 import argparse
@@ -34,7 +34,7 @@ Contender = Callable[[float], list[float]]  # works for that many seconds, and g
 def in_process(detector: Detector, photos: list[Path], seconds: float) -> list[float]:
     started = time.monotonic()
     in_time = itertools.takewhile(lambda _: time.monotonic() < started + seconds, itertools.cycle(photos))
-    return [math.nan] * len(predict_files(detector, in_time).predictions)
+    return [math.nan] * len(predict_files(partial(detector, outlines=False), in_time).predictions)
 
 
 @contextlib.contextmanager
@@ -79,7 +79,7 @@ def main() -> None:
         }
         ours = servers.enter_context(running_service(root)).base_url.port or 0
         for size, photos in {"small": find_photos(root / "data")[:300], "12 MP": find_photos(options.large)}.items():
-            raw = [Call(f"/v1/models/{version.name}/detect", photo.read_bytes()) for photo in photos]
+            raw = [Call(f"/v1/models/{version.name}/detect?outlines=false", photo.read_bytes()) for photo in photos]
             forms = [call.as_multipart() for call in raw]
             theirs, load = [call._replace(path="/detect") for call in forms], partial(latencies_for, clients=_CLIENTS)
             contenders: dict[str, Contender] = {
