@@ -52,7 +52,7 @@ def test_it_is_kept_when_it_is_as_good_on_validation(
 
     def map50(detector, photos):
         assert {photo.split for photo in photos.photos} == {"validation"}
-        return 0.9 - loss * (detector.precision == "int8")
+        return [0.9, 0.9 - loss * (detector.precision == "int8")]
 
     monkeypatch.setattr(quantisation, "add_int8", add_int8)
     monkeypatch.setattr(quantisation, "_map50", map50)
