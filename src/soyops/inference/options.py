@@ -47,7 +47,7 @@ class PredictOptions(Frozen):
 
     def for_keyframes(self) -> "KeyframeOptions":
         if self.marker:
-            raise InputError("Markers give each frame its own scale. Give the video's ground width, or --every-frame.")
+            raise InputError("Markers give each frame its own scale. Give a ground width, or count every frame alone.")
         if self.intervals:
             raise InputError("Intervals are calibrated on photos, and do not hold for a video. Leave that option out.")
         return KeyframeOptions(**{name: getattr(self, name) for name in PredictOptions.model_fields})
