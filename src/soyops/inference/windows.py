@@ -30,7 +30,8 @@ Record = dict[str, Any]  # what was found in one window, as JSON holds it; empty
 Rectangle = tuple[int, int, int, int]
 
 OVERVIEW_SIDE = 3072
-_WINDOW_SIDE = 1280  # larger windows would spend less on their overlap, but more memory
+# Larger windows spend less on their overlap, but more memory. Floats and outlines need more of it for each pixel.
+_WINDOW_SIDE, _LIGHT_WINDOW_SIDE = 1024, 1280
 _MIN_OVERLAP = 96
 _FOOTPRINT_CELL = 4
 _ENOUGH_TO_JUDGE = 0.2  # of a window
@@ -59,7 +60,8 @@ class WindowGrid(Frozen):
         assert tiling
         if not manifest.imported:  # whose input may have a fixed size
             overlap = own.tiling.overlap if own.tiling else max(_MIN_OVERLAP, own.image_size // 6)
-            tiling = Tiling(size=max(tiling.size, _WINDOW_SIDE), overlap=overlap)
+            side = _LIGHT_WINDOW_SIDE if "int8" in manifest.precisions and not own.outlines else _WINDOW_SIDE
+            tiling = Tiling(size=max(tiling.size, side), overlap=overlap)
         return cls(
             size_wh=mosaic.size_wh,
             scale=(1 / pitch).tolist(),
