@@ -59,7 +59,7 @@ class SideBySide:
     def kept(self, name: str, work: Callable[[], Any]) -> Any:
         return kept(self.folder / name, work)
 
-    def peer(self, task: str, **options: Any) -> Any:
+    def peer(self, task: str, /, **options: Any) -> Any:
         python, script = self.options.peer_venv.absolute() / "bin/python", Path(__file__).resolve().with_name("peer.py")
         return measure([python, script, task, json.dumps(options, default=str)], self.folder / "peer").json
 

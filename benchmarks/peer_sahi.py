@@ -27,7 +27,7 @@ def forms(photos: Path) -> dict[str, str]:
             shutil.copy(photo, images)
         description = {"path": str(images.parent.resolve()), "train": "images", "val": "images", "names": ["plant"]}
         Path("calibration.yaml").write_text(json.dumps(description))
-        kept.write_text(json.dumps(export("calibration.yaml")))
+        kept.write_text(json.dumps(export("yolo26n", "calibration.yaml")))
     return dict(json.loads(kept.read_text()))
 
 
