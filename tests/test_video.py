@@ -13,6 +13,7 @@ from soyops import Workspace
 from soyops.core.boxes import Boxes
 from soyops.core.errors import InputError
 from soyops.core.images import decode_image
+from soyops.core.outlines import Outlines
 from soyops.core.roles import Roles
 from soyops.inference.batch import keyframe_answerer
 from soyops.inference.checks import PhotoWarning
@@ -139,6 +140,20 @@ def test_a_cut_to_other_ground_is_named_and_a_cut_back_adds_nothing():
     (warning,) = video.warnings
     assert warning.kind == "motion_lost" and "from 1.70 to 1.90 s" in warning.message
     assert [frame.frame for frame in video.frames if frame.warnings] == [19, 37]
+
+
+def test_only_a_neighbour_in_the_same_frame_can_hide_an_object():
+    def outlined(_, boxes):
+        """A soy plant's outline is a bar of 20 by 6 pixels, and a weed's one of 20 by 3."""
+        centres, widths = (boxes.xyxy[:, :2] + boxes.xyxy[:, 2:]) / 2, np.where(boxes.class_ids, 3, 6)
+        corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
+        rings = [[centre + corners * (20, width)] for centre, width in zip(centres, widths, strict=True)]
+        return boxes.replace(outlines=Outlines.of(rings))
+
+    video, plants = walk(WALKS["next row"], detect=outlined)
+    assert not video.sizes.hidden.any()
+    assert video.sizes.area == pytest.approx(np.where(video.boxes.class_ids, 60, 120) * (1000 / 320) ** 2)
+    assert video.totals["measured"] == (~video.sizes.cut_by_edge).sum() > 0.8 * len(plants)
 
 
 def test_objects_that_move_are_warned_of():

@@ -1,5 +1,6 @@
 """The sizes of a photo's objects, and which of them can be trusted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -39,6 +40,16 @@ class Sizes:
         is_cut = ((boxes.xyxy[:, :2] < margin) | (boxes.xyxy[:, 2:] > size_wh - margin)).any(axis=1)
         sizes = found.length * scale, found.width * scale, found.area * scale**2
         return cls("px" if to_mm is None else "mm", *sizes, is_cut, _may_be_hidden(boxes, in_pixels))
+
+    @classmethod
+    def join(cls, parts: Sequence["Sizes"]) -> Self:
+        """They have the same unit."""
+        columns = zip(*(part.columns.values() for part in parts), strict=True)
+        arrays: list[NDArray[Any]] = [np.concatenate(column) for column in columns]
+        return cls(parts[0].unit, *arrays)
+
+    def __getitem__(self, rows: NDArray[Any]) -> "Sizes":
+        return Sizes(self.unit, *(column[rows] for column in self.columns.values()))
 
     @property
     def columns(self) -> dict[str, NDArray[Any]]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -20,6 +21,7 @@ from soyops.inference.keyframes import CameraPath, Gap, Placement
 from soyops.inference.motion import Matrix
 from soyops.inference.options import KeyframeOptions
 from soyops.inference.prediction import Prediction
+from soyops.inference.sizes import Sizes
 from soyops.inference.totals import significant
 from soyops.inference.tracking import View, carried, is_cut, track
 from soyops.inference.video import Frame
@@ -45,10 +47,23 @@ class VideoPrediction(Prediction):
     def has_intervals(self) -> bool:
         return False
 
+    @cached_property
+    def sizes(self) -> Sizes | None:
+        """Each object is measured among its neighbours in its own frame, since only they can hide it."""
+        if self.boxes.outlines is None or not self.boxes:
+            return super().sizes
+        places, parts = np.array(self.best_frames), []
+        for place in np.unique(places).tolist():
+            own, frame = self.boxes[places == place], self.frames[place]
+            others = frame.boxes[~np.isin(np.asarray(frame.boxes.tracks), np.asarray(own.tracks))]
+            among = replace(frame, boxes=Boxes.join([own, others])).sizes
+            assert among
+            parts.append(among[np.arange(len(own))])
+        return Sizes.join(parts)[np.argsort(np.argsort(places, kind="stable"))]
+
     @property
     def totals(self) -> dict[str, Any]:
         """Areas are of all the ground that was seen, and a cover is the mean over the keyframes."""
-
         totals, of_frames = super().totals, [frame.totals for frame in self.frames]
 
         def over_all(density: float) -> float | None:
