@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import subprocess
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -23,6 +24,7 @@ from soyops.geo.layers import Layer, read_layer
 from soyops.geo.mosaic import open_mosaic
 from soyops.geo.shapes import shapes_of
 from soyops.inference.bundle import Bundle
+from soyops.inference.count_errors import CountErrors, HeldOutCounts
 from soyops.inference.journal import Journal
 from soyops.inference.survey import Cells, Survey
 from soyops.inference.tiling import Tiling
@@ -281,6 +283,41 @@ def test_outlines_are_joined_across_seams_and_give_the_cover(bundle, folder, tmp
     assert first["weed_outline_cover"] == pytest.approx((weeds & PLOTS[0]).area / area, abs=1e-5)
     assert second["weed_outline_cover"] == pytest.approx(5000 / (300 * 1728), abs=1e-5)
     assert (first["crop_cover"], first["weed_cover"]) == pytest.approx((40 * 1650 / area, 20_000 / area), abs=1e-5)
+
+
+def survey_of_bars(detector, folder, plots, *, intervals=False, place=PLACE):
+    """One bar of 100 by 10 pixels lies along the rows, and one along the columns."""
+    with open_mosaic(str(folder / "field.tif")) as mosaic:
+        grid = WindowGrid.over(mosaic, detector.bundle.manifest, 500)
+    grid = grid.model_copy(update={"scale": (1, 1), "offset": (0, 0), "tiling": Tiling(size=2048, overlap=64)})
+    bars = [shapely.box(100, 100, 200, 110), shapely.box(300, 100, 310, 200)]
+    rings = Outlines.of([[bar.exterior.coords[:-1]] for bar in bars])
+    record = {"boxes": [[*bar.bounds, 0, 0.9] for bar in bars], "footprint": None, "warnings": []}
+    record["outlines"] = [rings.points, rings.ring_sizes, rings.ring_counts]
+    return Survey("a.tif", replace(mosaic.ground, transform=place), grid, [record], detector, plots, None, intervals)
+
+
+def test_sizes_are_those_on_the_ground_where_pixels_are_not_square(bundle, folder):
+    survey = survey_of_bars(Detector(bundle), folder, None, place=PLACE @ Affine.scale(0.75, 1))
+    ((_, rows),) = survey.detections()
+    assert sorted(row["length_mm"] for row in rows) == pytest.approx([150, 200], rel=0.03)
+
+
+@pytest.mark.parametrize("groups", [[0, 1, 2] * 3, [0] * 9])
+def test_a_plot_has_the_interval_of_a_sum_over_the_photos_that_would_cover_it(groups, bundle, folder):
+    """On every validation photo, the model missed the one object of the last class."""
+    detector, side = Detector(bundle), bundle.manifest.processing.image_size
+    last, none = detector.classes[-1], [0] * len(detector.classes)
+    held_out = HeldOutCounts(found=[none] * 9, labelled=[[*none[1:], 1]] * 9, groups=groups)
+    detector.count_errors = CountErrors.fit(held_out, detector.classes, detector.identity.roles)
+    plots = Layer(np.array([PLOTS[0], PLOTS[1]]), [{"g": "x"}] * 2)
+    survey = survey_of_bars(detector, folder, plots, intervals=True)
+    files = SurveyFiles(survey, Trial.of_plots({"1": {"g": "x"}, "2": {"g": "x"}}, None, ["g"]), "pods", 1)
+    biases = [row[f"{last} bias"] for row in (*files.plot_rows, *files.rows())]
+    missed = [-width * 1728 / side**2 for width in (1000, 300, 1300)]
+    assert biases == (pytest.approx(missed, abs=0.06) if any(groups) else [None] * 3)
+    intervals = survey.per_plot[0].intervals
+    assert (intervals and intervals["counts"][last]["bias"]) == biases[0]
 
 
 def test_training_data_is_split_by_blocks_that_another_flight_shares(field, tmp_path):

@@ -212,3 +212,19 @@ def test_the_command_gives_a_row_a_video_and_draws_a_video(bundle, trays, tmp_pa
             space.predict(path, model=bundle.folder, draw=draw)
     with space.stream(path, model=bundle.folder, draw=drawn, out=tmp_path / "objects.csv", format="objects"):
         assert len((tmp_path / "objects.csv").read_text().splitlines()) == len(tracks) + 1
+
+
+def test_a_video_that_breaks_off_has_one_row_with_its_error_and_is_in_no_sum(bundle, photo, tmp_path):
+    (videos := tmp_path / "videos").mkdir()
+    writer = cv2.VideoWriter(str(whole := videos / "a_1.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 2, (768, 576))
+    for _ in range(8):
+        writer.write(np.ascontiguousarray(decode_image(photo).pixels[..., ::-1]))
+    writer.release()
+    (cut := videos / "a_2.avi").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
+    space, options = Workspace(None, quiet=True), {"model": bundle.folder, "names": "{genotype}_{rep}"}
+    space.predict(videos, out=(out := tmp_path / "out.csv"), **options)
+    first, second = csv.DictReader(out.read_text("utf-8-sig").splitlines())
+    assert (first["error"], "breaks off" in second["error"], int(second["total"]) > 0) == ("", True, True)
+    for source, expected in ((videos, (1, int(first["total"]))), (cut, (0, None))):
+        (row,) = space.predict(source, by="genotype", **options).rows
+        assert (row["videos"], row["total"], row["error"]) == (*expected, "1 could not be read.")

@@ -70,7 +70,7 @@ class CountError:
         chance = max(scaled[math.ceil(COVERAGE * (len(scaled) + 1)) - 1], _NORMAL_QUANTILE * math.sqrt(variance))
         return cls(float(ratio), float(chance), _shared_reach(errors, found, np.array(held_out.groups), variance))
 
-    def interval(self, count: int, photos: int = 1) -> Interval:
+    def interval(self, count: int, photos: float = 1) -> Interval:
         """For one photo's count, or for the sum over several."""
         size = count + photos
         expected = max(0.0, self.ratio * size - photos)
@@ -101,6 +101,7 @@ class CountErrors:
     total: CountError
     totals: dict[str, CountError]
     holds_for_sums: bool  # one group cannot show how much groups differ, which is most of a sum's error
+    photo_square_metres: float | None = None  # for a mosaic, whose plots count as sums over that much ground each
 
     @classmethod
     def fit(cls, held_out: HeldOutCounts, classes: Sequence[str], roles: Roles) -> Self:
@@ -116,8 +117,13 @@ class CountErrors:
 
     def intervals(self, counts: Mapping[str, int], totals: Mapping[str, Any]) -> dict[str, Any]:
         """In the shape of an answer."""
+        photos = self.photos_in(totals)
         return {
-            "counts": {name: error.interval(counts[name])._asdict() for name, error in self.classes.items()},
-            "total": self.total.interval(sum(counts.values()))._asdict(),
-            "totals": {name: error.interval(totals[name])._asdict() for name, error in self.totals.items()},
+            "counts": {name: error.interval(counts[name], photos)._asdict() for name, error in self.classes.items()},
+            "total": self.total.interval(sum(counts.values()), photos)._asdict(),
+            "totals": {name: error.interval(totals[name], photos)._asdict() for name, error in self.totals.items()},
         }
+
+    def photos_in(self, totals: Mapping[str, Any], answers: int = 1) -> float:
+        """How many photos the totals of that many answers stand for."""
+        return float(totals["square_metres"] / self.photo_square_metres) if self.photo_square_metres else answers

@@ -61,7 +61,7 @@ def _search(mosaic: Mosaic, detector: Detector, photo_size: int) -> float | None
 
 def _spans_read(mosaic: Mosaic, detector: Detector, side: int, photo_size: int) -> list[float]:
     """What each sample with objects and no warning points to."""
-    options, step = PredictOptions(), max(1, side // photo_size)
+    options, step = PredictOptions(outlines=False), max(1, side // photo_size)
     images = filter(None, (one.image() for one in itertools.islice(mosaic.samples(side, step), 3 * _SAMPLES)))
     answers = (detector.answer(image.pixels, options) for image in images)
     sound = itertools.islice((one for one in answers if len(one.boxes) and not one.warnings), _SAMPLES)

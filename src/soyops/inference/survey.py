@@ -52,6 +52,11 @@ class RegionCount(Prediction):
         return dict(self.own_totals)
 
     @property
+    def has_intervals(self) -> bool:
+        """Its count is like a sum over photos."""
+        return super().has_intervals and bool(self.count_errors and self.count_errors.holds_for_sums)
+
+    @property
     def is_seen(self) -> bool:
         return self.own_totals["seen"] > 0
 
@@ -125,6 +130,8 @@ class Survey:
         outlined = detector.identity.outlined
         has_outlines = any(record.get("outlines") for record in records)
         self._outlined = () if not has_outlines else self.classes if outlined is None else outlined
+        across, down = ground.pixel_metres
+        photo_area = detector.bundle.manifest.processing.image_size**2 / math.prod(grid.scale) * self._pixel_area
         self._empty = Prediction(
             place,
             ground.size_wh,
@@ -133,7 +140,8 @@ class Survey:
             self.roles,
             ground.size_wh[0] * ground.mm_per_pixel / 1000,
             waived={name: why for name, why in detector.identity.waived.items() if name in self.classes},
-            count_errors=detector.count_errors if intervals else None,
+            count_errors=replace(detector.count_errors, photo_square_metres=photo_area) if intervals else None,
+            to_mm=None if across == down else np.diag([1000 * across, 1000 * down, 1]),  # as in degrees
         )
         self._whole = Tally(np.array([shapely.box(0, 0, *ground.size_wh)]), len(self.classes))
         self._plots = Tally(plots.shapes, len(self.classes)) if plots else None
@@ -149,7 +157,7 @@ class Survey:
             weed_ids = [self.classes.index(name) for name in weeds]
             covers["crop_cover"] = Cover([one for one in every if one not in weed_ids])
             covers["weed_cover"] = Cover(weed_ids)
-            if set(weeds) <= set(self._outlined):
+            if self._outlined and set(weeds) <= set(self._outlined):
                 covers["weed_outline_cover"] = Cover(weed_ids)
         for boxes in self.objects():
             shapes = dict.fromkeys(covers, shapes_of(boxes))

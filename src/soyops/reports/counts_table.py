@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from soyops.inference.count_errors import CountErrors, Interval
 from soyops.inference.prediction import Prediction
+from soyops.inference.video_counts import VideoPrediction
 from soyops.reports.trial import Trial, without_padding
 
 Row = dict[str, Any]
@@ -19,17 +20,19 @@ def count_row(prediction: Prediction) -> Row:
     densities = {f"{name} per m²": value for name, value in totals.pop("per_square_metre", {}).items()}
     figures = {"total": sum(prediction.counts.values()), **totals, **densities}
     notes = {"waived": "; ".join([*prediction.waived, *prediction.waived_totals])} if prediction.waived else {}
-    notes |= {"warnings": " | ".join(f"{one.kind}: {one.message}" for one in prediction.warnings), "error": ""}
+    notes["warnings"] = " | ".join(f"{one.kind}: {one.message}" for one in prediction.warnings)
+    notes["error"] = (prediction.failure or "") if isinstance(prediction, VideoPrediction) else ""
     taken = {*prediction.place, *figures, *notes}
     counts = {f"{name} (class)" if name in taken else name: count for name, count in prediction.counts.items()}
     intervals = _intervals(counts | figures, prediction.count_errors, int(prediction.has_intervals))
     return prediction.place | counts | figures | intervals | notes
 
 
-def _intervals(figures: Row, errors: CountErrors | None, photos: int) -> Row:
-    """With no photos, the cells are empty."""
+def _intervals(figures: Row, errors: CountErrors | None, answers: int) -> Row:
+    """For the sum of that many answers. With none, the cells are empty."""
     if not errors:
         return {}
+    photos = answers and errors.photos_in(figures, answers)
     classes = {f"{name} (class)" if f"{name} (class)" in figures else name: one for name, one in errors.classes.items()}
     cells: Row = {}
     for column, error in (classes | {"total": errors.total} | errors.totals).items():
@@ -65,11 +68,12 @@ def sum_up(
     trial: Trial,
     noun: str,
     errors: CountErrors | None = None,
-    failed: Iterable[str] = (),
+    failed: Collection[str] = (),
 ) -> list[Row]:
     """A row for each value of the trial's `by` columns. `rows` has the units' names and rows, without those columns.
 
-    Units that lack a value are summed in a last row, so that nothing is lost.
+    Units that lack a value are summed in a last row, so that nothing is lost. One that `failed` is in no sum, even
+    if a part of it was counted.
     """
     members: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     spelled: dict[tuple[str, ...], dict[str, str]] = {}
@@ -79,15 +83,17 @@ def sum_up(
         spelled.setdefault(group := tuple(map(without_padding, cells.values())), cells)
         return group
 
+    row: Row = {}
     for unit, row in rows:
-        members[group_of(unit)].append(row)
+        if unit not in failed:
+            members[group_of(unit)].append(row)
     unread = Counter(map(group_of, failed))
     sums = {group: _summed(own, noun, errors, unread[group]) for group, own in members.items()}
-    empty = dict.fromkeys(next(iter(sums.values()))) | {f"{noun}s": 0, "warnings": ""}
+    empty = dict.fromkeys(_summed([row], noun, errors, 0)) | {f"{noun}s": 0, "warnings": ""}
+    fault = "could not be seen" if noun == "plot" else "could not be read"
     return [
         with_columns(
-            sums.get(group, empty) | {"error": f"{unread[group]} could not be read." if unread[group] else ""},
-            spelled[group],
+            sums.get(group, empty) | {"error": f"{unread[group]} {fault}." if unread[group] else ""}, spelled[group]
         )
         for group in sorted(spelled, key=lambda group: [_natural_order(value) for value in group])
     ]

@@ -64,15 +64,22 @@ class CountsCsv(PredictionFormat):
         return count_row(prediction)
 
     def rows(self, entries: Iterable[Row], failures: Mapping[str, str]) -> Iterator[Row]:
-        """A photo that failed has a row too, with empty counts, so that it is neither lost nor taken for zero."""
+        """A photo that failed has a row too, with empty counts, so that it is neither lost nor taken for zero.
+
+        A video that broke off has its error in its own row.
+        """
         if self.trial.by:
             yield from sum_up(((row["file"], row) for row in entries), self.trial, self._noun, self._errors, failures)
             return
         row: Row = {}
+        broken_off = set[str]()
         for row in entries:
+            if row.get("error"):
+                broken_off.add(row["file"])
             yield with_columns(row, self.trial.cells_of(row["file"]))
         for file, error in failures.items():
-            yield with_columns(dict.fromkeys(row) | {"file": file, "error": error}, self.trial.cells_of(file))
+            if file not in broken_off:
+                yield with_columns(dict.fromkeys(row) | {"file": file, "error": error}, self.trial.cells_of(file))
 
     def render(self, entries: Iterable[Row], failures: Mapping[str, str]) -> Iterator[bytes]:
         for place, row in enumerate(self.rows(entries, failures)):

@@ -165,6 +165,7 @@ class MosaicWork:
         detector = self.detector
         parts = [source_hash([Path(__file__).parents[1]], []), detector.bundle.sha256, detector.engine]
         parts += [detector.precision, self.job.source, ascii(self._window_options), grid.model_dump_json()]
+        parts += [ascii(detector.identity.outlined)]
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
     @property
@@ -189,6 +190,8 @@ class MosaicWork:
             )
         if waived := survey.whole.waived:
             notify(f"The gate waived {some(waived, len(waived))}, so their counts and totals may be far off.")
+        if job.options.intervals and not self.detector.count_errors.holds_for_sums:
+            notify("A mosaic gets no intervals, since all of this model's validation photos are from one group.")
         if self.cells and identity.roles.weeds(survey.classes) is None:
             notify("The grid counts every object, since the model has no crop. To count weeds, set roles.crop.")
         files = SurveyFiles(survey, self.trial, identity.model or job.model, identity.version)
