@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import mlflow.pyfunc
 import numpy as np
 import onnx
 import pytest
@@ -14,7 +15,7 @@ from soyops.core.roles import Roles
 from soyops.data.dataset import Dataset
 from soyops.data.formats.geometry import ellipse
 from soyops.evaluation.assessment import assess
-from soyops.gate.verdict import GateSettings
+from soyops.gate.verdict import GateSettings, OutlineVerdict
 from soyops.inference.bundle import ONNX_FILE, Bundle
 from soyops.inference.detector import Detector
 from soyops.inference.identity import Identity
@@ -42,7 +43,7 @@ def with_ellipses(photo):
     return replace(photo, boxes=photo.boxes.replace(outlines=outlines), outlined_by="sam")
 
 
-def test_the_gates_figures_reach_the_report_mlflow_and_the_served_version(outlining, workspace, tray_dataset):
+def test_the_gates_figures_reach_the_report_mlflow_and_the_served_version(outlining, workspace, tray_dataset, photo):
     dataset = Dataset(tray_dataset.classes, tuple(map(with_ellipses, tray_dataset.photos)))
     registry, assessment = Context.open(workspace).registry, assess(outlining, dataset)
     metrics, settings = assessment.evaluation.metrics, GateSettings(max_length_error=0)
@@ -60,6 +61,14 @@ def test_the_gates_figures_reach_the_report_mlflow_and_the_served_version(outlin
     assert {"test/cover_error_model_labelled", "gate/mask_map50_model_labelled"} <= logged.keys()
     assert not {"test/cover_error", "gate/mask_map50"} & logged.keys()
     assert registry.version("pods", 2).identity.outlined == verdict.outlines.served != []
+
+    def answer_of_mlflow():
+        return mlflow.pyfunc.load_model(str(registry.download(version, "model"))).predict(photo)[0]
+
+    assert {"seeds", "outline_cover"} <= answer_of_mlflow()["totals"].keys()
+    withheld = verdict.model_copy(update={"outlines": OutlineVerdict(served=[])})
+    publish_verdict(registry, version, replace(judged, verdict=withheld))
+    assert "outline" not in answer_of_mlflow()["detections"][0]
 
 
 def test_counts_are_the_same_without_outlines(outlining, photo):

@@ -39,9 +39,9 @@ class Identity(Frozen):
         write_atomically(folder / IDENTITY_FILE, self.model_dump_json(indent=2))
 
     @classmethod
-    def beside(cls, bundle: Bundle) -> Self:
-        """A bundle that was not exported has no name."""
-        path = bundle.folder / IDENTITY_FILE
+    def beside(cls, bundle: Bundle, folder: Path | None = None) -> Self:
+        """From that folder, or the bundle's own. A bundle that was not exported has no name."""
+        path = (folder or bundle.folder) / IDENTITY_FILE
         if not path.exists():
             return cls(bundle_hash=bundle.sha256)
         try:

@@ -6,7 +6,8 @@ from soyops.core.names import field_key
 
 DATABASE_FILE = "mlflow.db"
 LOCATION_FILE = "location"  # where the workspace was when its registry was last opened
-BUNDLE_IN_MODEL = "data/bundle"
+DATA_IN_MODEL = "data"  # holds the bundle, and beside it the identity as it was last gated
+BUNDLE_IN_MODEL = f"{DATA_IN_MODEL}/bundle"
 REPORT_FILE = "report.html"
 REVIEWS_FILE = "reviews.json"
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from soyops.inference.bundle import Bundle
 from soyops.inference.detector import Detector
+from soyops.inference.identity import Identity
 
 
 class _Model:
@@ -27,7 +28,8 @@ class _Model:
 
 
 def _load_pyfunc(data_path: str) -> _Model:
-    return _Model(Detector.from_folder(Path(data_path)))
+    bundle = Bundle.open(Path(data_path))
+    return _Model(Detector(bundle, identity=Identity.beside(bundle, bundle.folder.parent)))
 
 
 def save_model(bundle: Bundle, path: Path) -> None:

@@ -12,6 +12,7 @@ from soyops.evaluation.metrics import outline_key
 from soyops.gate.diagnosis import diagnose
 from soyops.gate.verdict import RULE_COLUMNS, Verdict
 from soyops.inference.bundle import WEIGHTS_FILE, Bundle
+from soyops.inference.identity import IDENTITY_FILE
 from soyops.registry import layout
 from soyops.registry.approval import changing
 from soyops.registry.client import Registry
@@ -90,6 +91,8 @@ def publish_verdict(registry: Registry, version: Version, judged: Judged) -> str
             registry.remove_alias(version.name, alias)
         model = registry.model(version.name)
         version = model.versions[version.number]
+        identity = version.identity.model_dump_json(indent=2)  # MLflow gives its loader only the files
+        registry.upload(version, f"model/{layout.DATA_IN_MODEL}/{IDENTITY_FILE}", identity)
         return write_page(registry, model, version, _description(version, verdict, link), page)
 
 
