@@ -126,6 +126,15 @@ def test_a_label_with_only_a_box_is_neither_hit_nor_missed():
     assert [(one.outlines, one.mask_ap50) for one in metrics.classes.values()] == [(2, 1), (0, None)]
 
 
+def test_a_class_that_has_only_boxes_in_a_photo_gets_no_false_masks_there():
+    both = outlined([block(0, 0, 10, 10), block(20, 0, 30, 10)], [0, 1])
+    mixed = both.replace(outlines=Outlines.of([block(0, 0, 10, 10), []]))
+    found, stray = both.replace(scores=[0.6, 0.6]), outlined([block(70, 0, 80, 10)], [1])
+    for truth, expected in ((mixed, 1), (both[:1], 0.5)):
+        metrics = evaluate("ab", [both, truth], [found, Boxes.join([found[:1], stray])], [0.5] * 2).metrics
+        assert metrics.classes["b"].mask_ap50 == expected
+
+
 POD = block(10, 10, 110, 20)
 
 
@@ -180,6 +189,12 @@ def test_outlines_that_cannot_be_judged_are_not_served():
     verdict = judge(evidence_of(scored(weed_outlines=9)), BASE_RULES)
     assert (verdict.passed, verdict.outlines.served) == (True, ["pod"])
     assert "no outlines for weed" in verdict.headline({"photos": 10, "map50": 1})
+
+
+@pytest.mark.parametrize(("weed_outlines", "served"), [(0, ["pod"]), (1, ["pod", "weed"])])
+def test_a_waived_class_gives_outlines_only_if_its_labels_have_some(weed_outlines, served):
+    verdict = judge(evidence_of(scored(weed_outlines=weed_outlines), waive={"weed": "rare"}), BASE_RULES)
+    assert (verdict.passed, verdict.outlines.served) == (True, served)
 
 
 def test_a_fields_model_must_keep_its_outlines_on_the_base():

@@ -20,9 +20,8 @@ class OutlineScores:
     # In pixels, with a row for each photo and a column for each class. Both are 0 where the labels' cover is unknown.
     labelled_cover: NDArray[np.int64]
     detected_cover: NDArray[np.int64]
-    length_errors: list[
-        NDArray[np.float64]
-    ]  # for each class, of the objects that were found, as shares of their lengths
+    # For each class, of the objects that were found, as shares of their lengths.
+    length_errors: list[NDArray[np.float64]]
 
 
 def score_outlines(
@@ -34,7 +33,8 @@ def score_outlines(
         return None
     # In a photo with only boxes, no detection could be a hit, so none may be a miss.
     photos = [photo for photo, truth in enumerate(truths) if truth.has_outlines or truth.ignore.all()]
-    matcher = Matcher([truths[photo] for photo in photos], [detections[photo] for photo in photos], by_outline=True)
+    scored = [_of_outlined_classes(detections[photo], truths[photo]) for photo in photos]
+    matcher = Matcher([truths[photo] for photo in photos], scored, by_outline=True)
 
     labels, shape = counted.truths, (len(truths), class_count)
     is_known = np.zeros(shape, bool)
@@ -54,6 +54,13 @@ def score_outlines(
         cover(counted.detections, counted.detection_photos, matches != IGNORED),
         _length_errors(labels[matches[matches >= 0]], counted.detections[matches >= 0], class_count),
     )
+
+
+def _of_outlined_classes(detected: Boxes, truth: Boxes) -> Boxes:
+    """Without the classes of which the photo has only plain boxes."""
+    objects = truth[~truth.ignore]
+    only_boxes = np.setdiff1d(objects.class_ids, objects.class_ids[objects.all_outlines.present])
+    return detected[~np.isin(detected.class_ids, only_boxes)]
 
 
 def _length_errors(labels: Boxes, hits: Boxes, class_count: int) -> list[NDArray[np.float64]]:

@@ -110,7 +110,10 @@ class Evidence:
             return None
         if not self.settings.outlines:
             return OutlineVerdict(served=[], withheld="It gives no outlines, because gate.outlines is false.")
-        served = [name for name in self.classes if name in self.outlined or (self.outlined and name in self.waived)]
+        # A waiver lifts a floor. It does not make outlines known for a class that was labelled with boxes.
+        figures = self.on_outlines[0].metrics.classes
+        waived = [name for name in self.waived if self.outlined and figures[name].outlines]
+        served = [name for name in self.classes if name in self.outlined or name in waived]
         others = [name for name in self.classes if name not in served]
         worst = min(self.on_outlines, key=lambda one: _mask_map(one, self.outlined) or 0)
         return OutlineVerdict(
