@@ -74,6 +74,18 @@ def test_markers_correct_a_camera_that_is_tilted_by_15_degrees(marked, towards):
     assert (np.median(np.abs(scene.errors(uncorrected)), axis=0) > 0.025).all()
 
 
+def test_markers_correct_the_cover_on_the_far_side_of_a_tilted_photo(marked):
+    scene = marked.tilted(15, 90)
+    sheet = sheet_in(scene.pixels)
+    for y in (-70, 40):  # a square of 30 mm near each edge of the sheet
+        ring = projected(np.array([(0, y), (30, y), (30, y + 30), (0, y + 30)]), np.linalg.inv(sheet.to_mm))
+        square = Boxes(Outlines.of([[ring]]).extents(), [0], outlines=Outlines.of([[ring]]))
+        found = Prediction(None, SIZE_WH, CLASSES, square, Roles(), sheet.ground_width, to_mm=sheet.to_mm)
+        assert found.totals["outline_square_metres"] == pytest.approx(0.03**2, rel=0.02)
+        assert replace(found, to_mm=None).totals["outline_square_metres"] != pytest.approx(0.03**2, rel=0.05)
+    assert replace(found, boxes=square[:0]).totals["outline_cover"] == 0
+
+
 def test_markers_give_the_ground_that_a_large_photo_shows(marked):
     sheet = sheet_in(cv2.resize(marked.pixels, None, fx=5, fy=5))
     assert sheet.ground_width == pytest.approx(SIZE_WH[0] * MM_PER_PIXEL / 1000, rel=0.002)

@@ -71,10 +71,19 @@ def areas(outlines: Outlines) -> Floats:
     return found
 
 
-def covered_share(outlines: Outlines, size_wh: tuple[int, int]) -> float:
-    """The share of a photo's pixels that lie inside any outline."""
-    inside = Runs.of(outlines.moved_to(outlines.points.clip(0, size_wh)))
-    return float(inside.covered(np.zeros(len(outlines), np.int64), 1)[0] / np.prod(size_wh))
+def photo_corners(size_wh: tuple[int, int]) -> Points:
+    return np.multiply([(0.0, 0.0), (1, 0), (1, 1), (0, 1)], size_wh)
+
+
+def covered_share(outlines: Outlines, size_wh: tuple[int, int], to_plane: Floats | None = None) -> float:
+    """The share of a photo that lies inside any outline: of its pixels or, given a homography, of its ground."""
+    points, corners = outlines.points.clip(0, size_wh), photo_corners(size_wh)
+    if to_plane is not None:
+        points, corners = projected(points, to_plane), projected(corners, to_plane)
+        origin, cell = corners.min(axis=0), np.ptp(corners, axis=0) / (2 * max(size_wh))
+        points, corners = (points - origin) / cell, (corners - origin) / cell
+    inside = Runs.of(outlines.moved_to(points)).covered(np.zeros(len(outlines), np.int64), 1)
+    return float(inside[0] / _ring_areas(Outlines.of([[corners]]))[0])
 
 
 def borders(outlines: Outlines, count: int) -> Places:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
 from soyops.core.images import DecodedImage, fit_long_side
-from soyops.core.measures import Floats, areas, projected
+from soyops.core.measures import Floats, areas, photo_corners, projected
 from soyops.core.outlines import Outlines, Points
 from soyops.inference.adaptation import FittedImage
 from soyops.inference.checks import PhotoWarning
@@ -39,7 +39,7 @@ class SheetView:
             return cls(image.size_wh)
         seen, printed = (np.array(side) for side in zip(*pairs, strict=True))
         to_mm = _fit(seen, printed)
-        depths = _frame(image.size_wh) @ to_mm[2, :2] + to_mm[2, 2]
+        depths = photo_corners(image.size_wh) @ to_mm[2, :2] + to_mm[2, 2]
         return cls(image.size_wh, seen, printed, to_mm if (depths > 0).all() else None)  # or it shows the horizon
 
     @property
@@ -47,7 +47,7 @@ class SheetView:
         """That of a photo from straight above that shows as much ground, in metres. NaN without a scale."""
         if self.to_mm is None:
             return math.nan
-        area = areas(Outlines.of([[projected(_frame(self.size_wh), self.to_mm)]]))[0]
+        area = areas(Outlines.of([[projected(photo_corners(self.size_wh), self.to_mm)]]))[0]
         return math.sqrt(area * self.size_wh[0] / self.size_wh[1]) / 1000
 
     def is_on_a_marker(self, boxes: Boxes) -> NDArray[np.bool_]:
@@ -86,7 +86,7 @@ class SheetView:
 
     def _scale_error(self, boxes: Boxes, noise: float) -> float:
         """How much a length changes, where the objects are, when the corners are moved by their noise."""
-        places = _middles(boxes) if boxes else _frame(self.size_wh)
+        places = _middles(boxes) if boxes else photo_corners(self.size_wh)
         shaken = self.seen + np.random.default_rng(0).normal(0, noise, (_REFITS, *self.seen.shape))
         steps = np.array(
             [projected(places[:, None] + [(0, 0), (1, 0), (0, 1)], _fit(one, self.printed)) for one in shaken]
@@ -111,10 +111,6 @@ def _detect(image: DecodedImage) -> list[tuple[int, Points]]:
 def _fit(seen: Points, printed: Points) -> Floats:
     homography = cv2.findHomography(seen.reshape(-1, 2), printed.reshape(-1, 2))[0]
     return np.zeros((3, 3)) if homography is None else np.asarray(homography, np.float64)
-
-
-def _frame(size_wh: tuple[int, int]) -> Points:
-    return np.multiply([(0.0, 0.0), (1, 0), (1, 1), (0, 1)], size_wh)
 
 
 def _middles(boxes: Boxes) -> Points:

@@ -67,7 +67,14 @@ class Prediction:
     @property
     def totals(self) -> dict[str, Any]:
         totals = photo_totals(
-            self.boxes, self.classes, self.size_wh, self.roles, self.ground_width, self.outside, self.outlined
+            self.boxes,
+            self.classes,
+            self.size_wh,
+            self.roles,
+            self.ground_width,
+            self.outside,
+            self.outlined,
+            self.to_mm,
         )
         return totals | (self.sizes.means if self.sizes else {})
 

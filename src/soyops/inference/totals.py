@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from soyops.core.boxes import Boxes
 from soyops.core.images import DecodedImage
-from soyops.core.measures import covered_share
+from soyops.core.measures import Floats, covered_share
 from soyops.core.roles import Roles
 
 _MAX_EXACT_BOXES = 1000
@@ -44,10 +44,12 @@ def photo_totals(
     ground_width: float | None,
     outside: Outside = Outside(),  # noqa: B008  (immutable)
     outlined: Collection[str] | None = None,
+    to_mm: Floats | None = None,
 ) -> dict[str, Any]:
     """A `ground_width` of NaN was asked for and is not known, so the figures that need it are None.
 
-    Where only the `outlined` classes have outlines, a cover that would miss the others is left out.
+    Where only the `outlined` classes have outlines, a cover that would miss the others is left out. With the markers'
+    homography `to_mm`, outline cover is of the ground, since a tilted camera sees its far side smaller.
     """
     counts = dict(zip(classes, boxes.counts(len(classes)).tolist(), strict=True))
     (width, height), inside = size_wh, 1 - outside.share
@@ -57,7 +59,7 @@ def photo_totals(
         covering["weed_outline_cover"] = weeds, weed_classes
         shares["weed_cover"] = _covered_area(weeds.xyxy) / (width * height) - outside.under_weeds
     shares |= {
-        name: covered_share(some.outlines, size_wh)
+        name: covered_share(some.outlines, size_wh, to_mm)
         for name, (some, names) in covering.items()
         if some.outlines is not None and (outlined is None or set(names) <= set(outlined))
     }
