@@ -110,6 +110,8 @@ export class Sender extends EventTarget {
       return this.#onFailure(tray, asServiceError(error));
     }
     const { preview, ...answer } = reply;
+    // The page draws only boxes, and it holds every tray in memory, where outlines would take most of the room.
+    for (const detection of answer.detections) delete detection.outline;
     await this.#list.saveAnswer(tray.id, answer, preview);
   }
 
