@@ -3,18 +3,16 @@
 import re
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 from pydantic import Field
-from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from soyops.core.errors import InputError, SoyOpsError, explain
 from soyops.core.images import upright_jpeg
-from soyops.core.schema import Frozen
+from soyops.core.schema import RequestModel
 from soyops.reviews.claims import claim
 from soyops.reviews.class_list import add_class, remove_class
 from soyops.reviews.gallery import GalleryFilter, GalleryPage
@@ -28,25 +26,22 @@ _CAPTURE_SECONDS = 2  # an answer does not wait for its photo to be stored, so a
 _LONGEST_SIDE = 5000  # a tablet's browser shows no more
 _decoding = threading.Semaphore(2)
 
-# FastAPI silences this while it builds a route, but the bodies' schemas are built later, at their first use.
-warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
-
 router = APIRouter(prefix="/v1", dependencies=[Depends(require_own_site)], responses=schemas.REVIEW_REFUSALS)
 ReviewId = Annotated[str, Path(max_length=100)]
 Tab = Annotated[str, Field(pattern=r"^[0-9a-f]{8,32}$", description="A random name for this browser tab.")]
 _JPEG: dict[int | str, dict[str, Any]] = {200: {"content": {"image/jpeg": {}}}}
 
 
-class NextRequest(Frozen):
+class NextRequest(RequestModel):
     tab: Tab
     passed: list[str] = Field(default=[], max_length=20_000, description="Review ids to pass over.")
 
 
-class Claim(Frozen):
+class Claim(RequestModel):
     tab: Tab
 
 
-class ClassRequest(Frozen):
+class ClassRequest(RequestModel):
     name: ClassName
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, StrictStr
 
-from soyops.core.schema import Frozen
+from soyops.core.schema import Frozen, RequestModel
 from soyops.inference.checks import WarningKind
 from soyops.inference.options import PredictOptions
 from soyops.serving.limits import (
@@ -19,7 +19,7 @@ from soyops.serving.limits import (
 )
 
 
-class DetectQuery(PredictOptions):
+class DetectQuery(PredictOptions, RequestModel):
     field: str | None = Field(
         default=None, max_length=256, description="Use this field's model, and keep the photo for its review."
     )
@@ -177,7 +177,7 @@ class CountedPhoto(Frozen):
     row: Row = Field(description="From the photo's answer. Its `file` is replaced by the one above.")
 
 
-class CountsTable(Frozen):
+class CountsTable(RequestModel):
     images: list[CountedPhoto] = Field(min_length=1, max_length=MAX_CSV_ROWS)
     failed: list[Failure] = Field(default=[], max_length=MAX_CSV_ROWS)
 

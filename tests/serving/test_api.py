@@ -200,3 +200,14 @@ def test_beyond_loopback_needs_a_key_however_it_was_started(monkeypatch):
         require_key_beyond_loopback("0.0.0.0")
     in_process = httpx.AsyncClient(transport=httpx.ASGITransport(KeyGuard(None)))  # no socket is opened
     assert asyncio.run(in_process.get("http://192.0.2.1/v1/models")).status_code == 401
+
+
+def test_no_route_makes_pydantic_warn_at_its_first_use():
+    program = (
+        "import fastapi; from soyops.serving import api, reviews, sam_routes; app = fastapi.FastAPI(); "
+        "list(map(app.include_router, (reviews.router, sam_routes.sam_router(None)))); app.openapi(); api.app.openapi()"
+    )
+    assert (
+        "Warning"
+        not in subprocess.run([sys.executable, "-c", program], capture_output=True, check=True, text=True).stderr
+    )

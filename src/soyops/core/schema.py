@@ -22,6 +22,12 @@ class Frozen(BaseModel):
         return self.model_dump_json().replace("$", "\\u0024")
 
 
+class RequestModel(Frozen):
+    """What a route takes. It is built at once, since pydantic warns if FastAPI has to build it later."""
+
+    model_config = ConfigDict(defer_build=False)
+
+
 def require_known_format(origin: object, version: int, newest: int) -> None:
     if version > newest:
         raise InputError(f"{origin} has format version {version}, and this SoyOps reads up to {newest}. Upgrade it.")

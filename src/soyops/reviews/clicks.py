@@ -2,12 +2,12 @@
 
 from pydantic import Field
 
-from soyops.core.schema import Frozen
+from soyops.core.schema import Frozen, RequestModel
 from soyops.reviews.records import MAX_BOXES, ClassName, Labelled
 from soyops.sam.prompts import Prompt, Region
 
 
-class View(Frozen):
+class View(RequestModel):
     view: Region = Field(description="The part of the photo that is on the screen.")
     waits: bool = Field(default=True, description="For a few seconds, if SAM has not read that part yet.")
 

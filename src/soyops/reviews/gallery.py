@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from soyops.core.schema import Frozen
+from soyops.core.schema import Frozen, RequestModel
 from soyops.reviews.records import Capture, Review
 
 State = Literal["waiting", "left out", "accepted", "corrected", "discarded"]
@@ -14,7 +14,7 @@ _STATES: dict[str, State] = {"accept": "accepted", "correct": "corrected", "disc
 PAGE_SIZE = 24
 
 
-class GalleryFilter(Frozen):
+class GalleryFilter(RequestModel):
     state: State | None = None
     label: str | None = Field(default=None, max_length=200, description="Only photos with a box of this class.")
     reviewer: str | None = Field(default=None, max_length=100, description="Empty for reviews without a name.")

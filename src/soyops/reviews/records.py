@@ -10,7 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from soyops.core.boxes import Boxes
 from soyops.core.names import tidied
 from soyops.core.outlines import Outlines
-from soyops.core.schema import Frozen
+from soyops.core.schema import Frozen, RequestModel
 from soyops.data.store import DECIMALS
 
 FORMAT_VERSION = 2  # 1 has no outlines. A queue stays at 1 until it holds one
@@ -106,7 +106,7 @@ class Capture(Frozen):
     split: CaptureSplit = Field(default="train", alias="side")
 
 
-class Decision(Frozen):
+class Decision(RequestModel):
     """What a reviewer sends."""
 
     decision: Literal["accept", "correct", "discard", "reopen"] = Field(description="`reopen` makes it wait again.")
