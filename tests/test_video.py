@@ -43,11 +43,12 @@ def line(*points, step=25):
     return np.vstack([np.linspace(a, b, math.ceil(math.dist(a, b) / step) or 15) for a, b in legs])
 
 
-def walk(places, spoil=lambda number, pixels: pixels, detect=lambda number, boxes: boxes):
+def walk(places, spoil=lambda number, pixels: pixels, detect=lambda number, boxes: boxes, zoom=lambda place: 1):
     """The count of a shaky camera and a perfect detector, and the plants that were in view."""
     random, matrices, seen = np.random.default_rng(1), [], np.zeros(len(PLANTS))
     for place in places:
-        matrices.append(matrix := cv2.getRotationMatrix2D(place, random.normal(0, 1), random.normal(1, 0.005)))
+        turn, scale = random.normal(0, 1), random.normal(1, 0.005) * zoom(place)
+        matrices.append(matrix := cv2.getRotationMatrix2D(place, turn, scale))
         matrix[:, 2] += np.divide(SIZE, 2) - place + random.normal(0, 1.5, 2)
         moved = PLANTS.transformed(matrix)
         seen = np.maximum(seen, moved.clipped(SIZE).areas / moved.areas)
@@ -80,6 +81,13 @@ def test_each_plant_counts_once_however_the_camera_moves(name):
     assert (list(video.counts.values()), video.warnings) == (plants.counts(2).tolist(), ())
     tracks = {(one["track"], one["label"]) for frame in video.frames for one in frame.detections}
     assert sorted(track for track, _ in tracks) == list(range(1, len(plants) + 1))
+
+
+def test_old_ground_is_recognised_after_a_loop_that_misleads_dead_reckoning():
+    """The camera is lower on the way back, which therefore seems longer by two pictures."""
+    places = line(A, (1220, 120), (1220, 640), (170, 640), A, (420, 120), step=35)
+    video, plants = walk(places, zoom=lambda place: np.interp(place[1], (250, 600), (1, 1.6)))
+    assert (len(video.boxes), video.warnings) == (len(plants), ())
 
 
 def test_frames_that_show_nothing_new_are_skipped_and_the_area_is_that_of_the_ground():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from soyops.inference.motion import Matrix, Thumbnail, follow, is_inside, is_plausible, match, project
+from soyops.inference.motion import Matrix, Thumbnail, follow, is_inside, is_plausible, match, project, shared_keypoints
 from soyops.inference.video import Frame
 
 # Shares of a frame.
@@ -22,6 +22,7 @@ _MIN_OVERLAP, _MAX_DISTANCE, _NEARER = 0.1, 0.35, 0.03
 _CHANGED_LIKENESS = 0.7
 _CHANGE_SECONDS, _WAIT_SECONDS = 0.25, 0.5
 _MAX_LINKS, _LOOP_CANDIDATES, _SEARCHED_KEYFRAMES = 24, 2, 120
+_DRIFT, _FAR_CANDIDATES = 0.3, 24  # dead reckoning may be off by this share of the way that was travelled
 # Evenly spread over the unit square, and on no grid, so that a small shift already changes how many are covered.
 _SAMPLES = (np.arange(1, 513)[:, None] * (0.7548776662, 0.5698402910)) % 1
 
@@ -35,6 +36,7 @@ class Keyframe:
     # By dead reckoning, which only says where to look for a loop.
     position: complex = 0
     heading: complex = 1
+    travelled: float = 0
 
 
 class Placement(NamedTuple):
@@ -169,6 +171,8 @@ class CameraPath:
         if seen.placement:
             self._link(new, seen.placement, tried)
         self._reckon(new)
+        if self.keyframes:
+            new.travelled = self.keyframes[-1].travelled + abs(new.position - self.keyframes[-1].position)
         reach = max(new.thumbnail.size_wh)
         near = [(abs(one.position - new.position), index) for index, one in enumerate(self.keyframes)]
         for distance, index in sorted(one for one in near if one[1] not in tried)[:_LOOP_CANDIDATES]:
@@ -179,12 +183,29 @@ class CameraPath:
             ):
                 self._link(new, Placement(index, motion.matrix), tried)
                 self._reckon(new)
+        if far := self._across_a_long_loop(new, tried):
+            self._link(new, far, tried)
+            self._reckon(new)
         if new.links:
             new.new_ground = 1 - _covered(new.thumbnail, np.array(list(new.links.values())))
         for index, matrix in new.links.items():
             self.keyframes[index].links[len(self.keyframes)] = np.linalg.inv(matrix)
         self.keyframes.append(new)
         return Placement(len(self.keyframes) - 1, np.eye(3))
+
+    def _across_a_long_loop(self, new: Keyframe, tried: set[int]) -> Placement | None:
+        """The likeliest of those that drift may have hidden. It must look the same, since all rows look alike."""
+        possible = [
+            (distance, index)
+            for index, one in list(enumerate(self.keyframes))[::3]
+            if index not in tried
+            and (distance := abs(one.position - new.position)) < _DRIFT * (new.travelled - one.travelled)
+        ]
+        if not (nearest := [index for _, index in sorted(possible)[:_FAR_CANDIDATES]]):
+            return None
+        best = max(nearest, key=lambda index: shared_keypoints(new.thumbnail, self.keyframes[index].thumbnail))
+        motion = match(new.thumbnail, self.keyframes[best].thumbnail)
+        return Placement(best, motion.matrix) if motion and motion.likeness >= _CHANGED_LIKENESS else None
 
     def _link(self, new: Keyframe, start: Placement, tried: set[int]) -> None:
         """To that keyframe and on to its neighbours. A link that cannot be measured goes by way of the others."""

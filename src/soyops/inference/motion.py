@@ -12,7 +12,7 @@ from soyops.core.images import Pixels, fitted_size
 
 Matrix = NDArray[np.float64]  # 3 × 3, or a stack of those
 _SIDE = 400
-_CORNERS, _KEYPOINTS = 160, 600
+_CORNERS, _KEYPOINTS, _SAMPLED = 160, 600, 4
 _MIN_INLIERS, _INLIERS_FOR_PERSPECTIVE = 12, 40
 _MIN_INLIER_SHARE = 0.4
 _TOLERANCE = 2.0  # pixels
@@ -88,13 +88,21 @@ def follow(first: Thumbnail, second: Thumbnail, guess: Matrix) -> Motion | None:
 def match(first: Thumbnail, second: Thumbnail) -> Motion | None:
     """By SIFT keypoints, which is slower, but needs no guess."""
     (starts, ours), (ends, theirs) = first.keypoints, second.keypoints
-    if min(len(starts), len(ends)) < _MIN_INLIERS:
-        return None
-    nearest = cv2.BFMatcher().knnMatch(ours.astype(np.float32), theirs.astype(np.float32), 2)
-    clear = {
-        best.trainIdx: best.queryIdx for best, second_best in nearest if best.distance < 0.8 * second_best.distance
-    }
+    clear = _partners(ours, theirs)
     return _fitted(first, second, starts[list(clear.values())], ends[list(clear)], 0)
+
+
+def shared_keypoints(first: Thumbnail, second: Thumbnail) -> int:
+    """Of a sample of the first's, how many have one clear partner. It is a quick sign of whether to try `match`."""
+    return len(_partners(first.keypoints[1][::_SAMPLED], second.keypoints[1]))
+
+
+def _partners(ours: NDArray[np.uint8], theirs: NDArray[np.uint8]) -> dict[int, int]:
+    """Our row for each of theirs that is clearly the nearest to one of ours."""
+    if min(len(ours), len(theirs)) < _MIN_INLIERS:
+        return {}
+    nearest = cv2.BFMatcher().knnMatch(ours.astype(np.float32), theirs.astype(np.float32), 2)
+    return {best.trainIdx: best.queryIdx for best, second in nearest if best.distance < 0.8 * second.distance}
 
 
 def _fitted(
