@@ -4,6 +4,7 @@ import re
 import runpy
 import secrets
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -74,6 +75,15 @@ def test_kubernetes_takes_the_manifests_and_grants_only_what_is_needed(kubectl):
         ("soyops-service", "get", "pods"),
     ]
     assert [may(*question) for question in refused] == ["no"] * 3
+
+
+def test_a_pods_threads_follow_its_cpu_limit_and_not_its_node():
+    deployment, _ = yaml.safe_load_all((INFRA / "kubernetes/service.yaml").read_text())
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    (variable,) = (one["name"] for one in container["env"] if "limits.cpu" in str(one))
+    code = "from soyops.core.threads import THREADS; print(THREADS)"
+    found = [run(sys.executable, "-c", code, env=os.environ | {variable: limit}).stdout for limit in ("1", "4")]
+    assert list(map(int, found)) == [2, 5]
 
 
 def test_compose_needs_every_password_and_publishes_on_loopback(tmp_path):

@@ -34,9 +34,12 @@ spec:
             - {name: http, containerPort: 3000}
           envFrom:
             - secretRef: {name: soyops}
+          env:
+            # Python would count the node's cores, and the service decodes a photo on each.
+            - {name: PYTHON_CPU_COUNT, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}
           resources:
-            requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "4", memory: 3Gi, ephemeral-storage: 9Gi}
+            requests: {cpu: "1", memory: 1536Mi}
+            limits: {cpu: "4", memory: 4Gi, ephemeral-storage: 9Gi}
           startupProbe:
             httpGet: {path: /livez, port: http}
             periodSeconds: 2
