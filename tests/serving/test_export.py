@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 
+import cv2
 from harness import install_for_devices, soyops
 
 from soyops.core.servers import require_free_port
@@ -28,6 +29,11 @@ def test_an_export_and_a_bento_run_on_python_3_12_without_the_workspace(workspac
     registry = Context.open(workspace).registry
     approval.approve(registry, registry.version("pods", 1))
     expected = soyops(workspace, "predict", photo, "--json").json
+    pixels, video = cv2.imread(str(photo)), tmp_path / "row_7.mp4"
+    writer = cv2.VideoWriter(str(video), cv2.VideoWriter_fourcc(*"mp4v"), 10, pixels.shape[1::-1])
+    for _ in range(3):
+        writer.write(pixels)
+    writer.release()
     soyops(workspace, "models", "export", "--out", plain)
     tag = soyops(workspace, "models", "export", "--bento", "--out", bento, "--json", env=environment).json["bento"]
     shutil.rmtree(workspace)
@@ -35,6 +41,9 @@ def test_an_export_and_a_bento_run_on_python_3_12_without_the_workspace(workspac
     python = install_for_devices(tmp_path / "venv", "--requirements", plain / "requirements.txt")
     predict = [python, "-c", WITHOUT_NETWORK, "predict", photo, "--model", ".", "--json", "--draw", tmp_path / "drawn"]
     assert json.loads(subprocess.check_output(predict, cwd=plain, env=environment)) == expected
+    predict = [python, "-c", WITHOUT_NETWORK, "predict", video, "--model", ".", "--json", "--names", "row_{row}"]
+    (filmed,) = json.loads(subprocess.check_output(predict, cwd=plain, env=environment))["videos"]
+    assert sum(filmed["counts"].values()) > sum(expected["images"][0]["counts"].values()) / 2
 
     install_for_devices(tmp_path / "venv", "--requirements", bento / "requirements.txt")
     shutil.rmtree(bento)
@@ -43,4 +52,6 @@ def test_an_export_and_a_bento_run_on_python_3_12_without_the_workspace(workspac
     command = [python, "-m", "bentoml", "serve", tag, "--port", str(port), "--host", "127.0.0.1"]
     with running_server(command, environment, port, tmp_path / "log") as client:
         answer = client.post("/v1/models/pods/detect", content=jpeg).json()
+        (sent,) = client.post("/v1/models/pods/detect", content=video.read_bytes()).json()["videos"]
+    assert sent["counts"] == filmed["counts"]
     assert (answer["version"], answer["totals"]) == (1, expected["images"][0]["totals"])

@@ -20,6 +20,9 @@ _README = """{version}, exported by SoyOps. In this folder, with Python 3.12 or 
     python -m soyops predict PHOTOS --model . --out counts.csv
 
 Or from Python, with this folder on PYTHONPATH: soyops.Detector.load("PATH/TO/THIS/FOLDER")("photo.jpg").counts
+
+PHOTOS may also be a video. Drawing a video, an orthomosaic and a field book in xlsx each need more libraries, which
+the command names. Install those too before you leave the network.
 """
 _BENTO_SERVICE = """import os
 from pathlib import Path
