@@ -29,7 +29,7 @@ from soyops.inference.journal import Journal
 from soyops.inference.survey import Cells, Survey
 from soyops.inference.tiling import Tiling
 from soyops.inference.windows import WindowGrid
-from soyops.reports.survey_files import SurveyFiles
+from soyops.reports.survey_files import SurveyFiles, added_layers
 from soyops.reports.trial import Trial
 from soyops.sample.trays import CLASSES
 from soyops.training.plan import usual_mm_per_pixel
@@ -177,7 +177,11 @@ def test_mistakes_are_refused_before_the_work(answer, folder, space, photo, tmp_
     far = write_layer(tmp_path / "far.geojson", PLOTS[3:], {"plot": [1]})
     points = write_layer(tmp_path / "points.gpkg", shapely.centroid(PLOTS), BOOK)
     (tmp_path / "notes.geojson").write_text("<OGRVRTDataSource/>")
+    (kept := tmp_path / "kept.gpkg").write_bytes((folder / "out/field.gpkg").read_bytes())
+    assert not added_layers(kept)
+    write_layer(kept, PLOTS, BOOK, layer="quadrats")
     for options, message in [
+        ({"out": kept}, "also holds quadrats, which would be lost"),
         ({"plots": far}, "the nearest is 15 m away"),
         ({"plots": points}, "4 features with no area"),
         ({"plots": tmp_path / "notes.geojson"}, "is not a map layer"),

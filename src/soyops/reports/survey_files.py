@@ -1,7 +1,9 @@
 """A mosaic's survey as files: tables, map layers and JSON."""
 
 import json
+import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -115,6 +117,15 @@ class SurveyFiles:
         for some in np.split(seen, range(_CELLS_AT_ONCE, len(seen), _CELLS_AT_ONCE)):
             values = zip(*(column[some].tolist() for column in columns.values()), strict=True)
             yield Layer(shapes[some], [dict(zip(columns, row, strict=True)) for row in values])
+
+
+def added_layers(package: Path) -> list[str]:
+    """Those that a person saved into an earlier output. QGIS keeps its styles in one too."""
+    query = "select table_name from gpkg_contents where description is not ? and table_name != 'layer_styles'"
+    address = f"{package.absolute().as_uri()}?immutable=1&mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:  # as where there is none
+        return [name for (name,) in database.execute(query, [MARK])]
+    return []
 
 
 def _without(row: Row, *keys: str) -> Row:

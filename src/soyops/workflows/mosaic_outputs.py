@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from soyops.core.errors import InputError
 from soyops.core.outputs import OutputKind
+from soyops.core.text import some
 from soyops.reports.field_map import FIELD_MAP, render_field_map
 from soyops.reports.predictions import AnswersJson, CountsCsv
-from soyops.reports.survey_files import GEOJSON, GEOPACKAGE, SurveyFiles
+from soyops.reports.survey_files import GEOJSON, GEOPACKAGE, SurveyFiles, added_layers
 from soyops.storage.services import store_at
 
 
@@ -76,6 +77,10 @@ class MosaicOutputs:
             file.kind.require_replaceable(Path(place))
             if Path(f"{place}-wal").exists():  # SQLite would apply it to the new file
                 raise InputError(f"{place} is open in QGIS or another program. Close it there, or choose another name.")
+            if file.kind is GEOPACKAGE and (added := added_layers(Path(place))):
+                raise InputError(
+                    f"{place} also holds {some(added)}, which would be lost. Give the output another name."
+                )
 
     def write(self, files: SurveyFiles) -> None:
         """Each file appears whole."""

@@ -89,6 +89,8 @@ class MosaicJob:
     def run(self, notify: Notify) -> Iterator[MosaicResults]:
         """Writes the outputs. A job that is stopped goes on where it was when it is run again."""
         with self.opened() as work:
+            if self.field:
+                notify("A mosaic is not queued for review.")
             grid = work.lay_windows(notify)
             fingerprint, stamps = work.fingerprint(grid), {self.source: work.mosaic.stamp}
             with resumable(self._journal_path(fingerprint), fingerprint, stamps, "the count", notify) as journal:
