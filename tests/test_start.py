@@ -31,7 +31,8 @@ def folder(tmp_path_factory):
         ("evolve", 0, {"filelock", *IMAGING}),
         ("score trays/annotations.json found.json", 0, IMAGING),
         ("reviews list", 0, {"filelock"}),
-        ("predict nowhere", 2, {"filelock", "PIL.ImageFont"}),
+        ("predict nowhere", 2, {"filelock", *IMAGING}),
+        ("predict trays", 2, {"filelock", "PIL.ImageFont"}),
         ("data check trays", 0, {"filelock"}),
     ],
 )

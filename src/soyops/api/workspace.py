@@ -26,6 +26,7 @@ from soyops.api.results.operations import Checkup, Counts, Sheet
 from soyops.api.servers import ServerCommands
 from soyops.api.tuning import TuningCommands
 from soyops.api.upkeep import UpkeepCommands
+from soyops.core.files import require_file
 from soyops.workspace.context import Context, root_around
 from soyops.workspace.presets import PRESETS, look_up
 from soyops.workspace.settings import Settings
@@ -142,7 +143,6 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
         """
         from soyops.inference.options import PredictOptions
         from soyops.workflows.mosaic_request import MosaicOptions, counts_as_mosaic
-        from soyops.workflows.predict import PredictionJob
 
         context, chosen = self._context(), PredictOptions.parse(**options)
         reference = (
@@ -157,6 +157,10 @@ class Workspace(TuningCommands, ModelCommands, ServerCommands, UpkeepCommands):
 
             rest = target, format, optional_field(field), optional_path(book), as_list(by)
             return MosaicJob(context, source, reference, chosen, own, *rest).run(self._notify)
+        if not as_path(path).is_dir():
+            require_file(as_path(path))  # before the imaging libraries are loaded
+        from soyops.workflows.predict import PredictionJob
+
         places = optional_path(out), format, optional_path(ids_from), optional_path(draw)
         trial = names, optional_path(book), as_list(by)
         job = PredictionJob(
