@@ -103,7 +103,9 @@ class PretrainingObjective(Objective):
         assigned.class_targets[..., -1] = assigned.class_targets.amax(-1)
         losses = {"box": box_loss, "class": CLASS_GAIN * assigned.class_loss(logits), **distilled}
         if maps.mask is not None:
-            losses["mask"] = mask_loss(maps.mask, targets.image_ids, targets.mask_frames, targets.masks)
+            losses["mask"] = mask_loss(
+                maps.mask, targets.image_ids, targets.mask_frames, targets.masks, targets.mask_extents
+            )
         return losses
 
 

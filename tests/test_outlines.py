@@ -59,7 +59,7 @@ def test_a_mask_map_gives_the_outline_that_its_loss_is_least_for():
     optimiser = torch.optim.Adam([mask_map], 0.2)
     for _ in range(60):
         optimiser.zero_grad()
-        mask_loss(mask_map, targets.image_ids, targets.mask_frames, targets.masks).backward()
+        mask_loss(mask_map, targets.image_ids, targets.mask_frames, targets.masks, targets.mask_extents).backward()
         optimiser.step()
 
     found = outlined(boxes.replace(outlines=None), mask_map.detach()[1].permute(1, 2, 0).numpy(), (96, 96)).outlines

@@ -10,7 +10,7 @@ from soyops.models.losses import normaliser
 
 _OUTPUT_SCALE = 4.0  # a sharp edge needs large terms, which Adam's small steps would take long to reach
 _ELLIPSE = (0.8, 0, -1.2, 0, -1.2, 0, 0, 0)  # the terms that it starts from
-_GAIN = 3.0
+_GAIN, _REACH_GAIN = 3.0, 1.5
 
 
 class MaskHead(nn.Module):
@@ -31,11 +31,12 @@ class MaskHead(nn.Module):
         return self.output(self.blend(merged)).float() * _OUTPUT_SCALE
 
 
-def mask_loss(mask_map: Tensor, image_ids: Tensor, frames: Tensor, masks: Tensor) -> Tensor:
+def mask_loss(mask_map: Tensor, image_ids: Tensor, frames: Tensor, masks: Tensor, extents: Tensor) -> Tensor:
     """Every object weighs the same, whatever its size."""
     batch, terms, rows, columns = mask_map.shape
     steps = torch.from_numpy(grid_steps(masks.shape[-1])).to(masks.device, non_blocking=True)
-    x, y = (at / MASK_STRIDE for at in grid_places(frames, steps))
+    places = grid_places(frames, steps)
+    x, y = (at / MASK_STRIDE for at in places)
     # With the views one below the other, one call samples for all their objects.
     y = y.clamp(0.5, rows - 0.5) + image_ids[:, None, None] * rows
     grid = torch.stack(torch.broadcast_tensors(x * (2 / columns) - 1, y * (2 / (batch * rows)) - 1), dim=-1)
@@ -44,4 +45,12 @@ def mask_loss(mask_map: Tensor, image_ids: Tensor, frames: Tensor, masks: Tensor
     logits = mask_logits(sampled.view(terms, *masks.shape).unbind(), frames, steps)
     known = (masks >= 0).float()
     entropy = functional.binary_cross_entropy_with_logits(logits, masks.float(), known, reduction="sum")
-    return _GAIN * entropy / normaliser(known.sum())
+
+    # A stalk or a leaf's tip has little area, but sets the length and the box. So each column and row must also
+    # hold some of the mask exactly where the outline reaches it.
+    is_whole = known.amin(dim=(1, 2))[:, None, None]
+    best = torch.stack([logits.amax(1), logits.amax(2)], dim=1)
+    lines = torch.stack([at.flatten(1) for at in places], dim=1)
+    reached = ((lines > extents[:, :2, None]) & (lines < extents[:, 2:, None])).float()
+    reach = functional.binary_cross_entropy_with_logits(best, reached, is_whole, reduction="sum")
+    return _GAIN * entropy / normaliser(known.sum()) + _REACH_GAIN * reach / normaliser(is_whole.expand_as(best).sum())

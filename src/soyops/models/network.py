@@ -26,6 +26,7 @@ class Targets(NamedTuple):
     xyxy: Tensor
     mask_frames: Tensor
     masks: Tensor  # boxes × side × side, over each frame: 1 inside, 0 outside, -1 not known
+    mask_extents: Tensor  # the upright box around each outline
     ignore_image_ids: Tensor
     ignore_xyxy: Tensor
 

@@ -33,14 +33,14 @@ def stack_views(views: list[View]) -> tuple[Tensor, Targets]:
     return torch.from_numpy(np.stack([view.pixels for view in views])), targets
 
 
-def _masks(boxes: Boxes, size_wh: tuple[int, int]) -> tuple[Tensor, Tensor]:
+def _masks(boxes: Boxes, size_wh: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
     """On frames that are a little off, as detected boxes are. A box's own digits stand in for a random draw."""
     frames = mask_frames(boxes.xyxy + np.sin(boxes.xyxy * 1e4) * np.tile(boxes.sizes_wh, 2) * _BOX_ERROR)
     outlines = boxes.all_outlines
     x, y = grid_places(frames, grid_steps(_MASK_SIDE))
     known = outlines.present[:, None, None] & (x > 0) & (x < size_wh[0]) & (y > 0) & (y < size_wh[1])
     masks = np.where(known, outlines.masks(frames, (_MASK_SIDE, _MASK_SIDE)), np.int8(-1))
-    return torch.from_numpy(frames), torch.from_numpy(masks)
+    return torch.from_numpy(frames), torch.from_numpy(masks), torch.from_numpy(outlines.extents()).float()
 
 
 def cut_batch(pixels: Tensor, targets: Targets, parts: int) -> Iterator[tuple[Tensor, Targets]]:
@@ -52,7 +52,14 @@ def cut_batch(pixels: Tensor, targets: Targets, parts: int) -> Iterator[tuple[Te
     for part in pixels.tensor_split(parts):
         ids, ignore_ids = targets.image_ids - start, targets.ignore_image_ids - start
         own, ignored = ((rows >= 0) & (rows < len(part)) for rows in (ids, ignore_ids))
-        boxes = ids[own], targets.class_ids[own], targets.xyxy[own], targets.mask_frames[own], targets.masks[own]
+        boxes = (
+            ids[own],
+            targets.class_ids[own],
+            targets.xyxy[own],
+            targets.mask_frames[own],
+            targets.masks[own],
+            targets.mask_extents[own],
+        )
         yield part, Targets(*boxes, ignore_ids[ignored], targets.ignore_xyxy[ignored])
         start += len(part)
 

@@ -27,7 +27,9 @@ class Objective(nn.Module):
             adapted = [adapter(level) for adapter, level in zip(self.adapters, maps.neck, strict=False)]
         losses = self.network.head.losses(maps.head, targets)
         if maps.mask is not None:
-            losses["mask"] = mask_loss(maps.mask, targets.image_ids, targets.mask_frames, targets.masks)
+            losses["mask"] = mask_loss(
+                maps.mask, targets.image_ids, targets.mask_frames, targets.masks, targets.mask_extents
+            )
         if self.teacher:
             gaps = [
                 functional.mse_loss(_standardised(ours), _standardised(theirs))
