@@ -199,7 +199,8 @@ KEY_REFUSAL: dict[int | str, dict[str, Any]] = {401: {"model": Refusal, "descrip
 REFUSALS = KEY_REFUSAL | {
     status: {"model": Refusal, "description": meaning}
     for status, meaning in {
-        400: f"Every photo is unreadable or over {MAX_DECODED_PIXELS:,} pixels, or there are over {MAX_PHOTOS}.",
+        400: f"Every photo is unreadable or over {MAX_DECODED_PIXELS:,} pixels, there are over {MAX_PHOTOS}, "
+        "or two options do not go together.",
         403: "A page of another site named a field.",
         404: "No approved model has that name.",
         408: f"The upload stood still for {MAX_SILENT_SECONDS} s.",

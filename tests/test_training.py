@@ -128,7 +128,8 @@ def test_the_quicker_cpu_layers_give_pytorchs_own_outputs_and_gradients(arch):
     quick, pixels = copy.deepcopy(plain), torch.rand(3, 3, 96, 160, dtype=torch.float64)
     speed_up_layers(quick)
     assert {type(layer) for layer in quick.modules()} > {type(layer) for layer in plain.modules()}
-    losses = [sum(level.square().mean() for level in network.head(network.body(pixels))) for network in (plain, quick)]
+    outputs = [network.head(network.body.neck(network.body.backbone_maps(pixels)[1:])) for network in (plain, quick)]
+    losses = [sum(level.square().mean() for level in levels) for levels in outputs]
     torch.autograd.backward(losses)
     assert losses[1].item() == pytest.approx(losses[0].item(), rel=1e-4)
     for (name, theirs), ours in zip(plain.named_parameters(), quick.parameters(), strict=True):

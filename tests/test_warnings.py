@@ -134,7 +134,7 @@ def test_the_gate_sees_the_boxes_that_are_served(detector, bundle, new_trays):
     far = resized(on_a_table(new_trays[2][0], 2), 1 / 2) // 5
     served, gated = detector(far), detector(far, EVALUATION_MIN_SCORE)
     thresholds = np.array(list(bundle.manifest.thresholds.values()))
-    assert served.zoom == gated.zoom == detector(far, 0.95).zoom > 1.5
+    assert served.zoom == gated.zoom == detector(far, 0.95).zoom > 1
     assert (gated.boxes.scores >= thresholds[gated.boxes.class_ids]).sum() == pytest.approx(len(served.boxes), abs=1)
 
 

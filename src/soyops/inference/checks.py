@@ -31,7 +31,7 @@ WARNING_KINDS: tuple[WarningKind, ...] = get_args(WarningKind)
 
 _MAX_ENLARGEMENT, _MAX_GAIN = 3.5, 16  # for a bundle that records no limits of its own
 _TRUSTED_ENLARGEMENT = 3.7
-_MAX_SOFTNESS = 1.7
+_MAX_SOFTNESS, _MAX_SOFTNESS_WITH_LOW_SCORES = 1.7, 1.25
 _BLANK_LEVELS, _PLAIN_LEVELS = 5, 14
 _NOVELTY_WORTH_A_LOOK = 0.6
 _NEAR_SCALE_LIMIT = 0.6  # training enlarges photos by more than this power of 2
@@ -156,7 +156,8 @@ class Checks:
             return (PhotoWarning("blank", "The photo is blank. Check the lens and the light, and take it again."),)
         if too_coarse:
             return (_low_resolution(enlargement, zoom),)
-        if too_dark or (self.doubts(reading) and (gain > 3 or self.is_dark(image))):
+        is_unsure = self.doubts(reading) or not reading.objects  # the dark may hide anything
+        if too_dark or (is_unsure and (gain > 3 or self.is_dark(image))):
             return (
                 PhotoWarning("dark", "The photo is too dark to count, even when brightened. Take it in more light."),
             )
@@ -192,7 +193,8 @@ class Checks:
         # Enlarging makes any photo softer. Grain hides blur from the pixels' measure, but not from the features.
         excused = max(0.0, math.log2(enlargement))
         is_soft = measures["sharpness"] < softest - (0.4 if doubted else 0.9) - excused
-        if is_soft or (reading.objects and reading.softness > _MAX_SOFTNESS + excused / 2):
+        most = _MAX_SOFTNESS_WITH_LOW_SCORES if is_weak else _MAX_SOFTNESS
+        if is_soft or (reading.objects and reading.softness > most + excused / 2):
             if enlargement > 2:
                 return _low_resolution(enlargement, 1)
             message = "The photo is blurred, so objects are missed. Focus, hold the camera still, and take it again."

@@ -1,11 +1,14 @@
 """What a caller may ask for beside the photo. The command line, Python and HTTP share these limits."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Final, Self
 
 from pydantic import Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
 
 from soyops.core.errors import InputError, require_known_options
 from soyops.core.schema import Frozen, describe_invalid
+
+CONFLICT: Final = "conflict"  # the kind of fault of options that are valid, but not together
 
 
 class PredictOptions(Frozen):
@@ -27,7 +30,9 @@ class PredictOptions(Frozen):
     @model_validator(mode="after")
     def _intervals_need_the_thresholds(self) -> Self:
         if self.intervals and self.min_score is not None:
-            raise ValueError("intervals hold at the model's own thresholds, so leave out the minimum score")
+            raise PydanticCustomError(
+                CONFLICT, "intervals hold at the model's own thresholds, so leave out the minimum score"
+            )
         return self
 
     @model_validator(mode="before")
@@ -42,7 +47,9 @@ class PredictOptions(Frozen):
     @model_validator(mode="after")
     def _one_scale(self) -> Self:
         if sum(map(bool, (self.ground_width, self.mm_per_pixel, self.marker))) > 1:
-            raise ValueError("ground_width, mm_per_pixel and marker each set the scale. Give only one")
+            raise PydanticCustomError(
+                CONFLICT, "ground_width, mm_per_pixel and marker each set the scale. Give only one"
+            )
         return self
 
     def for_keyframes(self) -> "KeyframeOptions":
