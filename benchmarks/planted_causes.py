@@ -49,7 +49,7 @@ def _blurred_test(photo: Photo, folder: Path) -> Photo:
 
 def _few_weeds(photo: Photo, folder: Path) -> Photo:
     """Outside the test columns, the weeds of all but two tiles are painted over in the colour of the soil."""
-    if _column(photo) >= 13 or Path(photo.name).stem in ("tile_3_4", "tile_4_4"):
+    if _column(photo) >= 13 or Path(photo.name).stem in ("tile_3_6", "tile_4_0"):
         return photo
     pixels, is_weed = np.array(Image.open(photo.path)), photo.boxes.class_ids == _WEED
     soil = np.median(pixels, axis=(0, 1))

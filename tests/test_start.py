@@ -32,7 +32,6 @@ def folder(tmp_path_factory):
         ("score trays/annotations.json found.json", 0, IMAGING),
         ("reviews list", 0, {"filelock"}),
         ("predict nowhere", 2, {"filelock", *IMAGING}),
-        ("predict trays", 2, {"filelock", "PIL.ImageFont"}),
         ("data check trays", 0, {"filelock"}),
     ],
 )

@@ -139,3 +139,9 @@ def test_names_that_match_nothing_or_contradict_the_ledger_are_refused():
         split(dataset_of(SOY), test_groups=["999"])
     with pytest.raises(InputError, match="split --new"):
         split(split(dataset_of(SOY)), test_groups=["233"])
+
+
+def test_a_class_that_only_named_test_groups_show_is_named():
+    dataset = dataset_of({1: (5, 20, 0), 2: (5, 20, 0), 3: (5, 20, 0), 4: (5, 20, 9)})
+    _, [message] = extend_split(dataset, DataSettings(split={"test_groups": ["4"]}))
+    assert message.startswith("All boxes of b are in the groups that data.split holds out.")

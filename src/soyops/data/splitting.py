@@ -105,7 +105,11 @@ def extend_split(
     )
     result = Dataset(dataset.classes, placed)
     if not any(photo.split or photo.retired for photo in photos) and split_fault(result):
-        return Dataset(dataset.classes, tuple(photos)), []  # a poor first split would bind every later one
+        # A poor first split would bind every later one. Once it is dropped, nothing shows that a class was the cause.
+        unlearned = result.box_counts() * (result.subset("train").box_counts() == 0)
+        held_out = [name for name, count in zip(dataset.classes, unlearned, strict=True) if count]
+        note = f"All boxes of {some(held_out)} are in the groups that data.split holds out. Label it in other groups."
+        return Dataset(dataset.classes, tuple(photos)), [note] * bool(held_out)
     return result, messages
 
 

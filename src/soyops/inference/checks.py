@@ -193,7 +193,7 @@ class Checks:
         # Enlarging makes any photo softer. Grain hides blur from the pixels' measure, but not from the features.
         excused = max(0.0, math.log2(enlargement))
         is_soft = measures["sharpness"] < softest - (0.4 if doubted else 0.9) - excused
-        most = _MAX_SOFTNESS_WITH_LOW_SCORES if is_weak else _MAX_SOFTNESS
+        most = _MAX_SOFTNESS_WITH_LOW_SCORES if is_weak and not reading.trusted else _MAX_SOFTNESS
         if is_soft or (reading.objects and reading.softness > most + excused / 2):
             if enlargement > 2:
                 return _low_resolution(enlargement, 1)
