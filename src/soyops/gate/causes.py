@@ -25,7 +25,8 @@ _LEARNED_AP50 = 0.8
 _RISE, _FALL = 0.03, 0.05  # of validation mAP50, and of the loss as a share
 _MOST_BOXES, _ENOUGH_GROUPS, _ENOUGH_BOXES = 0.9, 5, 50
 _SIZE_RATIO = 1.7
-_LEAST_CONFIDENT, _DISPUTED_SHARE, _LEAST_FOUND = 0.3, 0.2, 0.5
+_LEAST_CONFIDENT, _DISPUTED_SHARE = 0.3, 0.2
+_LEAST_FOUND, _LEAST_FOUND_WHEN_TRAINED = 0.5, 0.4
 _WANTED_SIDE = 20
 
 
@@ -156,12 +157,14 @@ def _few_examples(one: ClassCase) -> str | None:
 def _wrong_labels(one: ClassCase) -> str | None:
     """A model that has learned a class, and is as sure as when it is right, is often right against a label too."""
     case, hits = one.case, one.case.on_train.hit_scores(one.class_id)
-    if len(hits) < _LEAST_BOXES or case.on_train.recall(one.class_id) < _LEAST_FOUND:
+    # Wrong classes hold the recall down themselves, so less is asked where more training would not raise it.
+    least_found = _LEAST_FOUND if case.still_learning else _LEAST_FOUND_WHEN_TRAINED
+    if len(hits) < _LEAST_BOXES or case.on_train.recall(one.class_id) < least_found:
         return None
     # Early in training, a model finds the objects but gives them all one class, and is sure of it.
     counts = [case.on_train.boxes(class_id) for class_id in range(len(case.train.classes))]
     found = sum(count * case.on_train.recall(class_id) for class_id, count in enumerate(counts))
-    if found < _LEAST_FOUND * sum(counts):
+    if found < least_found * sum(counts):
         return None
     least = max(_LEAST_CONFIDENT, float(np.median(hits)))
     # On photos unlike those that it learned from, it is the model that is wrong.
