@@ -25,8 +25,9 @@ _LEARNED_AP50 = 0.8
 _RISE, _FALL = 0.03, 0.05  # of validation mAP50, and of the loss as a share
 _MOST_BOXES, _ENOUGH_GROUPS, _ENOUGH_BOXES = 0.9, 5, 50
 _SIZE_RATIO = 1.7
-_LEAST_CONFIDENT, _DISPUTED_SHARE = 0.3, 0.2
-_LEAST_FOUND, _LEAST_FOUND_WHEN_TRAINED = 0.5, 0.4
+_LEAST_CONFIDENT, _CONFIDENT_QUANTILE = 0.3, 0.8
+# The shares of objects found and of confident detections disputed. A model that is still learning must show more.
+_WHEN_TRAINED, _WHILE_LEARNING = (0.4, 0.2), (0.5, 0.28)
 _WANTED_SIDE = 20
 
 
@@ -157,8 +158,7 @@ def _few_examples(one: ClassCase) -> str | None:
 def _wrong_labels(one: ClassCase) -> str | None:
     """A model that has learned a class, and is as sure as when it is right, is often right against a label too."""
     case, hits = one.case, one.case.on_train.hit_scores(one.class_id)
-    # Wrong classes hold the recall down themselves, so less is asked where more training would not raise it.
-    least_found = _LEAST_FOUND if case.still_learning else _LEAST_FOUND_WHEN_TRAINED
+    least_found, disputed_share = _WHILE_LEARNING if case.still_learning else _WHEN_TRAINED
     if len(hits) < _LEAST_BOXES or case.on_train.recall(one.class_id) < least_found:
         return None
     # Early in training, a model finds the objects but gives them all one class, and is sure of it.
@@ -166,12 +166,13 @@ def _wrong_labels(one: ClassCase) -> str | None:
     found = sum(count * case.on_train.recall(class_id) for class_id, count in enumerate(counts))
     if found < least_found * sum(counts):
         return None
-    least = max(_LEAST_CONFIDENT, float(np.median(hits)))
+    # A weak model's own mistakes thin out among its best scores. Wrong labels are as common there as anywhere.
+    least = max(_LEAST_CONFIDENT, float(np.quantile(hits, _CONFIDENT_QUANTILE)))
     # On photos unlike those that it learned from, it is the model that is wrong.
     splits = {"training": case.on_train} | ({} if one.differences else {"test": case.on_test})
     for name, split in splits.items():
         confident, false, wrong_class = split.confident(one.class_id, least)
-        if false + wrong_class >= max(_LEAST_BOXES / 2, _DISPUTED_SHARE * confident):
+        if false + wrong_class >= max(_LEAST_BOXES / 2, disputed_share * confident):
             return (
                 f"Of its {confident} most confident detections in {counted(len(split.looks), f'{name} photo')}, "
                 f"{false} lie where there is no label, and {wrong_class} on a label of another class."
