@@ -134,12 +134,12 @@ class Benchmark:
             rows.append([f"Totals with the windows moved, {name}", f"{own}; at most {change:.1%} from the first"])
         return rows
 
-    def timed(self, megapixels: float) -> Measured:
+    def timed(self, megapixels: float, *options: str) -> Measured:
         """With a plot for every 2 × 5 m, and every kind of file."""
         with rasterio.open(mosaic := self.repeated(megapixels)) as raster:
             corners = [(x, y) for x in range(0, raster.width, 1000) for y in range(0, raster.height, 2500)]
         plots = self.plots([(x, y, x + 1000, y + 2500) for x, y in corners])
-        return self.predict(mosaic, "--plots", plots, "--out", self.folder / "results")
+        return self.predict(mosaic, "--plots", plots, "--out", self.folder / "results", *options)
 
     @cached_property
     def small(self) -> Measured:
@@ -161,12 +161,14 @@ class Benchmark:
         ]
 
     def peer(self) -> list[Row]:
-        """Our time is the whole command's, on the large mosaic. The peer's leaves out its start and a first call."""
+        """Our time is the whole command's, on the small mosaic. The peer's leaves out its start and a first call."""
         (config := self.folder / "peer" / "Ultralytics").mkdir(parents=True, exist_ok=True)
         # With a font of this name at hand, the peer downloads none.
         shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), config / "Arial.ttf")
         os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(config.parent))
-        ours, size = self.options.megapixels / self.large.seconds, self.options.peer_megapixels
+        megapixels, size = self.options.megapixels / 10, self.options.peer_megapixels
+        runs = {"SoyOps": self.small, "SoyOps, boxes only like the peer": self.timed(megapixels, "--no-outlines")}
+        ours = {name: megapixels / run.seconds for name, run in runs.items()}
         os.environ.pop("GOMP_SPINCOUNT")  # ours sets it again, and the peer keeps its own default
         os.environ.pop("OMP_NUM_THREADS", None)
         script = Path(__file__).resolve().with_name("peer_sahi.py")
@@ -178,7 +180,8 @@ class Benchmark:
         ]
         theirs = {form: size / seconds for form, seconds in measure(command, config.parent).json.items()}
         rows = [[f"SAHI with YOLO26n, {form}", f"{rate:.1f} MP/s"] for form, rate in theirs.items()]
-        return [*rows, ["SoyOps", f"{ours:.1f} MP/s, {ours / max(theirs.values()):.1f} times the peer's best"]]
+        best = max(theirs.values())
+        return [*rows, *([name, f"{rate:.1f} MP/s, {rate / best:.1f} times its best"] for name, rate in ours.items())]
 
 
 def main() -> None:

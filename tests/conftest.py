@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import pillow_heif
 import pytest
 from filelock import FileLock
 from harness import POD_ROLES, TRAINED_STEPS, add_settings, program
@@ -33,6 +34,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"made_once", "browser", "real_photos"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+pillow_heif.register_heif_opener()  # so that tests can write such photos
 
 
 @pytest.fixture

@@ -47,19 +47,22 @@ def test_int8_is_calibrated_on_training_photos_and_scored_for_the_gate(quantised
 def test_it_is_kept_when_it_is_as_good_on_validation(
     loss, kept, quantised, bundle, tray_dataset, tmp_path, monkeypatch
 ):
-    def add_int8(copy, _):
+    def add_int8(copy, _, float_layers):
+        tries.append(float_layers)
         return Bundle.open(shutil.copytree(quantised.folder, copy.folder, dirs_exist_ok=True))
 
     def map50(detector, photos):
         assert {photo.split for photo in photos.photos} == {"validation"}
         return [0.9, 0.9 - loss * (detector.precision == "int8")]
 
+    tries = []
     monkeypatch.setattr(quantisation, "add_int8", add_int8)
     monkeypatch.setattr(quantisation, "_map50", map50)
     monkeypatch.setitem(bundle.manifest.lineage.settings["export"], "int8", True)
     assert ("is kept" in quantisation.quantise_bundle(bundle, tray_dataset, tmp_path / "out")) == kept
     assert Bundle.open(tmp_path / "out").sha256 == (quantised if kept else bundle).sha256
     assert (tmp_path / "out" / "model.int8.onnx").exists() == kept
+    assert tries == ([0] if kept else [0, 3])
 
 
 @pytest.mark.parametrize(

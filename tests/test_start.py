@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
         ("score trays/annotations.json found.json", 0, IMAGING),
         ("reviews list", 0, {"filelock"}),
         ("predict nowhere", 2, {"filelock", *IMAGING}),
-        ("data check trays", 0, {"filelock"}),
+        ("data check trays", 0, {"filelock", "pillow_heif"}),
     ],
 )
 def test_a_light_command_loads_no_heavy_library(folder, command, exit_code, unused):

@@ -13,7 +13,6 @@ from typing import IO, Any, NamedTuple
 
 import cv2
 import numpy as np
-import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
@@ -33,7 +32,16 @@ _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _STORED_PHOTO = re.compile(r"(?:^|[/\\])photos[/\\][0-9a-f]{2}[/\\][0-9a-f]{64}\.\w+$")
 _DEPTHS = (8, 10, 12, 14, 16, 32)
 
-pillow_heif.register_heif_opener()
+
+def _open_heif(file: IO[bytes], name: str | bytes) -> ImageFile.ImageFile:
+    from pillow_heif import HeifImageFile  # only for such a photo, since it is slow to load
+
+    return HeifImageFile(file, name)
+
+
+Image.register_open(
+    "HEIF", _open_heif, lambda start: start[4:8] == b"ftyp" and start[8:11] in (b"hei", b"hev", b"mif", b"msf")
+)
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would warn about a 108 MP phone photo
 ImageFile.MAXBLOCK = 1 << 20  # fewer reads, so that threads that decode seldom wait for each other
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `_decode` refuses these

@@ -23,6 +23,7 @@ from soyops.training.thresholds import count_held_out
 
 MAX_MAP50_LOSS = 0.01
 _CALIBRATION_PHOTOS = 32
+_FLOAT_LAYERS = (0, 3)  # in turn. Leaving the first layers in float halves the error, for an eighth more time
 
 
 def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
@@ -30,25 +31,26 @@ def quantise_bundle(bundle: Bundle, dataset: Dataset, folder: Path) -> str:
 
     Nothing is timed, so the same weights and data always give the same bundle.
     """
-    copy = bundle.copy_to(folder)
+    bundle.copy_to(folder)
     settings = ExportSettings.model_validate(bundle.manifest.lineage.settings["export"])
     if not (settings.fast and settings.int8):
         return "INT8 is turned off."
     if "int8" not in supported_precisions(default_engine()):
         return "INT8 is left out: it runs on OpenVINO, which this machine does not use."
-    quantised = add_int8(copy, dataset)
     validation = without_validation_groups(dataset, bundle.learned.train).subset("validation")
     before = _map50(Detector(bundle, precision="fp32", parallel=True), validation)
-    after = _map50(Detector(quantised, precision="int8", parallel=True), validation)
-    loss = max(was - now for was, now in zip(before, after, strict=True))
-    kept = loss < MAX_MAP50_LOSS
-    if not kept:
+    for float_layers in _FLOAT_LAYERS:
+        quantised = add_int8(Bundle.open(folder), dataset, float_layers)
+        after = _map50(Detector(quantised, precision="int8", parallel=True), validation)
+        if (loss := max(was - now for was, now in zip(before, after, strict=True))) < MAX_MAP50_LOSS:
+            where = f", after the first {float_layers} layers" if float_layers else ""
+            return f"INT8 is kept{where}: it changes validation mAP50 by {-loss:+.3f}."
         shutil.rmtree(folder)
         bundle.copy_to(folder)
-    return f"INT8 is {'kept' if kept else 'left out'}: it changes validation mAP50 by {-loss:+.3f}."
+    return f"INT8 is left out: it changes validation mAP50 by {-loss:+.3f}."
 
 
-def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
+def add_int8(bundle: Bundle, dataset: Dataset, float_layers: int = 0) -> Bundle:
     """In place, and instead of bf16. Only training photos calibrate it."""
     import nncf
 
@@ -60,7 +62,7 @@ def add_int8(bundle: Bundle, dataset: Dataset) -> Bundle:
         nncf.Dataset(inputs, lambda pixels: {"pixels": pixels[None]}),
         preset=nncf.QuantizationPreset.MIXED,
         subset_size=len(inputs),
-        ignored_scope=nncf.Scope(names=_decoding_nodes(model), validate=False),
+        ignored_scope=nncf.Scope(names=[*_first_nodes(model, float_layers), *_decoding_nodes(model)], validate=False),
         # 7-bit weights: without VNNI, sums of full 8-bit products saturate.
         advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
     )
@@ -91,6 +93,12 @@ def _calibration_inputs(bundle: Bundle, dataset: Dataset) -> list[Pixels]:
     return list(
         map_in_threads(lambda path: network_input(decode_image(path, processing.image_size), processing), paths)
     )
+
+
+def _first_nodes(model: onnx.ModelProto, layers: int) -> list[str]:
+    """Those before the convolution that follows that many."""
+    convolutions = [place for place, node in enumerate(model.graph.node) if node.op_type == "Conv"]
+    return [node.name for node in model.graph.node[: convolutions[layers]]] if layers else []
 
 
 def _decoding_nodes(model: onnx.ModelProto) -> list[str]:
